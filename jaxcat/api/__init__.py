@@ -1,0 +1,1 @@
+"""The entry points and `Fit`, which join the other packages."""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: constraints, derivatives, row sweeps, Newton, optax, implicit gradients."""

@@ -1,0 +1,131 @@
+"""The few operations that differ between the host (NumPy, Python loops) and a JAX trace.
+
+Newton and the row sweeps are written once against `Backend`. On the host a new shape then compiles
+nothing; in a trace the same code becomes one XLA program.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy.linalg import lapack
+
+Array: TypeAlias = Any
+"""A NumPy array or a JAX array, whichever the backend in use works on."""
+PyTree: TypeAlias = Any
+S = TypeVar("S")
+
+_CACHED_ITEMS = 1 << 16  # a temporary of this many doubles stays in a core's own cache
+
+
+class Backend:
+    """NumPy arrays and Python control flow."""
+
+    xp: Any = np
+
+    def while_loop(self, go: Callable[[S], Any], body: Callable[[S], S], state: S) -> S:
+        while go(state):
+            state = body(state)
+        return state
+
+    def rarely(self, needed: Any, change: Callable[[S], S], state: S) -> S:
+        """`change(state)` if `needed`, and otherwise `state`, at no cost."""
+        return change(state) if needed else state
+
+    def select(self, first: Any, a: S, b: S) -> S:
+        return a if first else b
+
+    def cholesky(self, a: Array) -> Array:
+        """The lower factor, or NaN if `a` is not positive definite."""
+        factor, failed = lapack.dpotrf(a, lower=True)
+        return factor * np.nan if failed else factor
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        return lapack.dpotrs(factor, b, lower=True)[0] if len(b) else b
+
+    def lower_inverse(self, factor: Array) -> Array:
+        return lapack.dtrtri(factor, lower=True)[0] if len(factor) else factor
+
+    def add_at(self, total: Array, index: Any, values: Array) -> Array:
+        """Add `values` at `index`, which may repeat. The host changes `total` in place."""
+        np.add.at(total, index, values)
+        return total
+
+    def segment_sum(self, codes: Array, size: int, w: Array, values: Array | None) -> Array:
+        """For each row of `w`, the sums of `w[i] * values[i]` by code: (len(w), size, columns)."""
+        if values is None:
+            return np.stack([np.bincount(codes, row, size) for row in w])[..., None]
+        from scipy.sparse import csc_array
+
+        starts = np.arange(len(codes) + 1, dtype=codes.dtype)
+        values = np.ascontiguousarray(values)
+        return np.stack([csc_array((row, codes, starts), (size, len(codes))) @ values for row in w])
+
+    def gram(self, a: Array, w: Array, b: Array) -> Array:
+        """`a' diag(row) b` for each row of `w`."""
+        (n, p), q, m = a.shape, b.shape[1], len(w)
+        step = max(256, _CACHED_ITEMS // (q * min(m, p)))
+        if n > step:
+            pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
+            return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
+        if m == 1 and a is b and w.min() >= 0:
+            scaled = a * np.sqrt(w).T
+            return (scaled.T @ scaled)[None]  # NumPy sees the symmetry and does half the work
+        if m == 1:
+            return ((a * w.T).T @ b if p < q else a.T @ (b * w.T))[None]
+        # Elementwise products cost far more than BLAS, so form as few of them as possible.
+        at = np.ascontiguousarray(a.T)
+        if a is b and 2 * m > p:
+            i, j = np.triu_indices(p)
+            out = np.empty((m, p, p))
+            out[:, i, j] = out[:, j, i] = w @ np.concatenate([at[k] * at[k:] for k in range(p)]).T
+            return out
+        return ((w[:, None] * at).reshape(m * p, n) @ b).reshape(m, p, q)
+
+
+class Traced(Backend):
+    """JAX arrays and `lax` control flow."""
+
+    xp = jnp
+
+    def while_loop(self, go: Callable[[S], Any], body: Callable[[S], S], state: S) -> S:
+        return lax.while_loop(go, body, state)
+
+    def rarely(self, needed: Any, change: Callable[[S], S], state: S) -> S:
+        # Under vmap a `cond` runs both branches always, but a loop runs only if some member needs it.
+        return lax.while_loop(lambda s: s[0], lambda s: (jnp.array(False), change(s[1])), (needed, state))[1]
+
+    def select(self, first: Any, a: S, b: S) -> S:
+        return jax.tree.map(lambda x, y: jnp.where(first, x, y), a, b)
+
+    def cholesky(self, a: Array) -> Array:
+        return jnp.linalg.cholesky(a)
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        return jax.scipy.linalg.cho_solve((factor, True), b)
+
+    def lower_inverse(self, factor: Array) -> Array:
+        return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+    def add_at(self, total: Array, index: Any, values: Array) -> Array:
+        return total.at[index].add(values)
+
+    def segment_sum(self, codes: Array, size: int, w: Array, values: Array | None) -> Array:
+        items = w.T[:, :, None] if values is None else w.T[:, :, None] * values[:, None, :]
+        return jax.ops.segment_sum(items, codes, size).transpose(1, 0, 2)
+
+    def gram(self, a: Array, w: Array, b: Array) -> Array:
+        if len(w) == 1:
+            return (a.T @ (b * w.T))[None]
+        return lax.map(lambda row: a.T @ (b * row[:, None]), w)
+
+
+HOST = Backend()
+TRACED = Traced()
+
+
+def backend_of(x: Array) -> Backend:
+    return HOST if isinstance(x, np.ndarray) else TRACED

@@ -1,0 +1,122 @@
+"""Find working coordinates in which the information can be factorised without losing digits.
+
+Cholesky does not mind the scale of a column, only its nearness to the span of the others: a timestamp
+beside an intercept, or a power beside its neighbours. Such a column is replaced by its residual, and one
+whose residual is mere rounding is aliased.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from jaxcat.engine.backend import Array, backend_of
+from jaxcat.engine.likelihood import Basis
+
+_WEAK = 1e-6  # a column with a smaller share of its squared length outside the earlier ones is mixed
+_ALIASED = 1e-24  # the share that the rounding of the data alone explains
+
+
+def well_conditioned(information: Array, factor: Array) -> bool:
+    return bool((factor.diagonal() ** 2 > _WEAK * information.diagonal()).all())
+
+
+def split_dependent(gram: Array, tolerance: float) -> tuple[Array, Array]:
+    """Find, in order, the columns with at most `tolerance` of their squared length outside the earlier ones.
+
+    Returns their mask, and for each of them its regression on the earlier independent columns.
+    """
+    size = len(gram)
+    length = np.sqrt(gram.diagonal())
+    length = np.where(length > 0, length, 1.0)
+    rest = gram / length / length[:, None]
+    factor, dependent, start = np.zeros((size, size)), np.zeros(size, bool), 0
+    while start < size:
+        # Factorise up to the next dependent column, take that part out of the rest, and skip the column.
+        part, failed = lapack.dpotrf(rest[:128, :128], lower=True)
+        strong = part.diagonal()[: failed - 1 if failed else None] ** 2 > tolerance
+        count = int(np.argmin(np.append(strong, False)))
+        if count:
+            below = solve_triangular(part[:count, :count], rest[:count], lower=True).T
+            factor[start:, start : start + count] = below
+            rest = rest[count:, count:] - below[count:] @ below[count:].T
+        else:
+            dependent[start], rest, count = True, rest[1:, 1:], 1
+        start += count
+    good = ~dependent
+    regression = np.zeros((size, int(dependent.sum())))
+    if good.any() and dependent.any():
+        regression[good] = solve_triangular(
+            factor[good][:, good], factor[dependent][:, good].T, lower=True, trans=1
+        )
+    return dependent, regression * length[dependent] / length[:, None]
+
+
+def orthogonalise(gram: Callable[[Basis | None], Array], fixed: Array, keep: Array) -> Basis | None:
+    """Gram-Schmidt for the weak columns only, in a few passes of `gram` over the design."""
+    size = len(fixed)
+    basis, current = Basis.of(np.eye(size), np.arange(size), np.zeros(size, bool)), gram(None)
+    if not np.isfinite(current).all():
+        return None
+    length, null = np.sqrt(current.diagonal()), []
+    for _ in range(6):
+        # A residual is rounding if it is tiny beside the columns that cancelled to give it.
+        cancelled = (length @ np.abs(basis.matrix)) ** 2
+        noise = (current.diagonal() <= _ALIASED * cancelled) & ~fixed[basis.own]
+        if (drop := noise & ~keep[basis.own]).any():
+            null.append(basis.matrix[:, drop])
+            basis = Basis.of(basis.matrix[:, ~drop], basis.own[~drop], basis.mixed[~drop])
+            current, noise = current[~drop][:, ~drop], noise[~drop]
+        movable = np.flatnonzero(~fixed[basis.own] & ~noise)
+        weak, regression = split_dependent(current[np.ix_(movable, movable)], _WEAK)
+        if not weak.any():
+            break
+        basis.matrix[:, movable[weak]] -= basis.matrix[:, movable] @ regression
+        basis = Basis.of(
+            basis.matrix, basis.own, basis.mixed | np.isin(np.arange(len(current)), movable[weak])
+        )
+        current = gram(basis)
+    if null:
+        return replace(basis, null=np.hstack(null))
+    return basis if basis.mixed.any() else None
+
+
+def inflation(information: Array, factor: Array, basis: Basis | None = None) -> Array:
+    """For each parameter, how many times its variance exceeds what it would be were the others known.
+
+    With `basis`, a square one, the parameters are the natural ones and not the working coordinates.
+    """
+    ops = backend_of(factor)
+    root = ops.lower_inverse(factor).T
+    if basis is None:
+        return (root**2).sum(axis=1) * information.diagonal()
+    return ((basis.matrix @ root) ** 2).sum(axis=1) * (ops.xp.linalg.solve(basis.matrix.T, factor) ** 2).sum(
+        axis=1
+    )
+
+
+def is_regular(information: Array, factor: Array, basis: Basis | None = None) -> Array:
+    """Whether the inverse information means something at the working precision.
+
+    Pass a `basis` from `whiten`, which cannot tell a design's exact dependence from its rounding.
+    """
+    limit = 1e12 if factor.dtype == np.float64 else 1e4
+    regular = (inflation(information, factor) < limit).all()
+    return regular if basis is None else regular & (inflation(information, factor, basis) < 100 * limit).all()
+
+
+def whiten(information: Array, fixed: Array) -> Basis:
+    """A traceable basis for a design that cannot be seen: the one that makes `information` the identity."""
+    ops = backend_of(information)
+    xp, size = ops.xp, len(information)
+    eye, length = xp.eye(size, dtype=information.dtype), xp.sqrt(xp.abs(information.diagonal()))
+    length = xp.where((length > 0) & xp.isfinite(length), length, 1.0)
+    unit = information / length / length[:, None]
+    # A parameter that is fixed, or in which the start is not concave, keeps its own direction.
+    alone = fixed | ~(unit.diagonal() > 0)
+    unit = xp.where(alone | alone[:, None], eye, unit) + 100 * size * xp.finfo(eye.dtype).eps * eye
+    factor = ops.cholesky(unit)
+    matrix = ops.lower_inverse(factor / factor.diagonal()).T * length / length[:, None]
+    matrix = ops.select(xp.isfinite(matrix).all() & (factor.diagonal().min() ** 2 < 1e-3), matrix, eye)
+    return Basis.of(matrix, np.arange(size), ~fixed)

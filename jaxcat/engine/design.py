@@ -1,0 +1,154 @@
+"""Designs as blocks of columns. A factor is held as integer codes and never as dummy columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcat.engine.backend import Array, Backend
+
+Loading = tuple[tuple[tuple[int, float], ...], ...]
+"""For each column of coefficients, the (slot, multiplier) pairs through which it enters the predictors."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Columns of a design. Row `i` is `kron(table[codes[i]], values[i] - center)`.
+
+    `values` (rows by columns) defaults to a single one, and no `codes` means a single level. `table`
+    (`levels` by columns) defaults to the identity. The code `levels` stands for a row of zeros, which is
+    how a reference level is held.
+    """
+
+    values: Array = None
+    codes: Array = None
+    levels: int = field(default=1, metadata={"static": True})
+    table: Array = None
+    center: Array = None
+
+    @property
+    def depth(self) -> int:
+        return 1 if self.values is None else self.values.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.depth * (self.levels if self.table is None else self.table.shape[1])
+
+    def take(self, cut: Callable[[Array], Array]) -> "Block":
+        """The rows that `cut` selects, with the centring applied."""
+        values = None if self.values is None else cut(self.values)
+        values = values if self.center is None else values - self.center
+        return Block(values, None if self.codes is None else cut(self.codes), self.levels, self.table)
+
+    def keyed(self, xp: Any, keys: Array, size: int) -> "Block":
+        """One copy of the columns for each of `size` keys. Each row fills the copy of its own key."""
+        if self.codes is None:
+            return replace(self, codes=keys, levels=size)
+        levels = size * self.levels
+        codes = xp.where((keys < size) & (self.codes < self.levels), keys * self.levels + self.codes, levels)
+        return Block(
+            self.values, codes, levels, None if self.table is None else np.kron(np.eye(size), self.table)
+        )
+
+    def dense(self, n: int) -> Array:
+        """The columns themselves, on the host."""
+        values = np.ones((n, 1)) if self.values is None else np.asarray(self.values)
+        if self.codes is None:
+            return values
+        if self.table is None:
+            coded = np.asarray(self.codes)[:, None] == np.arange(self.levels)
+        else:
+            coded = np.vstack([self.table, np.zeros(self.table.shape[1])])[self.codes]
+        return (coded[:, :, None] * values[:, None, :]).reshape(n, self.width)
+
+    def matvec(self, xp: Any, b: Array) -> Array:
+        """`(block @ b).T` for a matrix `b`. A block of ones gives one column, to be broadcast."""
+        if self.codes is None:
+            if self.values is None:
+                return b.T
+            return (self.values @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ self.values.T
+        by_level = b if self.table is None else self.table @ b.reshape(self.table.shape[1], -1)
+        by_level = by_level.reshape(self.levels, self.depth, b.shape[1])
+        by_level = xp.concatenate([by_level, xp.zeros_like(by_level[:1])])
+        if self.values is None:
+            return by_level[:, 0].T.take(self.codes, axis=1)
+        return xp.einsum("nqk,nq->kn", by_level.take(self.codes, axis=0), self.values)
+
+    def fold(self, xp: Any, sums: Array) -> Array:
+        """Turn sums by level, on axis 1, into sums by contrast."""
+        if self.codes is None:
+            return sums
+        sums = sums[:, : self.levels]
+        return sums if self.table is None else xp.moveaxis(xp.tensordot(sums, self.table, (1, 0)), -1, 1)
+
+
+ONES = Block()
+
+
+def cross(ops: Backend, a: Block, w: Array, b: Block) -> Array:
+    """The sums over rows behind `a' diag(row) b`, for each row of `w`. They add up over chunks."""
+    if a.values is None or b.values is None:
+        values = a.values if b.values is None else b.values
+    elif a.codes is None and b.codes is None:
+        return ops.gram(a.values, w, b.values)
+    else:
+        values = (a.values[:, :, None] * b.values[:, None, :]).reshape(len(a.values), -1)
+    if a.codes is None and b.codes is None:
+        return w.sum(axis=1) if values is None else w @ values
+    if a is b or b.codes is None:
+        return ops.segment_sum(a.codes, a.levels + 1, w, values)
+    if a.codes is None:
+        return ops.segment_sum(b.codes, b.levels + 1, w, values)
+    return ops.segment_sum(a.codes * (b.levels + 1) + b.codes, (a.levels + 1) * (b.levels + 1), w, values)
+
+
+def finish_cross(xp: Any, a: Block, sums: Array, b: Block) -> Array:
+    """The matrices `a' diag(row) b` from the totals of `cross`."""
+    m = len(sums)
+    if a.codes is None and b.codes is None:
+        return sums.reshape(m, a.depth, b.depth)
+    la, lb = (1 if block.codes is None else block.levels + 1 for block in (a, b))
+    if a is b:  # a row is in one level only, so different levels never meet
+        sums = sums.reshape(m, la, 1, a.depth, a.depth) * xp.eye(la, dtype=sums.dtype)[:, :, None, None]
+    sums = a.fold(xp, sums.reshape(m, la, lb, a.depth, b.depth))
+    sums = b.fold(xp, sums.swapaxes(1, 2))
+    return sums.transpose(0, 2, 3, 1, 4).reshape(m, a.width, b.width)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A block times its coefficients `theta[index]` (columns by k), added to the predictors by `loading`.
+
+    Terms share coefficients by naming the same positions, and predictors share a term through `loading`.
+    With `pick`, `index` holds several sets of coefficients one below the other, and a row with response
+    `y` uses the set `pick[y]` alone, or none if that is the number of sets.
+    """
+
+    block: Block
+    index: Array
+    loading: Loading = field(default=(((0, 1.0),),), metadata={"static": True})
+    pick: Array = None
+
+    def take(self, cut: Callable[[Array], Array]) -> "Term":
+        return Term(self.block.take(cut), self.index, self.loading, self.pick)
+
+    def resolve(self, xp: Any, data: Any) -> "Term":
+        """The same term with `pick` applied to the response `data["y"]`."""
+        if self.pick is None:
+            return self
+        keys = xp.asarray(self.pick).take(data["y"])
+        return Term(self.block.keyed(xp, keys, len(self.index) // self.block.width), self.index, self.loading)
+
+
+def own_slots(slots: Any, multiplier: float = 1.0) -> Loading:
+    """The loading that sends column `j` of the coefficients to the slot `slots[j]`."""
+    return tuple(((slot, multiplier),) for slot in slots)
+
+
+def shared_slots(slots: Any, multiplier: float = 1.0) -> Loading:
+    """The loading that sends one column of coefficients to all `slots`."""
+    return (tuple((slot, multiplier) for slot in slots),)

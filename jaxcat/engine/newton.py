@@ -1,0 +1,196 @@
+"""Newton's method with step control, and the one convergence test that every optimiser is held to.
+
+A point is a maximum when the Newton decrement `g' H^-1 g` is negligible *and* `log det H` has stopped
+changing. Neither depends on the units of the parameters. The second condition tells a maximum from a
+likelihood that flattens while a parameter runs to infinity, where the decrement vanishes too.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcat.engine.backend import Array, Backend, backend_of
+
+
+class Status(enum.IntEnum):
+    """How a solve ended. `Solution.status` holds the integer."""
+
+    CONVERGED = 0
+    MAX_ITERATIONS = 1
+    BAD_START = 2
+    STALLED = 3
+    DRIFTING = 4
+    SINGULAR = 5
+    IMPRECISE = 6
+
+    @property
+    def message(self) -> str:
+        """The cause and the remedy, in words."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "Converged.",
+    Status.MAX_ITERATIONS: "The iteration limit was reached. Start nearer to the maximum, or raise max_iter.",
+    Status.BAD_START: "The log-likelihood or a derivative of it is NaN or infinite at the starting values. "
+    "Choose a start inside the model's domain, and check the data for NaN.",
+    Status.STALLED: "No step improves the log-likelihood, although the score is not zero. The maximum may "
+    "lie on the edge of the domain or at a kink. Declare bounds with jc.positive or jc.interval.",
+    Status.DRIFTING: "The log-likelihood keeps rising as a parameter runs to its limit, so there is no "
+    "finite maximum. Simplify the model or add a penalty.",
+    Status.SINGULAR: "The information is singular, so the data do not identify every parameter. "
+    "Remove a redundant parameter or add a penalty.",
+    Status.IMPRECISE: "float32 is not enough for this problem. Enable float64, or centre the predictors.",
+}
+_RUNNING = -1
+_SETTLED = 0.1  # a drifting parameter changes log det H by 0.7 or more in each step
+
+
+class Sweep(NamedTuple):
+    """One pass over the data. `information` is minus the Hessian, or its expectation."""
+
+    value: Array
+    score: Array
+    information: Array
+
+
+class Point(NamedTuple):
+    """A sweep at `x`, and the Newton step from there. `factor` is NaN unless the information is definite."""
+
+    x: Array
+    sweep: Sweep
+    step: Array
+    decrement: Array
+    factor: Array
+    logdet: Array
+
+
+class Result(NamedTuple):
+    point: Point
+    status: Array
+    evaluations: Array
+
+
+class Control(NamedTuple):
+    """Settings of `newton`. The tolerances bound the decrement; None suits the working precision."""
+
+    max_iter: int = 300
+    tolerance: Array = None
+    drift_tolerance: Array = None
+    exact: bool = True  # whether `information` is the true curvature, so that convergence is quadratic
+
+
+def default_tolerance(dtype: np.dtype) -> float:
+    return 1e-15 if dtype == np.float64 else 1e-9
+
+
+def _uphill_step(ops: Backend, sweep: Sweep) -> Array:
+    """A step where the information is not definite: Newton's, with each curvature made positive."""
+    xp = ops.xp
+    eps = xp.finfo(sweep.score.dtype).eps
+    size = xp.sqrt(xp.abs(sweep.information.diagonal()))
+    size = xp.where(size > 1e-30, size, 1.0)
+    curvature, axes = xp.linalg.eigh(sweep.information / size / size[:, None])
+    slope = (sweep.score / size) @ axes
+    length = slope / xp.maximum(xp.abs(curvature), 1e3 * eps)
+    # At a saddle the score gives no direction, but the negative curvature does.
+    saddle = (curvature < -(eps**0.25)) & (slope @ length < 1e-3)
+    length = xp.where(saddle, xp.where(slope < 0, -1.0, 1.0) * xp.maximum(xp.abs(length), 0.3), length)
+    return axes @ length / size
+
+
+def examine(x: Array, sweep: Sweep) -> Point:
+    """The Newton step from `x`. Its decrement is NaN outside the domain."""
+    ops = backend_of(x)
+    xp = ops.xp
+    factor = ops.cholesky(sweep.information)
+    step = ops.cho_solve(factor, sweep.score)
+    logdet = 2 * xp.log(factor.diagonal()).sum()
+    finite = xp.isfinite(sweep.value + sweep.score.sum() + sweep.information.sum())
+    definite = xp.isfinite(logdet + step @ sweep.score)
+    step = ops.rarely(finite & ~definite, lambda _: _uphill_step(ops, sweep), step)
+    decrement = step @ sweep.score
+    return Point(x, sweep, step, ops.select(finite, decrement, decrement * np.nan), factor, logdet)
+
+
+def is_small(point: Point, tolerance: Array) -> Array:
+    """Whether the step is negligible beside the standard errors and the estimate, or is mere rounding."""
+    xp = backend_of(point.x).xp
+    size = xp.abs(point.x @ point.sweep.information @ point.x)
+    rounding = (4 * xp.finfo(point.x.dtype).eps) ** 2 * (size + xp.abs(point.sweep.value))
+    return point.decrement <= tolerance * xp.minimum(size, 1.0) + rounding
+
+
+class _State(NamedTuple):
+    point: Point
+    length: Array
+    failures: Array
+    flat: Array  # steps in a row that gained next to nothing, yet left the information unsettled
+    evaluations: Array
+    status: Array
+
+
+def newton(
+    evaluate: Callable[[Array], Sweep],
+    start: Point,
+    control: Control,
+    limited: Array = None,
+    trusted: Array = False,
+) -> Result:
+    """Maximise from `start`.
+
+    Coordinates in the mask `limited` are on a log scale and move by at most 3 in a step, so that they do
+    not leap onto a plateau. `trusted` says that the caller has shown a maximum to be near.
+    """
+    ops = backend_of(start.x)
+    xp, select = ops.xp, ops.select
+    eps = float(xp.finfo(start.x.dtype).eps)
+    tolerance = default_tolerance(start.x.dtype) if control.tolerance is None else control.tolerance
+    flat_tolerance = eps ** (7 / 8) if control.drift_tolerance is None else control.drift_tolerance
+    flat_tolerance = flat_tolerance * xp.minimum(xp.abs(start.sweep.value) + start.decrement, 1.0)
+    one, zero = xp.ones((), start.x.dtype)[()], np.int32(0)
+
+    def full_length(point: Point) -> Array:
+        return one if limited is None else 3 / xp.abs(point.step * limited).max(initial=3.0)
+
+    def advance(state: _State) -> _State:
+        old, length = state.point, state.length
+        x = old.x + length * old.step
+        new = examine(x, evaluate(x))
+        gain, hoped = new.sweep.value - old.sweep.value, length * old.decrement
+        scale = abs(old.sweep.value)
+        finite = xp.isfinite(new.decrement)
+        settled = (abs(new.logdet - old.logdet) < _SETTLED) & (length == 1)
+        near = old.decrement <= eps**0.5 + (1e3 * eps) ** 2 * scale
+        # Near the maximum the gain is lost in rounding, but the slope still shows that the step was good.
+        levelled = (abs(new.sweep.score @ old.step) <= 0.5 * old.decrement) & (gain >= -1e-4 * scale)
+        rounding = near & (abs(gain) <= 1e2 * eps * scale)
+        accepted = finite & ((gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding)
+
+        at_noise_floor = near & (new.decrement >= old.decrement / (4 if control.exact else 1))
+        converged = accepted & settled & (is_small(new, tolerance) | at_noise_floor)
+        stuck = near & ~xp.isfinite(new.logdet)
+        is_flat = ~settled & ((new.decrement <= flat_tolerance) | stuck | rounding)
+        flat = select(accepted, (state.flat + 1) * is_flat, state.flat)
+        failures = (state.failures + 1) * ~accepted
+
+        # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
+        cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * one)
+        cut = select(failures > 8, cut ** (failures - 7), cut)
+        point = select(accepted, new, old)
+        lost = select(xp.isfinite(point.logdet), Status.DRIFTING.value, Status.SINGULAR.value)
+        status = select(state.evaluations + 1 >= control.max_iter, Status.MAX_ITERATIONS.value, _RUNNING)
+        status = select(failures > 32, Status.STALLED.value, status)
+        status = select(flat >= 4, lost, status)
+        status = select(converged, Status.CONVERGED.value, status)
+        length = select(accepted, full_length(new), length * cut)
+        return _State(point, length, failures, flat, state.evaluations + 1, status + zero)
+
+    done = trusted & xp.isfinite(start.logdet) & is_small(start, tolerance)
+    status = select(done, Status.CONVERGED.value, _RUNNING)
+    status = select(xp.isfinite(start.decrement), status, Status.BAD_START.value)
+    state = _State(start, full_length(start), zero, zero, zero + 1, status + zero)
+    state = ops.while_loop(lambda s: s.status == _RUNNING, advance, state)
+    return Result(state.point, state.status, state.evaluations)

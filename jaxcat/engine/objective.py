@@ -1,0 +1,152 @@
+"""What the optimisers maximise: a likelihood less its penalty, in free coordinates."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+import jax
+import numpy as np
+
+from jaxcat.engine.backend import HOST, Array, backend_of
+from jaxcat.engine.chunks import float64
+from jaxcat.engine.constraints import Constraints
+from jaxcat.engine.freeze import Frozen
+from jaxcat.engine.likelihood import Basis, Likelihood, along, in_basis, natural
+from jaxcat.engine.newton import Point, Sweep, examine
+
+
+class Penalty(Protocol):
+    """A term that is subtracted from the log-likelihood."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether `sweep` gives the true curvature, and not an approximation that only guides the steps."""
+
+    def sweep(self, likelihood: Likelihood, w: Array, basis: Basis | None) -> Sweep:
+        """Minus the penalty with its score and information, in the coordinates of `basis`."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ParameterPenalty:
+    """A penalty that is a JAX function of the flat parameters."""
+
+    function: Frozen
+    exact = True
+
+    def _derivatives(self, theta: Array) -> Sweep:
+        value, slope = jax.value_and_grad(self.function)(theta)
+        return Sweep(-value, -slope, jax.hessian(self.function)(theta))
+
+    def sweep(self, likelihood: Likelihood, w: Array, basis: Basis | None) -> Sweep:
+        theta = natural(basis, w)
+        if backend_of(w) is not HOST:
+            return in_basis(basis, self._derivatives(theta))
+        with float64():
+            return in_basis(basis, jax.device_get(_compiled_penalty(self.function.program)(self, theta)))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_penalty(program: Any) -> Any:
+    return jax.jit(lambda penalty, theta: penalty._derivatives(theta))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    """The working coordinates `origin + directions @ u`, where `u` is their entries at `free`."""
+
+    origin: Array
+    directions: Array
+    free: Array
+    constraints: Constraints = jax.tree.static()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A function of free coordinates `z`, which reach the parameters in up to three maps.
+
+    The constraints take `z` into their bounds, a `subspace` (a hypothesis, or the finite part of a limit)
+    takes that to working coordinates `w`, and the `basis` takes those to the parameters `theta`.
+    `constraints` refers to `w`.
+    """
+
+    likelihood: Likelihood
+    constraints: Constraints = jax.tree.static()
+    penalty: Penalty | None = None
+    basis: Basis | None = None
+    subspace: Subspace | None = None
+
+    @property
+    def bounds(self) -> Constraints:
+        """The constraints that the free coordinates keep by construction."""
+        return self.constraints if self.subspace is None else self.subspace.constraints
+
+    def working(self, z: Array) -> Array:
+        u = self.bounds.constrain(z)
+        return u if self.subspace is None else self.subspace.origin + self.subspace.directions @ u
+
+    def theta(self, z: Array) -> Array:
+        return natural(self.basis, self.working(z))
+
+    def free(self, w: Array) -> Array:
+        """Free coordinates for `w`; in a subspace, for the point that agrees with it where it can."""
+        return self.bounds.free(w if self.subspace is None else w[self.subspace.free])
+
+    def to_working(self, theta: Array) -> Array:
+        return theta if self.basis is None else self.basis.working(theta)
+
+    def tangents(self, z: Array, directions: Array) -> Array:
+        """The columns of `directions`, taken from free to working coordinates."""
+        pushed = self.bounds.push(z, directions)
+        return pushed if self.subspace is None else self.subspace.directions @ pushed
+
+    def sweep_working(self, w: Array, order: int = 2, expected: bool = False) -> Sweep:
+        """The penalised sweep in all working coordinates, whatever the subspace."""
+        sweep = self.likelihood.sweep(w, order, expected, self.basis)
+        if self.penalty is None:
+            return sweep
+        extra = self.penalty.sweep(self.likelihood, w, self.basis)
+        return Sweep(*(None if a is None else a + b for a, b in zip(sweep, extra, strict=True)))
+
+    def sweep(self, z: Array, order: int = 2, expected: bool = False) -> Sweep:
+        w = self.working(z)
+        sweep = self.sweep_working(w, order, expected)
+        if self.subspace is not None:
+            sweep = along(self.subspace.directions, sweep)
+            if self.constraints.bounds and order != 1:  # the eliminated coordinates may leave their bounds
+                outside = backend_of(z).xp.isnan(self.constraints.free(w)).any()
+                sweep = sweep._replace(value=backend_of(z).xp.where(outside, np.nan, sweep.value)[()])
+        return self.bounds.pull(z, sweep) if order else sweep
+
+    def examine(self, z: Array, expected: bool = False) -> Point:
+        return examine(z, self.sweep(z, 2, expected))
+
+    def rebased(self, basis: Basis | None) -> Self:
+        """The same objective, so far without a basis, in the coordinates of `basis`."""
+        if basis is None:
+            return self
+        whole = len(basis.own) == self.constraints.size
+        return replace(
+            self, basis=basis, constraints=self.constraints if whole else self.constraints.subset(basis.own)
+        )
+
+    def restricted(self, matrix: Array, values: Array) -> Self:
+        """The objective on `matrix @ w = values` as well. The rows must be independent and consistent."""
+        from scipy.linalg import qr
+
+        size = self.constraints.size
+        old = self.subspace or Subspace(np.zeros(size), np.eye(size), np.arange(size), self.constraints)
+        matrix, values = matrix @ old.directions, values - matrix @ old.origin
+        # Eliminate unbounded coordinates where there is a choice, so that the rest keep their bounds.
+        preference = np.where(old.constraints.involved, 1e-6, 1.0)
+        scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True) * preference
+        gone = qr(scaled, mode="r", pivoting=True)[1][: len(matrix)]
+        free = np.setdiff1d(np.arange(matrix.shape[1]), gone)
+        solved = np.linalg.solve(matrix[:, gone], np.column_stack([values, matrix[:, free]]))
+        origin = old.origin + old.directions[:, gone] @ solved[:, 0]
+        directions = old.directions[:, free] - old.directions[:, gone] @ solved[:, 1:]
+        return replace(
+            self, subspace=Subspace(origin, directions, old.free[free], old.constraints.subset(free))
+        )

@@ -1,0 +1,236 @@
+"""Any `loglik(params, data)`, differentiated as a whole."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine import conditioning
+from jaxcat.engine.backend import HOST, Array, PyTree, backend_of
+from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
+from jaxcat.engine.freeze import Frozen, freeze
+from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.newton import Sweep
+
+Leaves = tuple[Array, ...]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The user's functions of `(theta, rows)`, frozen for `size` rows.
+
+    `outcomes` returns the chances of several outcomes and, for each data leaf, its value under them or
+    None if it stays. The outcomes are stacked on a new first axis.
+    """
+
+    loglik: Frozen
+    outcomes: Frozen | None
+    size: int = jax.tree.static()
+
+    def _information(self, theta: Array, directions: Array, rows: Leaves, weights: Array) -> Array:
+        def slope(theta: Array) -> Array:
+            return jax.grad(self.total)(theta, rows, weights)
+
+        bend = jax.vmap(lambda d: jax.jvp(slope, (theta,), (d,))[1], 1, 1)(directions)
+        information = -directions.T @ bend
+        return (information + information.T) / 2
+
+    def total(self, theta: Array, rows: Leaves, weights: Array) -> Array:
+        values = self.loglik(theta, rows)
+        if weights is None:
+            return values.sum()
+        return (jnp.where((weights != 0) | jnp.isfinite(values), values, 0.0) * weights).sum()
+
+    def sweep(
+        self, theta: Array, directions: Array, rows: Leaves, weights: Array, order: int, expected: bool
+    ) -> list[Array]:
+        if order == 0:
+            return [self.total(theta, rows, weights)]
+        value, score = jax.value_and_grad(self.total)(theta, rows, weights)
+        if order == 1:
+            return [score @ directions]
+        if not expected or self.outcomes is None:
+            return [value, score @ directions, self._information(theta, directions, rows, weights)]
+        chances, changed = self.outcomes(theta, rows)
+
+        def one(case: tuple[Array, Leaves]) -> Array:
+            other = tuple(old if new is None else new for old, new in zip(rows, case[1], strict=True))
+            return self._information(
+                theta, directions, other, case[0] if weights is None else case[0] * weights
+            )
+
+        return [value, score @ directions, jax.lax.map(one, (chances, changed)).sum(axis=0)]
+
+    def row_values(self, theta: Array, rows: Leaves) -> Array:
+        return self.loglik(theta, rows)
+
+    def row_scores(self, theta: Array, rows: Leaves) -> Array:
+        return jax.jacfwd(self.loglik)(theta, rows)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(method: str, structure: Any, *options: Any) -> Any:
+    """One of `Snapshot`'s methods. The small cache keeps a long run of new shapes from filling memory."""
+
+    def plain(snapshot: Snapshot, *args: Any) -> Any:
+        return getattr(snapshot, method)(*args, *options)
+
+    return jax.jit(plain)
+
+
+def _run(method: str, snapshot: Snapshot, args: tuple[Any, ...], *options: Any) -> Any:
+    with float64():
+        return jax.device_get(_compiled(method, jax.tree.structure(snapshot), *options)(snapshot, *args))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PlainLikelihood:
+    """A user's function with the data leaves that have rows. See `Likelihood`.
+
+    If its rows are `independent`, any number of rows is evaluated in chunks of the snapshot's size.
+    Otherwise the snapshot is of all rows. The information among the `nonaffine` parameters stays observed
+    where the expectation replaces the response by its mean.
+    """
+
+    snapshot: Snapshot
+    rows: Leaves
+    size: int = jax.tree.static()
+    n_rows: int = jax.tree.static()
+    independent: bool = jax.tree.static()
+    weights: Array = None
+    nonaffine: tuple[int, ...] = jax.tree.static(default=())
+
+    @property
+    def has_expectation(self) -> bool:
+        return self.snapshot.outcomes is not None
+
+    def take(self, rows: Any) -> Self:
+        if not self.independent:
+            raise ValueError(NEEDS_ROWS)
+        leaves, weights = jax.tree.map(lambda x: x[rows], (self.rows, self.weights))
+        return replace(self, rows=leaves, weights=weights, n_rows=len(leaves[0]))
+
+    def reweighted(self, weights: Array) -> Self:
+        if weights is not None and not self.independent:
+            raise ValueError(NEEDS_ROWS)
+        return replace(self, weights=weights)
+
+    def _padded(self, cut: Callable[[Array], Array], xp: Any) -> tuple[Leaves, Array]:
+        """A chunk, filled to the snapshot's size with its first row at weight zero."""
+        rows, weights = jax.tree.map(cut, (self.rows, self.weights))
+        if not self.independent:
+            return rows, weights
+        used, size = len(rows[0]), self.snapshot.size
+        weights = xp.ones(used) if weights is None else weights
+        if used == size:
+            return rows, weights
+        fill = np.where(np.arange(size) < used, np.arange(size), 0)
+        return tuple(leaf[fill] for leaf in rows), weights[fill] * (np.arange(size) < used)
+
+    def _cutter(self, rows: slice) -> Callable[[Array], Array]:
+        return (lambda x: x[rows]) if self.n_rows > self.snapshot.size else (lambda x: x)
+
+    def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
+        expected = expected and order == 2
+        if expected and not self.has_expectation:
+            raise ValueError(NO_EXPECTATION)
+        xp, theta = backend_of(w).xp, natural(basis, w)
+        directions = xp.eye(self.size, dtype=w.dtype) if basis is None else basis.matrix
+
+        def on_host(rows: slice) -> list[Array]:
+            chunk = self._padded(self._cutter(rows), np)
+            return _run("sweep", self.snapshot, (theta, directions, *chunk), order, expected)
+
+        def traced(cut: Callable[[Array], Array]) -> list[Array]:
+            return self.snapshot.sweep(theta, directions, *self._padded(cut, jnp), order, expected)
+
+        if backend_of(w) is HOST:
+            sums = sum_chunks(on_host, self.n_rows, self.snapshot.size)
+        else:
+            sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
+        if expected and self.nonaffine:
+            own = np.isin(np.arange(self.size), self.nonaffine)
+            gap = (
+                self.sweep(theta).information - replace(self, nonaffine=()).sweep(theta, 2, True).information
+            )
+            sums[2] = sums[2] + directions.T @ (gap * (own & own[:, None])) @ directions
+        return Sweep(*{0: (sums[0], None, None), 1: (None, sums[0], None), 2: sums}[order])
+
+    def _by_row(self, method: str, theta: Array) -> Array:
+        def one(rows: slice) -> Array:
+            leaves = self._padded(self._cutter(rows), np)[0]
+            return _run(method, self.snapshot, (theta, leaves))[: rows.stop - rows.start]
+
+        return np.concatenate(list(map_chunks(one, self.n_rows, self.snapshot.size)))
+
+    def row_values(self, theta: Array) -> Array:
+        return self._by_row("row_values", theta)
+
+    def row_scores(self, theta: Array) -> Array:
+        if not self.independent:
+            raise ValueError(NEEDS_ROWS)
+        return self._by_row("row_scores", theta)
+
+    def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
+        return conditioning.whiten(self.sweep(theta).information, fixed)
+
+    def reach(self, step: Array) -> Array:
+        return 0.0
+
+
+NEEDS_ROWS = (
+    "This needs a loglik whose output i depends on row i of the data alone, but this one returns a total, "
+    "lets rows interact, or closes over arrays with one entry a row. Pass every such array in `data` and "
+    "return one log-likelihood for each independent unit."
+)
+
+
+def _snapshot(functions: tuple[Any, Any], theta: Array, rows: Leaves, size: int | None) -> Snapshot:
+    if size is not None:
+        rows = tuple(jax.ShapeDtypeStruct((size, *leaf.shape[1:]), leaf.dtype) for leaf in rows)
+    loglik, outcomes = (None if f is None else freeze(f, theta, rows) for f in functions)
+    assert loglik is not None
+    return Snapshot(loglik, outcomes, loglik.output.shape[0])
+
+
+def _rows_interact(likelihood: PlainLikelihood, theta: Array) -> bool:
+    """Whether a row's value changes with its position and its neighbours, at some point near `theta`."""
+    rng, n = np.random.default_rng(0), min(likelihood.n_rows, likelihood.snapshot.size)
+    head = likelihood.take(slice(0, n))
+    order = rng.permutation(n)[: (n + 1) // 2]
+    noise = rng.uniform(0.2, 1.0, len(theta))
+    for scale in (0.1, 1e-3, 1e-6, 1e-10, 0.0):
+        point = theta + scale * noise * np.maximum(np.abs(theta), 1.0)
+        values = head.row_values(point)[order]
+        if np.isfinite(values).mean() > 0.9:
+            break
+    moved = head.take(order).row_values(point)
+    return not np.allclose(moved, values, rtol=1e-11, atol=0.0, equal_nan=True)
+
+
+def bind(loglik: Any, outcomes: Any, theta: Array, rows: Leaves) -> PlainLikelihood:
+    """Freeze `loglik(theta, rows)`, and find out whether its rows can be taken in chunks.
+
+    A trace cannot look at values, so there the function is taken whole and its rows count as dependent.
+    """
+    whole = _snapshot((loglik, outcomes), theta, rows, None)
+    n = whole.size
+    dependent = PlainLikelihood(whole, rows, len(theta), n, False)
+    if backend_of(theta) is not HOST or not rows or len(rows[0]) != n:
+        return dependent
+    # Few distinct sizes mean few compilations. An accelerator is fastest on all rows at once.
+    on_device = any(isinstance(leaf, jax.Array) for leaf in rows)
+    size = n if on_device else next((s for s in (256, 1024, 4096) if n < s), CHUNK)
+    try:
+        part = _snapshot((loglik, outcomes), theta, rows, size)
+    except (TypeError, ValueError, IndexError):  # it closes over an array with one entry a row
+        return dependent
+    chunked = PlainLikelihood(part, rows, len(theta), n, True)
+    same = part.size == size and part.loglik.literals == whole.loglik.literals
+    return chunked if same and not _rows_interact(chunked, theta) else dependent

@@ -1,0 +1,348 @@
+"""The fast path: a row function of a few linear predictors.
+
+Autodiff sees only the small row function. The score `X' g` and the information `X' W X` are assembled
+here, chunk by chunk, so that a sweep reads the design once and never copies it.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine import conditioning
+from jaxcat.engine.backend import HOST, Array, Backend, PyTree, backend_of
+from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
+from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
+from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.newton import Sweep
+from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, over_rows, run_rows
+
+LARGE = 1 << 16
+"""From this many rows on, the row function is compiled for large chunks."""
+
+
+class _Mix:
+    """Linear combinations of the rows of an array, each distinct one computed once."""
+
+    def __init__(self, recipes: list[tuple[tuple[int, float], ...]]) -> None:
+        distinct = {recipe: i for i, recipe in enumerate(dict.fromkeys(recipes))}
+        self.expand = np.array([distinct[recipe] for recipe in recipes])
+        self.rows: Any = sorted({row for recipe in distinct for row, _ in recipe})
+        self.matrix: Array = None
+        if list(distinct) != list(own_slots(self.rows)):
+            column = {row: j for j, row in enumerate(self.rows)}
+            self.matrix = np.zeros((len(distinct), len(column)))
+            for recipe, i in distinct.items():
+                for row, multiplier in recipe:
+                    self.matrix[i, column[row]] += multiplier
+        contiguous = self.rows[-1] - self.rows[0] == len(self.rows) - 1
+        self.rows = slice(self.rows[0], self.rows[-1] + 1) if contiguous else np.array(self.rows)
+
+    def __call__(self, x: Array) -> Array:
+        return x[self.rows] if self.matrix is None else self.matrix.astype(x.dtype) @ x[self.rows]
+
+
+@functools.lru_cache(maxsize=1024)
+def _score_mix(loading: Loading) -> _Mix:
+    return _Mix(list(loading))
+
+
+@functools.lru_cache(maxsize=1024)
+def _information_mix(a: Loading, b: Loading, size: int) -> _Mix:
+    def packed(s: int, t: int) -> int:
+        s, t = min(s, t), max(s, t)
+        return s * size - s * (s + 1) // 2 + t
+
+    return _Mix([tuple(sorted((packed(s, t), u * v) for s, u in i for t, v in j)) for i in a for j in b])
+
+
+def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
+    parts: list[list[Array]] = [[] if offset is None else [offset[:, s]] for s in range(slots)]
+    for term in terms:
+        for column, targets in zip(term.block.matvec(xp, theta[term.index]), term.loading, strict=True):
+            for slot, multiplier in targets:
+                parts[slot].append(column if multiplier == 1 else multiplier * column)
+    sums = [sum(part[1:], part[0]) if part else xp.zeros(n, theta.dtype) for part in parts]
+    sums = [row if len(row) == n else xp.broadcast_to(row, (n,)) for row in sums]
+    return sums[0][None] if slots == 1 else xp.stack(sums)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class RegressionLikelihood:
+    """A `RowModel` with its predictors' terms and its data. See `Likelihood`.
+
+    The last `n_shapes` of the `size` parameters are the row function's shapes. `offset` is rows by slots.
+    """
+
+    model: RowModel
+    terms: tuple[Term, ...]
+    data: dict[str, PyTree]
+    size: int = jax.tree.static()
+    n_shapes: int = jax.tree.static(default=0)
+    offset: Array = None
+    weights: Array = None
+    large: bool = jax.tree.static(default=False)  # a part of large data keeps the kernel of the whole
+
+    independent = True
+
+    @functools.cached_property
+    def n_rows(self) -> int:
+        return len(jax.tree.leaves(self.data)[0])
+
+    @property
+    def has_expectation(self) -> bool:
+        return self.model.has_expectation
+
+    @functools.cached_property
+    def on_device(self) -> bool:
+        """Whether the design is held by JAX, so that even an eager sweep runs as one XLA program."""
+        return any(isinstance(term.block.values, jax.Array) for term in self.terms)
+
+    def _cut(self, cut: Callable[[Array], Array]) -> Self:
+        data, offset, weights = jax.tree.map(cut, (self.data, self.offset, self.weights))
+        terms = tuple(term.take(cut) for term in self.terms)
+        large = self.large or self.n_rows >= LARGE
+        return type(self)(self.model, terms, data, self.size, self.n_shapes, offset, weights, large)
+
+    def take(self, rows: Any) -> Self:
+        return self._cut(lambda x: x[rows])
+
+    def _chunk(self, rows: slice) -> Self:
+        if self.on_device:
+            return self._cut(lambda x: np.asarray(x[rows]))
+        return self if rows.stop - rows.start == self.n_rows else self.take(rows)
+
+    def reweighted(self, weights: Array) -> Self:
+        return replace(self, weights=weights)
+
+    def with_response(self, y: Array) -> Self:
+        return replace(self, data={**self.data, "y": y})
+
+    def resolved_terms(self, xp: Any = np) -> list[Term]:
+        return [term.resolve(xp, self.data) for term in self.terms if term.index.size]
+
+    def _shape_terms(self) -> list[Term]:
+        """Shapes are further slots of the row function, whose design is a column of ones."""
+        slots, count = self.model.slots, self.n_shapes
+        if not count:
+            return []
+        return [
+            Term(ONES, np.arange(self.size - count, self.size)[None], own_slots(range(slots, slots + count)))
+        ]
+
+    def _chunk_size(self) -> int:
+        outputs = (self.model.slots + self.n_shapes) ** 2
+        return CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
+
+    def _apply(self, ops: Backend, function: RowFunction, eta: Array, theta: Array, weights: Array) -> Array:
+        shape = theta[self.size - self.n_shapes : self.size]
+        if ops is HOST:
+            size = self._chunk_size() if self.large or self.n_rows >= LARGE else SMALL_CHUNK
+            return run_rows(function, eta, shape, self.data, weights, size)
+        return over_rows(function, eta, shape, self.data, weights)
+
+    def _eta(self, xp: Any, theta: Array) -> Array:
+        return _predict(xp, self.resolved_terms(xp), theta, self.model.slots, self.n_rows, self.offset)
+
+    def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
+        if backend_of(theta) is not HOST:
+            return function(self)
+        return np.concatenate(
+            list(map_chunks(lambda rows: function(self._chunk(rows)), self.n_rows)), axis=-1
+        )
+
+    def predictors(self, theta: Array) -> Array:
+        """The linear predictors with their offsets: slots by rows."""
+        return self._by_chunk(lambda part: part._eta(backend_of(theta).xp, theta), theta)
+
+    def map_rows(self, function: RowFunction, theta: Array) -> Array:
+        """Any hashable row function of every row, unweighted: its flattened outputs by rows."""
+        ops = backend_of(theta)
+        return self._by_chunk(
+            lambda part: part._apply(ops, function, part._eta(ops.xp, theta), theta, None), theta
+        )
+
+    def row_values(self, theta: Array) -> Array:
+        order = 2 if backend_of(theta) is HOST and self.n_rows < LARGE else 0  # spare a compilation
+        return self.map_rows(Derivatives(self.model, order), theta)[0]
+
+    def spread(self, by_slot: Array) -> Array:
+        """Carry each row's derivatives by slot (and shape) over to the parameters: rows by parameters."""
+        out = np.zeros((self.size, self.n_rows))
+        for term in self.resolved_terms() + (self._shape_terms() if len(by_slot) > self.model.slots else []):
+            mix, columns = _score_mix(term.loading), term.block.dense(self.n_rows).T
+            for index, slope in zip(term.index.T, mix(by_slot)[mix.expand], strict=True):
+                out[index] += columns * slope
+        return out.T
+
+    def row_scores(self, theta: Array) -> Array:
+        return self.spread(self.map_rows(Derivatives(self.model, 1), theta))
+
+    def _working_terms(self, xp: Any, basis: Basis | None) -> list[Term]:
+        """The terms, and after them the explicit column of each direction that `basis` mixes."""
+        terms = self.resolved_terms(xp)
+        if basis is not None and basis.mixed.any():
+            slots, directions = self.model.slots, basis.matrix[:, basis.mixed].T
+            columns = xp.stack([_predict(xp, terms, d, slots, self.n_rows) for d in directions], axis=-1)
+            index = self.size + np.arange(len(directions))[:, None]
+            terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
+        return terms
+
+    def _positions(self, basis: Basis) -> tuple[Array, int]:
+        """Where the working coordinates are among the coefficients of `_working_terms`, and how many those are."""
+        return np.where(
+            basis.mixed, self.size + np.cumsum(basis.mixed) - 1, basis.own
+        ), self.size + basis.mixed.sum()
+
+    def _sums(self, ops: Backend, function: Any, theta: Array, basis: Basis | None) -> list[Array]:
+        """This chunk's value, then its sums for each term's score, then for each pair's information."""
+        terms = self._working_terms(ops.xp, basis)
+        wrt = terms + self._shape_terms()
+        if isinstance(function, _Given):
+            given, padding = self.data["given"], np.zeros((1 + self.n_shapes, self.n_rows))
+            out = np.vstack([padding[:1], given["v"].T, padding[1:], given["w"].T])
+        else:
+            eta = _predict(ops.xp, terms, theta, self.model.slots, self.n_rows, self.offset)
+            out = self._apply(ops, function, eta, theta, self.weights)
+        size = self.model.slots + self.n_shapes
+        sums = [] if function.order == 1 else [out[0].sum()]
+        if function.order:
+            slopes = out if function.order == 1 else out[1 : 1 + size]
+            sums += [cross(ops, term.block, _score_mix(term.loading)(slopes), ONES) for term in wrt]
+        if function.order == 2:
+            for i, a in enumerate(wrt):
+                for b in wrt[i:]:
+                    w = _information_mix(a.loading, b.loading, size)(out[1 + size :])
+                    sums.append(cross(ops, a.block, w, b.block))
+        return sums
+
+    def _assemble(self, ops: Backend, sums: list[Array], order: int, basis: Basis | None) -> Sweep:
+        xp, parts = ops.xp, iter(sums)
+        value = None if order == 1 else next(parts)
+        if order == 0:
+            return Sweep(value, None, None)
+        plain = basis is None and all(term.pick is None for term in self.terms)
+        # Only the terms' layout is needed, which one row shows as well as all.
+        sample = self if plain else (self._chunk if ops is HOST else self.take)(slice(0, 1))
+        wrt = sample._working_terms(xp, basis) + self._shape_terms()
+        used, size = (None, self.size) if basis is None else self._positions(basis)
+        score, information = xp.zeros(size, sums[0].dtype), None
+        for term in wrt:
+            total = finish_cross(xp, term.block, next(parts), ONES)[_score_mix(term.loading).expand, :, 0]
+            score = ops.add_at(score, term.index, total.T)
+        if order == 2:
+            half = xp.zeros(size * size, score.dtype)
+            for i, a in enumerate(wrt):
+                for b in wrt[i:]:
+                    mix = _information_mix(a.loading, b.loading, self.model.slots + self.n_shapes)
+                    total = finish_cross(xp, a.block, next(parts), b.block)[mix.expand]
+                    where = a.index.T[:, None, :, None] * size + b.index.T[None, :, None, :]
+                    half = ops.add_at(half, where.ravel(), (total / 2 if a is b else total).ravel())
+            information = half.reshape(size, size) + half.reshape(size, size).T
+        if basis is not None:
+            score, information = score[used], None if information is None else information[used][:, used]
+        return Sweep(value, score, information)
+
+    def totals(self, function: Any, w: Array, basis: Basis | None = None) -> Sweep:
+        """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`."""
+        ops, theta = backend_of(w), w
+        if basis is not None:
+            used, size = self._positions(basis)
+            theta = ops.add_at(ops.xp.zeros(size, w.dtype), used, w)
+        if ops is not HOST:
+            sums = scan_chunks(
+                lambda cut: self._cut(cut)._sums(ops, function, theta, basis), self.n_rows, self._chunk_size()
+            )
+        elif self.on_device and not isinstance(function, _Given):
+            with float64():
+                return Sweep(*jax.device_get(_device_totals(self, function, w, basis)))
+        else:
+            sums = sum_chunks(
+                lambda rows: self._chunk(rows)._sums(ops, function, theta, basis),
+                self.n_rows,
+                self._chunk_size(),
+            )
+        return self._assemble(ops, sums, function.order, basis)
+
+    def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
+        expected = expected and order == 2 and not self.model.canonical
+        if expected and not self.has_expectation:
+            raise ValueError(NO_EXPECTATION)
+        if expected and self.model.outcomes is None:
+            return self.sweep(w, 2, False, basis)._replace(information=self._over_categories(w, basis))
+        return self.totals(Derivatives(self.model, order, expected), w, basis)
+
+    def _over_categories(self, w: Array, basis: Basis | None) -> Array:
+        xp, total = backend_of(w).xp, 0.0
+        for category in range(self.model.categories or 0):
+            case = self.with_response(xp.full_like(self.data["y"], category))
+            chance = xp.exp(case.row_values(natural(basis, w)))
+            weights = xp.where(chance > 0, chance, 0.0) * (1.0 if self.weights is None else self.weights)
+            total += case.reweighted(weights).sweep(w, 2, False, basis).information
+        return total
+
+    def products(self, v: Array, w: Array, basis: Basis | None = None) -> Sweep:
+        """`sum D' v` and `sum D' w D` over the rows' designs `D` (slots by parameters), on the host.
+
+        `v` is rows by slots and `w` rows by slots by slots, or they broadcast to that. Weights are ignored.
+        """
+        slots, size = self.model.slots, self.model.slots + self.n_shapes
+        w = np.pad(w, [(0, 0)] * (w.ndim - 2) + [(0, self.n_shapes)] * 2)[(..., *np.triu_indices(size))]
+        given = {
+            "v": np.broadcast_to(v, (self.n_rows, slots)),
+            "w": np.broadcast_to(w, (self.n_rows, w.shape[-1])),
+        }
+        start = np.zeros(self.size if basis is None else len(basis.own))
+        return replace(self, data={**self.data, "given": given}).totals(_Given(), start, basis)
+
+    def gram(self, basis: Basis | None = None) -> Array:
+        """`D' D` over the rows that have weight."""
+        used = 1.0 if self.weights is None else (np.asarray(self.weights) != 0)[:, None, None]
+        return self.products(np.zeros(1), used * np.eye(self.model.slots), basis).information
+
+    def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
+        shapes = np.arange(self.size) >= self.size - self.n_shapes
+        return conditioning.orthogonalise(self.gram, fixed | shapes, keep)
+
+    def centred(self) -> tuple[Self, Array]:
+        """The traceable conditioning: centre each dense block that has a constant column.
+
+        Returns the centred likelihood, and the matrix that takes its parameters to ours.
+        """
+        terms, matrix = list(self.terms), jnp.eye(self.size)
+        for i, term in enumerate(self.terms):
+            x = term.block.values
+            if x is None or term.block.codes is not None or term.pick is not None or x.shape[1] < 2:
+                continue
+            head = x[:256]
+            j = jnp.argmax((head == head[0]).all(axis=0) & (head[0] != 0))
+            constant = (x[:, j] == x[0, j]).all() & (x[0, j] != 0)
+            uses = sum((other.index[..., None] == term.index.ravel()).sum() for other in self.terms)
+            center = jnp.where(constant & (uses == term.index.size), head.mean(axis=0).at[j].set(0.0), 0.0)
+            terms[i] = replace(term, block=replace(term.block, center=center))
+            shift = center / jnp.where(constant, x[0, j], 1.0)
+            index = jnp.asarray(term.index)
+            matrix = matrix.at[index[j], index].add(-shift[:, None].astype(matrix.dtype))
+        return replace(self, terms=tuple(terms)), matrix
+
+    def reach(self, step: Array) -> Array:
+        xp = backend_of(step).xp
+        moved = (replace(self, offset=None).predictors(step) ** 2).sum(axis=0)
+        return xp.nan_to_num(moved.mean() / moved.max())
+
+
+@dataclass(frozen=True)
+class _Given:
+    """Stands in for `Derivatives` where the data hold the rows' derivatives ready-made."""
+
+    order: int = 2
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _device_totals(likelihood: RegressionLikelihood, function: Any, w: Array, basis: Basis | None) -> Sweep:
+    return likelihood.totals(function, w, basis)

@@ -1,0 +1,153 @@
+"""Row functions: their derivatives by autodiff, and their evaluation on the host.
+
+A row function is `f(eta, shape, data)` for one row: `eta` holds that row's linear predictors ("slots"),
+`shape` the scalars that all rows share, and `data` the row's response. On the host it is compiled for
+chunks of two fixed sizes, so neither the number of rows nor the number of columns causes a compilation.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.chunks import CHUNK
+
+RowFunction = Callable[[Array, Array, PyTree], Any]
+SMALL_CHUNK = 512
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RowModel:
+    """A row log-likelihood, and what the engine may assume about it.
+
+    The functions are hashable pytrees (see `static` and `freeze`). There are three ways to the expected
+    information. `canonical` says that it is the observed one. `outcomes` gives (probability, data) pairs to
+    average the observed information over; often that is the one pair with the response replaced by its
+    mean, which is exact except among the `nonaffine` slots and shapes, where the observed information
+    stays. `categories` says that `data["y"]` is an integer below that number.
+
+    `margins(y)` gives, on the host, the linear forms of the predictors (rows by forms by slots) in which
+    each row's likelihood rises. It is needed only where those are not the predictors themselves.
+    """
+
+    loglik: RowFunction
+    outcomes: RowFunction | None = None
+    slots: int = jax.tree.static(default=1)
+    canonical: bool = jax.tree.static(default=False)
+    nonaffine: tuple[int, ...] = jax.tree.static(default=())
+    categories: int | None = jax.tree.static(default=None)
+    margins: Callable[[PyTree], Array] | None = jax.tree.static(default=None)
+
+    @property
+    def has_expectation(self) -> bool:
+        return self.canonical or self.outcomes is not None or self.categories is not None
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Static:
+    """`function(*bound, eta, shape, data)` as a row function, for code that closes over nothing."""
+
+    function: Callable[..., Any]
+    bound: tuple[Any, ...] = ()
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*self.bound, *args)
+
+
+def static(function: Callable[..., Any], *bound: Any) -> Static:
+    return Static(function, bound)
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """The row function that returns [value, score, upper triangle of the information], or part of that.
+
+    Order 0 gives the value alone. Order 1 gives the score alone, which spares most models a logarithm.
+    """
+
+    model: RowModel
+    order: int
+    expected: bool = False
+
+    def _second(self, eta: Array, shape: Array, data: PyTree) -> tuple[Array, Array, Array]:
+        def slopes(eta: Array, shape: Array) -> tuple[Array, tuple[Array, Array]]:
+            value, parts = jax.value_and_grad(self.model.loglik, (0, 1))(eta, shape, data)
+            return jnp.concatenate(parts), (value, jnp.concatenate(parts))
+
+        wrt = (0, 1) if shape.size else (0,)
+        bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
+        return value, score, -jnp.concatenate(bends, axis=1)
+
+    def __call__(self, eta: Array, shape: Array, data: PyTree) -> list[Array]:
+        if self.order == 0:
+            return [self.model.loglik(eta, shape, data)]
+        if self.order == 1:
+            return list(jax.grad(self.model.loglik, (0, 1))(eta, shape, data))
+        value, score, information = self._second(eta, shape, data)
+        if self.expected and self.model.outcomes is not None:
+            outcomes = self.model.outcomes(eta, shape, data)
+            mean = sum(jnp.where(p > 0, p * self._second(eta, shape, other)[2], 0.0) for p, other in outcomes)
+            own = np.isin(np.arange(len(score)), self.model.nonaffine)
+            information = jnp.where(own & own[:, None], information, mean) if own.any() else mean
+        return [value, score, *(information[i, i:] for i in range(len(score)))]
+
+
+def over_rows(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> Array:
+    """`function` of every row, times the weights. Rows are the last axis of `eta` and of the result."""
+    leaves = jax.tree.leaves(jax.vmap(function, (1, None, 0), -1)(eta, shape, data))
+    out = jnp.concatenate([leaf.reshape(-1, eta.shape[1]) for leaf in leaves if leaf.size]).astype(eta.dtype)
+    # A row of weight zero counts for nothing, even where its values are NaN.
+    return out if weights is None else jnp.where((weights != 0) | jnp.isfinite(out), out, 0.0) * weights
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...], size: int) -> Any:
+    """`over_rows` on one packed array, since each separate argument costs more than a small chunk does."""
+
+    def rows(packed: Array, shape: Array = np.zeros(0)) -> Array:  # noqa: B008
+        leaves, start = [], slots + 1
+        for dims, dtype in specs:
+            leaf = packed[start : (start := start + math.prod(dims))]
+            leaves.append(leaf.T.reshape(size, *dims).astype(dtype))
+        return over_rows(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), packed[slots])
+
+    return jax.jit(rows)
+
+
+def _aligned(rows: int, columns: int) -> Array:
+    """An array that JAX can read in place."""
+    raw = np.empty(rows * columns + 8)
+    start = -raw.__array_interface__["data"][0] % 64 // 8
+    return raw[start : start + rows * columns].reshape(rows, columns)
+
+
+def run_rows(
+    function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
+) -> Array:
+    """`over_rows` for NumPy arrays, `size` rows at a time. Call it under `float64`."""
+    slots, n = eta.shape
+    leaves, tree = jax.tree.flatten(data)
+    specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
+    kernel = _kernel(function, slots, tree, specs, size)
+    columns = [
+        leaf[None] if leaf.ndim == 1 else leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves
+    ]
+    results = []
+    for start in range(0, max(n, 1), size):
+        rows, used, at = slice(start, start + size), min(size, n - start), slots + 1
+        packed = _aligned(at + sum(map(len, columns)), size)
+        packed[:slots, :used] = eta[:, rows]
+        packed[slots, :used] = 1.0 if weights is None else weights[rows]
+        for column in columns:
+            packed[at : (at := at + len(column)), :used] = column[:, rows]
+        packed[:, used:] = 0.0
+        results.append(kernel(packed, shape) if shape.size else kernel(packed))
+    return (np.asarray(results[0]) if len(results) == 1 else np.concatenate(results, axis=1))[:, :n]

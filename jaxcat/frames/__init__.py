@@ -1,0 +1,1 @@
+"""Formulas, levels and missing values, turned into arrays and names."""

@@ -1,0 +1,1 @@
+"""For any fit: existence, covariance, tests, intervals, residuals, effects, bootstrap."""

@@ -1,0 +1,364 @@
+"""The eager solve: to an ordinary maximum, or else to the limit or the edge where the supremum lies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.backend import HOST, Array, PyTree
+from jaxcat.engine.chunks import float64, serial_blas
+from jaxcat.engine.conditioning import is_regular, well_conditioned
+from jaxcat.engine.first_order import climb
+from jaxcat.engine.likelihood import Likelihood, natural
+from jaxcat.engine.maximise import maximise, run_newton, subsample
+from jaxcat.engine.newton import Control, Point, Result, Status
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import ConvergenceError, listed
+from jaxcat.inference.existence import Limit, find_limit
+
+_CAUSE = 1e-7  # a decrement this small, with the information still changing, is cause to look for a limit
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What to maximise and how. `objective` has no basis yet, and `start` is in the parameters.
+
+    `barrier(likelihood, share)` is for a model whose maximum may lie on the edge of its domain. It returns
+    the likelihood with a barrier of weight `share` against that edge. `unravel` shapes parameters for the
+    user; None leaves them flat.
+    """
+
+    objective: Objective
+    start: Array
+    names: Sequence[str]
+    information: str = "observed"
+    optimizer: Any = "newton"
+    max_iter: int = 300
+    barrier: Callable[[Any, float], Likelihood] | None = None
+    unravel: Callable[[Array], PyTree] | None = None
+
+    def __post_init__(self) -> None:
+        if self.information not in ("observed", "expected"):
+            raise ValueError(f'information must be "observed" or "expected", not {self.information!r}.')
+        check_optimizer(self.optimizer)
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if optimizer not in ("newton", "fisher") and not (
+        hasattr(optimizer, "init") and hasattr(optimizer, "update")
+    ):
+        raise ValueError(
+            f'optimizer must be "newton", "fisher" or an optax optimiser such as optax.lbfgs(), not {optimizer!r}.'
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where the supremum of `model` lies.
+
+    `objective` is `model` itself, or its finite part where there is a `limit`, with the parameters in
+    `bounds` held at theirs. `point` is its last sweep, and `z` is one step on from that. With `on_edge`,
+    some row's mean is on the edge of its domain.
+    """
+
+    model: Objective
+    objective: Objective
+    point: Point
+    z: Array
+    expected: bool = False
+    limit: Limit | None = None
+    bounds: dict[int, float] = field(default_factory=dict)
+    on_edge: bool = False
+    sweeps: int = 0
+    optimizer_steps: int = 0
+
+    @cached_property
+    def w(self) -> Array:
+        with float64():
+            return self.objective.working(self.z)
+
+    @cached_property
+    def theta(self) -> Array:
+        """Finite parameters at which `likelihood` gives the fit. Aliased ones are zero."""
+        return natural(self.objective.basis, self.w)
+
+    @property
+    def likelihood(self) -> Any:
+        """The likelihood to take row-wise results from."""
+        return self.model.likelihood if self.limit is None else self.limit.likelihood
+
+    @property
+    def value(self) -> float:
+        """The supremum of the penalised log-likelihood."""
+        gain = 0.0 if self.on_edge else self.point.decrement / 2
+        return float(self.point.sweep.value + gain + (self.limit.constant if self.limit else 0.0))
+
+    @cached_property
+    def loglik(self) -> float:
+        """The log-likelihood there, without the penalty and without the constants that the rows omit."""
+        if self.model.penalty is None:
+            return self.value
+        with float64():
+            return float(self.likelihood.sweep(self.w, 0, False, self.model.basis).value)
+
+    @property
+    def rank(self) -> int:
+        """The number of free parameters, infinite ones included."""
+        return self.model.bounds.size
+
+    @cached_property
+    def aliased(self) -> Array:
+        basis, size = self.model.basis, self.model.likelihood.size
+        return np.zeros(size, bool) if basis is None else ~np.isin(np.arange(size), basis.own)
+
+    @cached_property
+    def working_root(self) -> Array:
+        """`R` with `R R'` the inverse information, in working coordinates."""
+        with float64():
+            return self.objective.tangents(self.z, HOST.lower_inverse(self.point.factor).T)
+
+    @cached_property
+    def root(self) -> Array:
+        """The same for the parameters. A variance `c' R R' c` from it keeps its digits for any design."""
+        return natural(self.objective.basis, self.working_root)
+
+    def evaluate(self, contrasts: Array) -> tuple[Array, Array]:
+        """`contrasts @ theta` with its limits, and which of them have ordinary Wald inference.
+
+        A contrast that the data do not determine is NaN.
+        """
+        values, regular = contrasts @ self.theta, np.full(len(contrasts), not self.on_edge)
+        for position, bound in self.bounds.items():
+            involved = contrasts[:, position] != 0
+            values[involved] += contrasts[involved, position] * (bound - self.theta[position])
+            regular &= ~involved
+        if self.limit is not None:
+            signs = self.limit.signs(contrasts)
+            values[signs != 0] = signs[signs != 0] * np.inf
+        return values, regular & np.isfinite(values)
+
+    def estimable(self, contrasts: Array) -> Array:
+        """Which rows of `contrasts @ theta` do not depend on which aliased column was dropped."""
+        null = None if self.model.basis is None else self.model.basis.null
+        if null is None:
+            return np.ones(len(contrasts), bool)
+        size = np.abs(contrasts) @ np.abs(null)
+        return (np.abs(contrasts @ null) <= 1e-7 * size + 1e-10).all(axis=1)
+
+
+def _conditioned(objective: Objective, sample: Objective | None, theta: Array) -> Objective:
+    keep = np.zeros(len(theta), bool)
+    if objective.penalty is not None and objective.penalty.exact:  # a penalty identifies what it bends
+        keep = objective.penalty.sweep(objective.likelihood, theta, None).information.diagonal() > 0
+    for source in filter(None, (sample, objective)):
+        basis = source.likelihood.conditioned(theta, objective.constraints.involved, keep)
+        if basis is None or basis.null is None:  # only all rows can show that a column is aliased
+            break
+    return objective.rebased(basis)
+
+
+def _first_attempt(
+    problem: Problem, objective: Objective, w: Array, expected: bool
+) -> tuple[Objective, Result, bool, int]:
+    """The conditioned objective, how the search ended, whether that holds expected information, optax's steps."""
+    own = problem.optimizer == "newton"
+    sample = subsample(objective) if own else None
+    point = (sample or objective).examine(objective.free(w))
+    fresh = objective.basis is None and objective.subspace is None and np.isfinite(point.decrement)
+    if fresh and not well_conditioned(point.sweep.information, point.factor):
+        objective = _conditioned(objective, sample, w)
+        if objective.basis is not None:
+            sample = sample and replace(objective, likelihood=sample.likelihood)
+            point = (sample or objective).examine(objective.free(objective.to_working(w)))
+    control, steps = Control(min(problem.max_iter, 30 if problem.barrier else 100), None, _CAUSE), 0
+    if not own and np.isfinite(point.decrement):
+        if problem.optimizer == "fisher":
+            scoring = run_newton(objective, objective.examine(point.x, True), control, True)
+            z, steps = scoring.point.x, scoring.evaluations
+        else:
+            z, steps = climb(problem.optimizer, objective, point.x)
+        point = objective.examine(z)
+    return objective, *maximise(objective, point, control, sample, expected), int(steps)
+
+
+def _runaways(problem: Problem, objective: Objective, result: Result) -> dict[int, float]:
+    """The bounded working coordinates that have run to a limit at which the model is still one."""
+    z, bounds = result.point.x, objective.bounds
+    if result.status not in (Status.DRIFTING, Status.SINGULAR, Status.STALLED) or not bounds.bounds:
+        return {}
+    free = np.arange(len(z)) if objective.subspace is None else objective.subspace.free
+    origin, found = objective.free(objective.to_working(problem.start)), {}
+    for j in np.flatnonzero(
+        bounds.mask & (np.abs(z - origin) > 5) & ~np.isin(np.arange(len(z)), bounds.chained)
+    ):
+        limit = bounds.limit(j, z[j] > origin[j])
+        further = objective.sweep(z + np.sign(z - origin) * np.eye(len(z))[j]).value
+        is_shape = isinstance(objective.likelihood, RegressionLikelihood)
+        if (np.isfinite(limit) or is_shape) and abs(further - result.point.sweep.value) < 1e-6:
+            found[int(free[j])] = limit
+    return found
+
+
+def _follow_barrier(problem: Problem, objective: Objective, z: Array) -> tuple[Point, bool]:
+    """The end of the interior-point path from `z`, and whether it was reached."""
+    assert problem.barrier is not None
+    for share in 10.0 ** -np.arange(1, 12):
+        eased = replace(objective, likelihood=problem.barrier(objective.likelihood, share))
+        result = run_newton(eased, eased.examine(z), Control(100, share * 1e-3))
+        z = result.point.x
+    return objective.examine(z), bool(result.point.decrement < 1e-8)
+
+
+def _suspects(objective: Objective, point: Point) -> Array:
+    """Which parameters lie along a direction where the information is singular or still collapsing."""
+    information = point.sweep.information
+    length = np.sqrt(np.abs(information.diagonal()))
+    length = np.where(length > 1e-30, length, 1.0)
+
+    def variances(matrix: Array) -> tuple[Array, Array]:
+        curvature, axes = np.linalg.eigh(np.nan_to_num(matrix / length / length[:, None]))
+        loads = natural(objective.basis, objective.tangents(point.x, axes / length[:, None])) ** 2
+        return loads @ (1 / np.maximum(np.abs(curvature), 1e-15)), loads.sum(axis=1)
+
+    now, unit = variances(information)
+    before, _ = variances(objective.sweep(point.x - point.step).information)
+    loose = now > 1e9 * unit
+    if objective.basis is not None and not isinstance(objective.likelihood, RegressionLikelihood):
+        loose |= (
+            now * np.abs(objective.likelihood.sweep(objective.theta(point.x)).information.diagonal()) > 1e13
+        )
+    return loose | (np.abs(now / before - 1) > 0.2)
+
+
+def _failure(problem: Problem, objective: Objective, result: Result) -> ConvergenceError:
+    status, theta = Status(int(result.status)), objective.theta(result.point.x)
+    message = status.message
+    if status in (Status.DRIFTING, Status.SINGULAR, Status.MAX_ITERATIONS):
+        suspects = np.flatnonzero(_suspects(objective, result.point))
+        if len(suspects):
+            message += f" Look at {listed(f'{problem.names[j]} (last {theta[j]:.4g})' for j in suspects)}."
+    last = theta if problem.unravel is None else problem.unravel(theta)
+    return ConvergenceError(f"The fit did not converge. {message}", status, last)
+
+
+def _checked(objective: Objective, result: Result) -> Result:
+    whitened = (
+        None
+        if isinstance(objective.likelihood, RegressionLikelihood) or objective.subspace
+        else objective.basis
+    )
+    if result.status == Status.CONVERGED and not is_regular(
+        result.point.sweep.information, result.point.factor, whitened
+    ):
+        return result._replace(status=Status.SINGULAR)
+    return result
+
+
+def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
+    model, result, has_expected, steps = _first_attempt(problem, objective, w, expected)
+    objective, limit, bounds, on_edge, sweeps = model, None, {}, False, 0
+    patient, eased, entry = False, False, None
+    while True:
+        result = _checked(objective, result)
+        sweeps += int(result.evaluations)
+        if result.status == Status.CONVERGED:
+            break
+        has_expected, z = False, result.point.x
+        w = objective.working(z)
+        if result.status == Status.BAD_START:
+            raise _failure(problem, objective, result)
+        if limit is None and (found := find_limit(objective, w)) is not None:
+            limit, objective, w = found
+        elif runaways := _runaways(problem, objective, result):
+            bounds |= {int(j if model.basis is None else model.basis.own[j]): v for j, v in runaways.items()}
+            objective = objective.restricted(np.eye(len(w))[list(runaways)], w[list(runaways)])
+        elif problem.barrier is not None and not eased:
+            # Newton may have jammed against the edge, so the path starts back inside.
+            inside = objective.free(model.to_working(problem.start))
+            entry = (z + inside) / 2 if np.isfinite(objective.sweep((z + inside) / 2).value) else z
+            (point, reached), eased = _follow_barrier(problem, objective, entry), True
+            result = run_newton(objective, point, Control(10, None, _CAUSE))
+            if on_edge := reached and result.status != Status.CONVERGED:
+                result = result._replace(point=point)
+                break
+            continue
+        elif patient:
+            raise _failure(problem, objective, result)
+        else:
+            patient = True
+        control = Control(problem.max_iter, None, None if patient else _CAUSE)
+        result = run_newton(objective, objective.examine(objective.free(w)), control)
+
+    point = result.point
+    z = point.x if on_edge else point.x + point.step
+    # A limit's offsets belong to the observed categories, so it has no expectation over the others.
+    expected = expected and not (limit and any(term.pick is not None for term in limit.likelihood.terms))
+    canonical = isinstance(model.likelihood, RegressionLikelihood) and model.likelihood.model.canonical
+    if expected and not has_expected and not canonical and not on_edge:
+        point = objective.examine(z, True)
+    return Optimum(model, objective, point, z, expected, limit, bounds, on_edge, sweeps, steps)
+
+
+def estimate(problem: Problem) -> Optimum:
+    """Maximise, or raise a `ConvergenceError` that names the parameters at fault."""
+    with float64(), serial_blas():
+        return _solve(problem, problem.objective, problem.start, problem.information == "expected")
+
+
+def _restricted_starts(
+    problem: Problem, optimum: Optimum, objective: Objective, matrix: Array, values: Array
+) -> Any:
+    """Starts on the hypothesis, the likeliest to be good first."""
+    model, root = optimum.model, optimum.working_root
+    if optimum.limit is None and not optimum.on_edge and not optimum.bounds:
+        yield optimum.w + root @ np.linalg.lstsq(matrix @ root, values - matrix @ optimum.w)[0]
+    yield (cold := model.to_working(problem.start))
+    yield optimum.w
+    # Walk there from a point inside the domain, refitting on the way.
+    w, done, stride = cold, 0.0, 0.5
+    while stride > 1e-4 and done < 1:
+        share = min(done + stride, 1.0)
+        nearer = model.restricted(matrix, share * values + (1 - share) * (matrix @ cold))
+        if problem.barrier is not None:
+            nearer = replace(nearer, likelihood=problem.barrier(nearer.likelihood, 0.1))
+        factor = model.examine(model.free(w)).factor
+        slack = model.tangents(
+            model.free(w), HOST.lower_inverse(factor).T if np.isfinite(factor).all() else np.eye(len(w))
+        )
+        moved = w + slack @ np.linalg.lstsq(matrix @ slack, (share - done) * (values - matrix @ cold))[0]
+        result = run_newton(nearer, nearer.examine(nearer.free(moved)), Control(8))
+        if result.status == Status.BAD_START:
+            stride /= 3
+        else:
+            w, done, stride = nearer.working(result.point.x), share, 2 * stride
+    yield w
+
+
+def estimate_restricted(
+    problem: Problem, optimum: Optimum, matrix: Array, values: Array, near: Array = None
+) -> Optimum:
+    """Maximise subject to `matrix @ theta = values`, whose rows must be independent.
+
+    `near` is a guess in working coordinates. The result holds the observed information.
+    """
+    with float64(), serial_blas():
+        model = optimum.model
+        matrix = matrix if model.basis is None else matrix @ model.basis.matrix
+        objective = model.restricted(matrix, values)
+        problem, failure = replace(problem, optimizer="newton"), None
+        starts = _restricted_starts(problem, optimum, objective, matrix, values)
+        for w in starts if near is None else chain([near], starts):
+            try:
+                return _solve(problem, objective, w, False)
+            except ConvergenceError as error:
+                failure = error if failure is None or failure.status == Status.BAD_START else failure
+        assert failure is not None
+        if failure.status == Status.BAD_START:
+            raise ConvergenceError(
+                "No parameters inside the model's domain satisfy the hypothesis.", failure.status
+            )
+        raise failure

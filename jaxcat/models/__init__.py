@@ -1,0 +1,1 @@
+"""Log-likelihoods and links, and nothing else."""

@@ -1,0 +1,174 @@
+"""A matrix that is used as given. A large one is read once and not copied."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcat.engine.chunks import CHUNK, float64, map_chunks, serial_blas
+from jaxcat.engine.design import Block
+from jaxcat.frames.columns import infinite_error, library, read_column
+from jaxcat.frames.design import Design, check_width
+from jaxcat.frames.source import Source, is_frame
+
+SMALL = 1 << 17
+"""A matrix of up to this many values is copied."""
+
+
+@functools.cache
+def _probe() -> np.ndarray:
+    return np.random.default_rng(0).uniform(1, 2, CHUNK)
+
+
+@functools.lru_cache(maxsize=64)
+def _default_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))
+
+
+@functools.lru_cache(maxsize=64)
+def _terms(names: tuple[str, ...]) -> tuple[dict[str, tuple[int, ...]], dict[str, frozenset[str]]]:
+    factors = {name: frozenset(() if name == "Intercept" else [name]) for name in names}
+    return {name: (j,) for j, name in enumerate(names)}, factors
+
+
+def _stack(columns: dict[str, Any]) -> np.ndarray:
+    """Columns of any numeric type as a matrix, with NaN for missing values."""
+    out = np.empty((0, 0))
+    for j, (name, column) in enumerate(columns.items()):
+        if j == 0:
+            out = np.empty((len(column.values), len(columns)), order="F")
+        out[:, j] = column.numbers(name)
+        if column.missing is not None:
+            out[column.missing, j] = np.nan
+    return out
+
+
+def _from_frame(frame: Any, wanted: tuple[str, ...] | None) -> tuple[np.ndarray, tuple[str, ...]]:
+    source = Source(frame)
+    names = wanted or tuple(source.keys)
+    plain = library(frame) == "pandas" and not source.repeated and names == tuple(source.keys)
+    if plain and all(dtype == np.float64 for dtype in frame.dtypes):
+        return frame.to_numpy(), names
+    return _stack({name: source.read(name) for name in names}), names
+
+
+def _from_array(x: Any, label: str) -> Any:
+    if type(x).__module__.startswith("scipy.sparse"):
+        raise TypeError(
+            f"{label!r} is a sparse matrix. Pass its .toarray(), or use a formula, which holds factors as codes "
+            "and never builds their dummy columns."
+        )
+    if isinstance(x, jax.core.Tracer):
+        raise TypeError(f"{label!r} is being traced by JAX. Inside jit, vmap or grad, use jaxcat.mle.")
+    if isinstance(x, jax.Array) and [device.platform for device in x.devices()] != ["cpu"]:
+        x = x[:, None] if x.ndim == 1 else x
+    elif library(x) in ("pandas", "polars", "pyarrow"):
+        return _stack({label: read_column(x, label)})
+    else:
+        x = x if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
+        x = x[:, None] if x.ndim == 1 else x
+        if x.ndim == 2 and x.size and (type(x) is not np.ndarray or x.dtype.kind not in "fiub"):
+            x = _stack({f"x{j}": read_column(column, f"x{j}") for j, column in enumerate(x.T)})
+    if x.ndim != 2:
+        raise ValueError(f"{label!r} must be a matrix of rows by columns, but has the shape {x.shape}.")
+    return x
+
+
+class Matrix:
+    """The caller's `X`, its column names, and the rows in which it has missing values."""
+
+    def __init__(self, given: Any, label: str, source: Source, like: "Matrix | None" = None) -> None:
+        self.label, self.named = label, is_frame(given)
+        if self.named:
+            x, names = _from_frame(given, like.names if like is not None and like.named else None)
+        else:
+            x = _from_array(given, label)
+            if like is not None and np.ndim(given) == 1 and len(x) == len(like.names):
+                x, given = x.T, None  # one new row
+            check_width(x.shape[1], f"Is {label!r} transposed? It must be rows by columns.")
+            names = _default_names(x.shape[1])
+        check_width(len(names), "Use fewer columns.")
+        if like is not None and len(names) != len(like.names):
+            raise ValueError(
+                f"The new {label!r} has {len(names)} columns, but the fit had {len(like.names)}."
+            )
+        source.admit(given, len(x), label)
+        self.names: tuple[str, ...] = names if like is None else like.names
+        self.missing: np.ndarray | None = None
+        self.infinite: np.ndarray | None = None
+        self.fingerprint: np.ndarray | None = None
+        if isinstance(x, jax.Array):
+            self.values = x
+            with float64():
+                finite, self.constants = bool(jax.numpy.isfinite(x).all()), _constants(x)
+        elif x.size <= SMALL:
+            self.values = np.array(x, float)
+            finite, self.constants = np.isfinite(self.values).all(), _constants(self.values)
+        else:
+            self.values = x.astype(float, copy=False)
+            fingerprint, finite, self.constants = _scan(self.values)
+            self.fingerprint = fingerprint if self.values is x else None
+        if not finite:
+            self.missing, self.infinite = self._rows_where("isnan"), self._rows_where("isinf")
+
+    def _rows_where(self, test: str) -> np.ndarray | None:
+        x = self.values
+        function = getattr(x.__array_namespace__(), test)
+        size = CHUNK if isinstance(x, np.ndarray) else len(x)
+        found = np.concatenate(list(map_chunks(lambda rows: function(x[rows]).any(axis=1), len(x), size)))
+        return found if found.any() else None
+
+    def design(self, kept: np.ndarray | None) -> Design:
+        x, constants = self.values, self.constants
+        if kept is not None:
+            with float64():
+                x = x[kept]
+                constants = _constants(x)
+        if self.infinite is not None and (self.infinite if kept is None else self.infinite[kept]).any():
+            counts = np.isinf(x).sum(axis=0)
+            raise infinite_error(self.names[np.argmax(counts > 0)], counts[counts > 0][0])
+        constant = None
+        if len(constants):
+            constant = np.zeros(len(self.names))
+            constant[constants[0]] = 1 / float(x[0, constants[0]])
+        terms, factors = _terms(self.names)
+        blocks = ((Block(x), np.arange(len(self.names))),) if self.names else ()
+        return Design(self.names, terms, factors, blocks, len(x), constant, dict.fromkeys(self.names))
+
+    def check_unchanged(self) -> None:
+        if self.fingerprint is not None and _scan(self.values)[0].tobytes() != self.fingerprint.tobytes():
+            raise RuntimeError(
+                f"The matrix given for {self.label!r} has changed since the fit, which refers to it and holds no "
+                "copy. Fit again, or pass a copy if you mean to change it."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.check_unchanged()
+        return {**self.__dict__, "fingerprint": None}
+
+
+def _constants(x: Any) -> np.ndarray:
+    """The columns that hold one value other than zero."""
+    if not len(x):
+        return np.zeros(0, int)
+    first = np.asarray(x[0])
+    maybe = np.flatnonzero((first == np.asarray(x[-1])) & (first != 0))
+    return np.array([j for j in maybe if (x[:, j] == first[j]).all()], int)
+
+
+def _scan(x: np.ndarray) -> tuple[np.ndarray, bool, np.ndarray]:
+    """In one read: random sums of each chunk's columns, whether all is finite, and the constant columns."""
+    maybe = _constants(x[:: max(len(x) // 256, 1)])
+    first, probe = x[0, maybe], _probe()
+
+    def read(rows: slice) -> tuple[np.ndarray, bool, list[bool]]:
+        chunk = x[rows]
+        sums = probe[: len(chunk)] @ chunk
+        if not (finite := bool(np.isfinite(sums).all())):
+            sums = probe[: len(chunk)] @ np.nan_to_num(chunk, nan=np.pi, posinf=np.e, neginf=-np.e)
+        return sums, finite, [(chunk[:, j] == value).all() for j, value in zip(maybe, first, strict=True)]
+
+    with serial_blas():  # the sums must not depend on the number of threads
+        sums, finite, same = zip(*map_chunks(read, len(x)), strict=True)
+    return np.array(sums), all(finite), maybe[np.array(same, bool).all(axis=0)]

@@ -1,0 +1,262 @@
+"""One column of data in one form, whichever library it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxcat.errors import listed
+
+
+@dataclass(eq=False, slots=True)
+class Column:
+    """Numbers, booleans or times in `values`, or codes into `levels`. Values at `missing` mean nothing.
+
+    `declared` says that the order of `levels` is the caller's, and `ordered` that it is a ranking.
+    """
+
+    values: Any
+    missing: np.ndarray | None = None
+    levels: Sequence[Any] | None = None
+    declared: bool = False
+    ordered: bool = False
+    finite: bool = True  # False if there may be an infinite value
+
+    @property
+    def kind(self) -> str:
+        """One of "label", "number", "boolean" and "time"."""
+        if self.levels is not None:
+            return "label"
+        return {"b": "boolean", "M": "time", "m": "time"}.get(self.values.dtype.kind, "number")
+
+    def take(self, rows: np.ndarray | None) -> "Column":
+        """Some rows, none of which is missing."""
+        return self if rows is None else replace(self, values=self.values[rows], missing=None)
+
+    def numbers(self, label: str) -> np.ndarray:
+        """The values as float64, not always a copy."""
+        if self.levels is not None:
+            raise ValueError(
+                f"{label!r} must be numeric, but holds text or categories such as "
+                f"{listed(map(repr, self.levels[:3]))}. Convert it to numbers, as with pandas.to_numeric."
+            )
+        if self.values.dtype.kind in "Mm":
+            raise ValueError(
+                f"{label!r} holds dates or times, which have no natural unit. Convert it to a number, such as "
+                "the days since a start date, or wrap it in C() to use it as a factor."
+            )
+        return self.values.astype(float, copy=False)
+
+    def check_finite(self, label: str) -> None:
+        if not self.finite and (count := np.isinf(self.values).sum()):
+            raise infinite_error(label, count)
+
+    def coded(self) -> "Column":
+        """The same values as codes into levels, in any order."""
+        if self.levels is not None:
+            return self
+        values = self.values
+        if values.dtype.kind == "b":
+            return Column(values.astype(np.intp), self.missing, (False, True))
+        if values.dtype.kind == "i" and len(values):
+            low, high = int(values.min()), int(values.max())
+            if high - low < 4096:
+                return Column(values - low, self.missing, range(low, high + 1))
+        import pandas as pd
+
+        codes, levels = pd.factorize(values, use_na_sentinel=False)
+        return Column(codes, self.missing, levels.tolist())
+
+    def seen(self) -> np.ndarray:
+        """The codes that occur."""
+        return np.flatnonzero(np.bincount(self.values))
+
+    def observed(self) -> tuple[Any, ...]:
+        """The levels that occur, in their declared order or else sorted."""
+        assert self.levels is not None
+        levels = [self.levels[code] for code in self.seen().tolist()]
+        if not self.declared:
+            try:
+                levels.sort()
+            except TypeError:
+                levels.sort(key=str)
+        return tuple(levels)
+
+    def codes_in(self, levels: Sequence[Any]) -> np.ndarray:
+        """Each row's position in `levels`, or -1."""
+        assert self.levels is not None
+        position = {level: i for i, level in enumerate(levels)}
+        return np.array([position.get(level, -1) for level in self.levels] or [-1], np.intp).take(self.values)
+
+    def outside(self, codes: np.ndarray) -> str:
+        """The levels for which `codes_in` found no position, for a message."""
+        assert self.levels is not None
+        return listed(repr(self.levels[code]) for code in np.unique(self.values[codes < 0]))
+
+    def array(self) -> np.ndarray:
+        if self.levels is None:
+            return np.array(self.values)
+        return np.fromiter(self.levels, object, len(self.levels)).take(self.values)
+
+    def series(self, name: str | None = None) -> Any:
+        """A pandas copy of a column that has no missing values."""
+        import pandas as pd
+
+        if self.levels is None:
+            return pd.Series(self.values, name=name, copy=True)
+        if self.declared:
+            values = pd.Categorical.from_codes(self.values, list(self.levels), self.ordered, validate=False)
+            return pd.Series(values, name=name)
+        return pd.Series(self.array(), name=name, dtype=object, copy=False)
+
+
+def infinite_error(label: str, count: int) -> ValueError:
+    return ValueError(
+        f"{label!r} is infinite in {count:,} of its rows. Correct those values, or set them to NaN to leave "
+        "the rows out."
+    )
+
+
+def library(value: Any) -> str:
+    """The package that the type of `value` comes from, or that of its base class."""
+    for kind in type(value).__mro__:
+        if (name := kind.__module__.partition(".")[0]) in ("numpy", "pandas", "polars", "pyarrow"):
+            return name
+    return ""
+
+
+def read_column(values: Any, label: str) -> Column:
+    """A `Column`, which may share memory with `values`."""
+    if type(values) is np.ndarray:
+        return _from_numpy(values, label)
+    reader = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}.get(library(values))
+    if reader is not None and len(getattr(values, "shape", ())) < 2:
+        return reader(values, label)
+    if isinstance(values, np.ma.MaskedArray):
+        return _from_numpy(values.data, label, np.ma.getmaskarray(values).ravel())
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):  # NumPy would turn NaN into "nan"
+        array = np.array(values, object)
+    return _from_numpy(array, label)
+
+
+def _labels(
+    codes: np.ndarray, levels: Sequence[Any], declared: bool = False, ordered: bool = False
+) -> Column:
+    codes, missing = codes.astype(np.intp), None
+    if len(codes) and codes.min() < 0:
+        missing = codes < 0
+        codes[missing] = 0
+    return Column(codes, missing, levels, declared, ordered)
+
+
+def _from_numpy(values: np.ndarray, label: str, missing: np.ndarray | None = None) -> Column:
+    if values.ndim != 1:
+        if values.shape[1:] != (1,):
+            raise ValueError(f"{label!r} must have one value for each row, but has the shape {values.shape}.")
+        values = values[:, 0]
+    kind, finite = values.dtype.kind, True
+    if kind == "u" and values.itemsize == 8 and values.max(initial=0) >= 1 << 63:
+        kind = "f"
+    if kind == "f" or (kind == "V" and values.dtype.name == "bfloat16"):
+        values = values.astype(float, copy=False)
+        if not np.isfinite(values).all():
+            missing, finite = np.isnan(values) if missing is None else missing | np.isnan(values), False
+    elif kind in "iu":
+        values = values.astype(np.int64, copy=False)
+    elif kind in "cV":
+        raise TypeError(f"{label!r} has the type {values.dtype}. Use real numbers, booleans or text.")
+    elif kind != "b":
+        import pandas as pd
+
+        if kind in "Mm":
+            column = _from_pandas(pd.Series(values), label)
+        else:
+            column = _from_objects(values.astype(str if kind == "S" else object, copy=False), label)
+        if missing is None:
+            return column
+        missing = missing if column.missing is None else missing | column.missing
+        return replace(column, missing=missing if missing.any() else None)
+    return Column(values, missing if missing is not None and missing.any() else None, finite=finite)
+
+
+def _from_objects(values: np.ndarray, label: str) -> Column:
+    import pandas as pd
+
+    try:
+        codes, levels = pd.factorize(values)
+    except TypeError:
+        raise TypeError(f"{label!r} holds lists or other containers. Give each row one value.") from None
+    kind = pd.api.types.infer_dtype(levels)
+    if kind in ("date", "datetime", "timedelta"):
+        convert = pd.to_timedelta if kind == "timedelta" else pd.to_datetime
+        return _from_pandas(convert(values), label)
+    numeric = {"boolean": bool, "integer": np.int64}.get(kind, float)
+    if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        return _from_numpy(np.append(levels, False).astype(numeric)[codes], label, codes < 0)
+    return _labels(codes, levels.tolist())
+
+
+def _from_pandas(series: Any, label: str) -> Column:
+    import pandas as pd
+
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind not in "Mm":
+        return _from_numpy(np.asarray(series.values if hasattr(series, "values") else series), label)
+    array = getattr(series, "array", series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _labels(array.codes, dtype.categories.tolist(), True, bool(dtype.ordered))
+    if isinstance(dtype, pd.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
+        return _from_arrow(array.__arrow_array__(), label)
+    missing = np.asarray(array.isna())
+    if dtype.kind in "Mm":
+        return Column(array, missing if missing.any() else None)
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        return _from_numpy(array.to_numpy(dtype.numpy_dtype, na_value=0), label, missing)
+    return _from_numpy(np.asarray(array), label)
+
+
+def _zoned(values: np.ndarray, zone: str | None, label: str) -> Column:
+    column = _from_numpy(values, label)
+    return (
+        column if zone is None else replace(column, values=column.values.tz_localize("UTC").tz_convert(zone))
+    )
+
+
+def _from_polars(series: Any, label: str) -> Column:
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        if not (declared := dtype == pl.Enum):
+            series = series.cast(pl.String)
+            series = series.cast(pl.Enum(series.unique().drop_nulls()))
+        codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        return _labels(codes, series.dtype.categories.to_list(), declared, declared)
+    if dtype.is_decimal() or dtype == pl.Null:
+        series = series.cast(pl.Float64)
+    elif series.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
+        return _from_numpy(series.fill_null(strategy="zero").to_numpy(), label, series.is_null().to_numpy())
+    return _zoned(series.to_numpy(), getattr(dtype, "time_zone", None), label)
+
+
+def _from_arrow(array: Any, label: str) -> Column:
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+        array = array.dictionary_encode()
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        codes = array.indices.cast(pa.int64()).fill_null(-1) if array.null_count else array.indices
+        levels = array.dictionary
+        if levels.null_count:
+            return _from_arrow(array.dictionary_decode(), label)
+        levels = levels.to_pylist() if len(levels) < 64 else levels.to_numpy(zero_copy_only=False).tolist()
+        return _labels(codes.to_numpy(), levels, array.type.ordered, array.type.ordered)
+    if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        filled = array.fill_null(pa.scalar(0).cast(kind)).to_numpy(zero_copy_only=False)
+        return _from_numpy(filled, label, array.is_null().to_numpy(zero_copy_only=False))
+    return _zoned(array.to_numpy(zero_copy_only=False), getattr(kind, "tz", None), label)

@@ -1,0 +1,169 @@
+"""A design matrix as the engine's blocks, with the names of its columns and terms."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.design import Block, Loading, Term, own_slots
+
+MAX_COLUMNS = 10_000
+Key = tuple[np.ndarray, int]
+"""Codes for the rows, and a number that is above all of them."""
+_FIRST_SLOT = own_slots([0])
+
+
+def check_width(width: int, cause: str) -> None:
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"The design would have at least {width:,} columns, and its information matrix would take "
+            f"{8e-9 * width**2:,.1f} GB. The limit is {MAX_COLUMNS:,} columns. {cause}"
+        )
+
+
+def cheaper_dense(n: int, width: int, blocks: int) -> bool:
+    """Whether a sweep over one dense block beats one over every pair of `blocks`, in rough nanoseconds."""
+    pairs = blocks * (blocks + 1) // 2
+    return n * width <= 1 << 22 and n * width * (1 + 0.03 * width) < pairs * (4 * n + 2e5)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns `names`, held as `blocks`, each with the positions of its columns.
+
+    `terms` gives each term's positions, and `factors` its factor expressions. `constant` holds coefficients
+    that give a column of ones, if some are known. `variables` gives the data columns used, with their levels
+    if they are categorical. `keys` holds the factors' codes if the design has nothing but factors.
+    """
+
+    names: tuple[str, ...]
+    terms: dict[str, tuple[int, ...]]
+    factors: dict[str, frozenset[str]]
+    blocks: tuple[tuple[Block, np.ndarray], ...]
+    n_rows: int
+    constant: np.ndarray | None = None
+    variables: dict[str, tuple[Any, ...] | None] = field(default_factory=dict)
+    keys: tuple[Key, ...] | None = None
+
+    @property
+    def all_categorical(self) -> bool:
+        return self.keys is not None
+
+    def dense(self) -> np.ndarray:
+        """The matrix itself, which may share memory with the design."""
+        if len(self.blocks) == 1 and (np.diff(self.blocks[0][1]) == 1).all():
+            return self.blocks[0][0].dense(self.n_rows).astype(float, copy=False)
+        out = np.empty((self.n_rows, len(self.names)))
+        for block, positions in self.blocks:
+            out[:, positions] = block.dense(self.n_rows)
+        return out
+
+    def take(self, rows: Any) -> "Design":
+        """The rows that a slice, a mask or an array of row numbers selects."""
+        if isinstance(rows, slice):
+            n = len(range(self.n_rows)[rows])
+        else:
+            rows = np.asarray(rows)
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+            n = len(rows)
+        blocks = tuple((block.take(lambda x: x[rows]), positions) for block, positions in self.blocks)
+        keys = None if self.keys is None else tuple((codes[rows], size) for codes, size in self.keys)
+        part = replace(self, blocks=blocks, n_rows=n, keys=keys)
+        if any(b.codes is not None for b, _ in blocks) and cheaper_dense(n, len(self.names), len(blocks)):
+            return replace(part, blocks=((Block(part.dense()), np.arange(len(self.names))),))
+        return part
+
+    def without_intercept(self) -> "Design":
+        """The design less its `Intercept` column. Factors keep their contrasts."""
+        if "Intercept" not in self.terms:
+            return self
+        (gone,) = self.terms["Intercept"]
+        blocks = []
+        for block, positions in self.blocks:
+            if not (stay := positions != gone).any():
+                continue
+            if not stay.all():
+                columns = stay if stay[0] or not stay[1:].all() else slice(1, None)
+                if block.codes is None:
+                    block = Block(block.values[:, columns])
+                else:
+                    block = replace(block, table=block.table[:, columns])
+            blocks.append((block, positions[stay] - (positions[stay] > gone)))
+        terms = {k: tuple(j - (j > gone) for j in at) for k, at in self.terms.items() if k != "Intercept"}
+        constant = None if self.constant is None or self.constant[gone] else np.delete(self.constant, gone)
+        return replace(
+            self,
+            names=self.names[:gone] + self.names[gone + 1 :],
+            terms=terms,
+            factors={label: self.factors[label] for label in terms},
+            blocks=tuple(blocks),
+            constant=constant,
+        )
+
+    def engine_terms(self, index: Any, loading: Loading = _FIRST_SLOT, pick: Any = None) -> list[Term]:
+        """The engine's terms, for parameter positions `index`: columns by k, or with `pick` sets of those."""
+        index = np.asarray(index)
+        if pick is None:
+            index = index[:, None] if index.ndim == 1 else index
+            return [Term(block, index[at], loading) for block, at in self.blocks]
+        return [
+            Term(block, index[:, at].reshape(-1, index.shape[2]), loading, pick) for block, at in self.blocks
+        ]
+
+    def patterns(self) -> np.ndarray:
+        """An integer for each row, equal for equal rows, numbered by first appearance."""
+        return patterns([self])
+
+    def _distinguishing(self) -> Iterator[Key | np.ndarray]:
+        if self.keys is not None:
+            yield from self.keys
+            return
+        for block, _ in self.blocks:
+            codes, values = block.codes, None if block.values is None else np.asarray(block.values)
+            if codes is not None and values is not None:  # a zero on either side hides the other
+                values = values * (codes < block.levels)[:, None]
+                codes = np.where(values.any(axis=1), codes, block.levels)
+            if codes is not None:
+                yield codes, block.levels + 1
+            if values is not None:
+                yield from values.T
+
+
+def patterns(designs: Sequence[Design], columns: Iterable[Any] = ()) -> np.ndarray:
+    """An integer for each row, equal where all `designs` and `columns` are, numbered by first appearance.
+
+    A column may be a matrix, or None.
+    """
+    import pandas as pd
+
+    n = designs[0].n_rows
+
+    def parts() -> Iterator[Key | np.ndarray]:
+        for design in designs:
+            yield from design._distinguishing()
+        for column in columns:
+            if column is not None:
+                yield from np.atleast_2d(np.asarray(column).T)
+
+    joint, size = np.zeros(n, np.int64), 1
+    for part in parts():
+        if not isinstance(part, tuple):
+            codes, levels = pd.factorize(part, use_na_sentinel=False)
+            if len(levels) == n:
+                return np.arange(n)
+            part = codes, len(levels)
+        if size * part[1] >= 1 << 62:
+            joint, levels = pd.factorize(joint)
+            if (size := len(levels)) == n:
+                return joint
+        joint *= part[1]
+        joint += part[0]
+        size *= part[1]
+    return pd.factorize(joint, size_hint=min(size, n))[0]
+
+
+def first_rows(pattern: np.ndarray) -> np.ndarray:
+    """The first row of each pattern, for patterns that are numbered by first appearance."""
+    highest = np.maximum.accumulate(pattern)
+    return np.flatnonzero(np.concatenate([highest[:1] == 0, highest[1:] != highest[:-1]]))

@@ -1,0 +1,118 @@
+"""The right side of a formula: learnt from the rows of a fit, then applied to any rows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxcat.frames.coding import learn
+from jaxcat.frames.columns import Column
+from jaxcat.frames.design import Design
+from jaxcat.frames.expressions import Columns, Expression, Marked, undefined
+from jaxcat.frames.formula import parse
+from jaxcat.frames.layout import Layout
+from jaxcat.frames.response import checked_levels
+from jaxcat.frames.source import Source
+
+
+def defined(expression: Expression, columns: dict[str, Column], n: int) -> Column | Columns | Marked:
+    """The value of an expression in rows that have no missing values. It must be finite."""
+    for name in expression.columns.values():
+        columns[name].check_finite(name)
+    value = expression.evaluate(columns, n)
+    if expression.name is None and (bad := undefined(value)) is not None:
+        row = np.flatnonzero(bad)[:1]
+        case = ", ".join(
+            f"{name} = {columns[name].take(row).array()[0]}" for name in expression.columns.values()
+        )
+        raise ValueError(
+            f"{expression.text!r} is infinite or not a number in {bad.sum():,} of the rows"
+            + (f", as where {case}" if case else "")
+            + ". Change the transform, or leave those rows out."
+        )
+    return value
+
+
+def one_column(expression: Expression, columns: dict[str, Column], n: int) -> Column:
+    value = defined(expression, columns, n)
+    if isinstance(value, Columns):
+        raise ValueError(f"{expression.text!r} gives several columns, where one is needed.")
+    if isinstance(value, Marked):
+        column = value.column.coded()
+        if value.levels is None:
+            return column
+        levels = checked_levels(value.levels, column.observed(), expression.text)
+        return Column(column.codes_in(levels), None, levels, True, True)
+    return value
+
+
+class Predictor:
+    """The terms of a formula. In it, `.` stands for the columns `others`."""
+
+    def __init__(self, formula: str, source: Source, store: dict[str, Column], others: Iterable[str]) -> None:
+        parsed = parse(formula, others)
+        self.terms = parsed.terms
+        self.factors = {
+            text: Expression(text, source, store, text in parsed.names) for text in parsed.factors
+        }
+        self.offsets = [Expression(text, source, store) for text in parsed.offsets]
+        self.expressions = [*self.factors.values(), *self.offsets]
+        self.columns = tuple(dict.fromkeys(name for e in self.expressions for name in e.columns.values()))
+        self._rowwise = False
+
+    def fit(self, columns: dict[str, Column], n: int) -> Design:
+        codings, values = {}, {}
+        self.variables: dict[str, tuple[Any, ...] | None] = {}
+        for text, expression in self.factors.items():
+            codings[text], values[text] = learn(text, defined(expression, columns, n))
+            if codings[text].levels is not None and (name := expression.factor_column) is not None:
+                self.variables[name] = codings[text].levels
+            for name in expression.columns.values():
+                if name not in self.variables:
+                    categorical = columns[name].kind in ("label", "boolean")
+                    self.variables[name] = columns[name].coded().observed() if categorical else None
+        self.layout = Layout(self.terms, codings)
+        return self.layout.design(values, n, self.variables)
+
+    def apply(self, columns: dict[str, Column], n: int) -> Design:
+        codings = self.layout.codings
+        values = {text: codings[text].apply(defined(e, columns, n)) for text, e in self.factors.items()}
+        return self.layout.design(values, n, self.variables)
+
+    def usable(self, columns: dict[str, Column], n: int) -> np.ndarray:
+        """Which rows have only finite values and known levels."""
+        good = np.ones(n, bool)
+        for text, expression in self.factors.items():
+            coding, value = self.layout.codings[text], expression.evaluate(columns, n)
+            if (bad := undefined(value)) is not None:
+                good &= ~bad
+            if coding.levels is not None:
+                good &= coding.apply(value, strict=False) >= 0
+        return good
+
+    def check_rowwise(self, columns: dict[str, Column], n: int) -> None:
+        """Refuse new rows if a transform would code some rows of the fit differently on their own."""
+        for text, expression in () if self._rowwise else self.factors.items():
+            if not expression.may_mix_rows:
+                continue
+            coding, rows = self.layout.codings[text], np.arange(n // 3, min(n // 3 + 64, (2 * n + 2) // 3))
+            some = {name: columns[name].take(rows) for name in expression.columns.values()}
+            whole = coding.apply(expression.evaluate(columns, n))[rows]
+            part = coding.apply(expression.evaluate(some, len(rows)), strict=False)
+            if not np.allclose(part, whole, rtol=1e-6, atol=1e-6 * np.abs(whole).max()):
+                raise ValueError(
+                    f"{text!r} gives a row a value that depends on the other rows, so it would code new rows "
+                    "differently from those of the fit. Use center(), scale(), poly() or bs(), which remember the "
+                    "fit, or compute it as a column of the data."
+                )
+        self._rowwise = True
+
+
+def like(column: Column, fitted: Column) -> Column:
+    """A new column with the declared levels of the fit's, so that expressions treat both alike."""
+    if fitted.levels is None or column.levels is None or not len(column.values):
+        return column
+    if fitted.declared and (codes := column.codes_in(fitted.levels)).min() >= 0:
+        return replace(fitted, values=codes, missing=None)
+    return replace(column, declared=False, ordered=False)

@@ -1,0 +1,373 @@
+"""From a call's formulas, frame and arrays to the rows in use, as designs and float64 columns."""
+
+import copy
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcat.errors import listed
+from jaxcat.frames.arrays import Matrix
+from jaxcat.frames.columns import Column
+from jaxcat.frames.design import Design
+from jaxcat.frames.expressions import Expression, undefined
+from jaxcat.frames.formula import split_formula, split_response
+from jaxcat.frames.predictor import Predictor, like, one_column
+from jaxcat.frames.response import Response
+from jaxcat.frames.rows import Rows
+from jaxcat.frames.source import Source, is_frame, is_scalar
+
+__all__ = ["Prepared", "prepare", "split_formula"]
+
+Encoded = tuple[dict[str, Design], dict[str, np.ndarray], Rows]
+Spec = Expression | Column
+
+
+class _Selection:
+    """Some of the rows given, as row numbers or None for all, and the stored columns in those rows."""
+
+    def __init__(self, store: dict[str, Column], total: int, kept: np.ndarray | None) -> None:
+        self.store, self.total, self.kept = store, total, kept
+        self.n = total if kept is None else len(kept)
+
+    @functools.cached_property
+    def columns(self) -> Any:
+        return self.store if self.kept is None else _Taken(self.store, self.kept)
+
+    def where(self, good: np.ndarray) -> "_Selection":
+        if good.all():
+            return self
+        return _Selection(
+            self.store, self.total, np.flatnonzero(good) if self.kept is None else self.kept[good]
+        )
+
+    def column(self, spec: Spec, label: str) -> Column:
+        """A column that shares no memory with the caller's."""
+        if isinstance(spec, Expression):
+            return one_column(spec, self.columns, self.n)
+        column = spec.take(self.kept)
+        column.check_finite(label)
+        return column
+
+    def numbers(self, spec: Spec, label: str) -> np.ndarray:
+        return self.column(spec, label).numbers(spec.text if isinstance(spec, Expression) else label)
+
+
+class _Taken(dict[str, Column]):
+    """Takes the rows of a column when it is first needed."""
+
+    def __init__(self, store: dict[str, Column], kept: np.ndarray) -> None:
+        self.store, self.kept = store, kept
+
+    def __missing__(self, name: str) -> Column:
+        return self.setdefault(name, self.store[name].take(self.kept))
+
+
+def _complete(store: dict[str, Column], total: int, parts: Iterable[Any]) -> _Selection:
+    """The rows in which none of `parts` has a missing value."""
+    masks = [part.missing for part in parts if getattr(part, "missing", None) is not None]
+    return _Selection(
+        store, total, np.flatnonzero(~functools.reduce(np.logical_or, masks)) if masks else None
+    )
+
+
+def _own(column: Column) -> Column:
+    if column.levels is None:  # codes are ours already
+        column.values = column.values.copy()
+    return column
+
+
+def _specs(given: Mapping[str, Any], source: Source, store: dict[str, Column]) -> dict[str, Spec]:
+    return {
+        label: Expression(spec, source, store) if isinstance(spec, str) else _own(source.given(spec, label))
+        for label, spec in given.items()
+        if spec is not None
+    }
+
+
+def _response(given: Any, source: Source, store: dict[str, Column]) -> tuple[str, dict[str, Spec]]:
+    if given is None:
+        return "y", {}
+    if isinstance(given, str):
+        texts = (given,) if given in source.keys else split_response(given)
+        parts: dict[str, Spec] = {}
+        for text in texts:
+            expression = Expression(text, source, store)
+            if (expression.name or text) in parts or (len(texts) > 1 and not expression.columns):
+                raise ValueError(
+                    f"The response {given!r} must list distinct columns of counts. Put I() around arithmetic."
+                )
+            parts[expression.name or text] = expression
+        return next(iter(parts)) if len(parts) == 1 else given, parts
+    if is_scalar(given):
+        raise TypeError(f"The response must be a column's name or an array, not {type(given).__name__}.")
+    if is_frame(given):
+        table = Source(given)
+        parts = {name: _own(table.read(name)) for name in table.keys}
+        source.admit(given, table.count(), "y")
+        return next(iter(parts)) if len(parts) == 1 else "y", parts
+    shape = given.shape if hasattr(given, "shape") else np.shape(given)
+    if len(shape) == 2 and shape[1] > 1:
+        columns = np.asanyarray(given).T
+        return "y", {f"y{j}": _own(source.given(column, f"y{j}")) for j, column in enumerate(columns)}
+    name = getattr(given, "name", None)
+    name = name if isinstance(name, str) and name else "y"
+    return name, {name: _own(source.given(given, name))}
+
+
+class Prepared:
+    """A model's data in the rows that are used, and what it takes to code other rows alike. See `prepare`."""
+
+    def __init__(
+        self,
+        response: Any,
+        predictors: Mapping[str, Any],
+        data: Any,
+        weights: Any,
+        columns: Mapping[str, Any],
+        zero_drops: tuple[str, ...],
+    ) -> None:
+        self.specs = dict(columns)
+        self._source = source = Source(data)
+        self._store: dict[str, Column] = {}
+        name, outcomes = _response(response, source, self._store)
+        matrices = {
+            key: Matrix(x, "X" if len(predictors) == 1 else key, source)
+            for key, x in predictors.items()
+            if not isinstance(x, str)
+        }
+        specs = _specs({"weights": weights, **columns}, source, self._store)
+        taken = set(self._store)
+        self._predictors: dict[str, Any] = {
+            key: matrices.get(key)
+            or Predictor(x, source, self._store, (k for k in source.keys if k not in taken))
+            for key, x in predictors.items()
+        }
+        self._formulas: list[Predictor] = [p for p in self._predictors.values() if isinstance(p, Predictor)]
+        self._offsets = self._formula_offsets()
+        for column in self._store.values():
+            _own(column)
+        labelled = [*self._store.items(), *outcomes.items(), *specs.items()]
+        labelled += [(matrix.label, matrix) for matrix in matrices.values()]
+        used = self._select(labelled, specs, ("weights", *zero_drops))
+        self.weights = used.numbers(specs.pop("weights"), "weights") if weights is not None else None
+        self._specs = specs
+        self.columns = self._numbers(used, specs)
+        parts = tuple(used.column(spec, label) for label, spec in outcomes.items())
+        self.response: Response = Response(name, tuple(outcomes), parts) if parts else None  # type: ignore[assignment]
+        self.designs: dict[str, Design] = {
+            key: p.design(used.kept) if isinstance(p, Matrix) else p.fit(used.columns, used.n)
+            for key, p in self._predictors.items()
+        }
+
+    def _formula_offsets(self) -> list[Expression]:
+        for i, predictor in enumerate(self._predictors.values()):
+            if getattr(predictor, "offsets", None) and (i or "offset" not in self.specs):
+                remedy = (
+                    "Only the first formula can." if "offset" in self.specs else "This model has no offset."
+                )
+                raise ValueError(f"This formula cannot hold offset{predictor.offsets[0].text}. {remedy}")
+        return self._formulas[0].offsets if self._formulas else []
+
+    def _select(self, labelled: list[Any], specs: dict[str, Spec], counts: tuple[str, ...]) -> _Selection:
+        """Set `rows`: those with no missing value, and with no zero in any of `counts`."""
+        total = self._source.count()
+        if total == 0:
+            raise ValueError("The data has no rows. Check the filter or the file that it came from.")
+        used = _complete(self._store, total, (part for _, part in labelled))
+        complete = used.n
+        if complete == 0:
+            gaps = {
+                k: part.missing.sum() for k, part in labelled if getattr(part, "missing", None) is not None
+            }
+            worst = listed(f"{k!r} in {gaps[k]:,}" for k in sorted(gaps, key=lambda k: -gaps[k]))
+            raise ValueError(
+                f"No rows are left, since each of the {total:,} has a missing value: {worst}. Fill in or leave out "
+                "the emptiest columns."
+            )
+        for label in counts:
+            if (spec := specs.get(label)) is None or (values := used.numbers(spec, label)).min() > 0:
+                continue
+            named = f"{label} ({spec.text!r})" if isinstance(spec, Expression) else label
+            if values.min() < 0:
+                raise ValueError(
+                    f"The {named} must not be negative, but {(values < 0).sum():,} are, down to {values.min():g}. "
+                    "Correct them, or set them to 0 to leave the rows out."
+                )
+            if (used := used.where(values > 0)).n == 0:
+                raise ValueError(f"No rows are left, since the {named} are zero in every complete row.")
+        self.rows = Rows(total, used.kept, total - complete, complete - used.n, self._source.index)
+        return used
+
+    def _numbers(self, used: _Selection, specs: dict[str, Spec]) -> dict[str, np.ndarray]:
+        columns = {label: used.numbers(spec, label) for label, spec in specs.items()}
+        for offset in self._offsets:
+            columns["offset"] = columns.get("offset", 0.0) + used.numbers(offset, "offset")
+        return columns
+
+    def _used(self) -> _Selection:
+        return _Selection(self._store, self.rows.total, self.rows.kept)
+
+    def encode(self, new: Any = None, columns: Mapping[str, Any] = {}) -> Encoded:
+        """The designs and `columns` of new rows, coded as in the fit, and which rows those are.
+
+        Rows with missing values are left out. Without `new`, the rows are those of the fit and those that it
+        dropped but can code, and their own columns come too unless `columns` replaces them.
+        """
+        if new is None:
+            return self._encode_own(columns)
+        matrices = {key: p for key, p in self._predictors.items() if isinstance(p, Matrix)}
+        if not matrices and not is_frame(new):
+            raise TypeError(
+                f"The fit used a formula, so new rows must be a data frame or a dict of columns, not "
+                f"{type(new).__name__}."
+            )
+        source = Source(new if is_frame(new) else None)
+        for key, matrix in matrices.items():
+            keyed = isinstance(new, Mapping) and key in new
+            if not keyed and len(matrices) > 1 and not (matrix.named and is_frame(new)):
+                raise ValueError(f"Pass the new rows as a dict with a matrix for each of {listed(matrices)}.")
+            matrices[key] = Matrix(new[key] if keyed else new, matrix.label, source, matrix)
+        names = list(dict.fromkeys(name for predictor in self._formulas for name in predictor.columns))
+        store = {name: source.read(name) for name in names}
+        specs = self._new_specs(columns, source, store)
+        total = source.count()
+        used = _complete(store, total, [*store.values(), *matrices.values(), *specs.values()])
+        if used.n == 0:
+            designs = {key: design.take(slice(0)) for key, design in self.designs.items()}
+            empty = {label: np.zeros(0) for label in [*specs, *["offset"][: len(self._offsets)]]}
+            return designs, empty, Rows(total, used.kept, total, 0, source.index)
+        for name in names:
+            used.columns[name] = like(used.columns[name], self._store[name])
+        fitted = self._used()
+        for predictor in self._formulas:
+            predictor.check_rowwise(fitted.columns, fitted.n)
+        rows = Rows(total, used.kept, total - used.n, 0, source.index)
+        return self._designs(used, matrices), self._numbers(used, specs), rows
+
+    def _new_specs(
+        self, given: Mapping[str, Any], source: Source, store: dict[str, Column]
+    ) -> dict[str, Spec]:
+        """The specs of other rows. One that is the fit's own keeps its state and the caller's variables."""
+        specs: dict[str, Spec] = {}
+        for label, spec in given.items():
+            own = self._specs.get(label)
+            if isinstance(own, Expression) and isinstance(spec, str) and spec == own.text:
+                store.update({name: source.read(name) for name in own.columns.values() if name not in store})
+                specs[label] = own
+            else:
+                specs |= _specs({label: spec}, source, store)
+        return specs
+
+    def _designs(self, used: _Selection, matrices: dict[str, Any]) -> dict[str, Design]:
+        return {
+            key: matrices[key].design(used.kept) if isinstance(p, Matrix) else p.apply(used.columns, used.n)
+            for key, p in self._predictors.items()
+        }
+
+    def _encode_own(self, columns: Mapping[str, Any]) -> Encoded:
+        self.check_unchanged()
+        store, total = dict(self._store), self.rows.total
+        others = {label: spec for label, spec in columns.items() if spec is not self.specs.get(label)}
+        specs = self._specs | self._new_specs(others, self._source, store)
+        if self.rows.kept is None and not others:
+            return self.designs, self.columns, self.rows
+        expressions = [e for p in self._formulas for e in p.expressions]
+        expressions += [spec for spec in specs.values() if isinstance(spec, Expression)]
+        inputs = [store[name] for e in expressions for name in e.columns.values()]
+        used = _complete(store, total, [*inputs, *self._predictors.values(), *specs.values()])
+        in_fit = np.zeros(total, bool)
+        in_fit[self.rows.numbers] = True
+        if not (in_fit := in_fit if used.kept is None else in_fit[used.kept]).all():
+            used = used.where(in_fit | self._usable(used, [*inputs, *specs.values(), *self._offsets]))
+        rows = Rows(total, used.kept, total - used.n, 0, self.rows.index)
+        if np.array_equal(rows.numbers, self.rows.numbers):
+            return self.designs, self._numbers(used, specs), rows
+        return self._designs(used, self._predictors), self._numbers(used, specs), rows
+
+    def _usable(self, used: _Selection, specs: list[Spec]) -> np.ndarray:
+        """Which rows can be coded as those of the fit were."""
+        good, fitted = np.ones(used.n, bool), self._used()
+        try:
+            for p in self._predictors.values():
+                if isinstance(p, Predictor):
+                    p.check_rowwise(fitted.columns, fitted.n)
+                    good &= p.usable(used.columns, used.n)
+                elif p.infinite is not None:
+                    good &= ~(p.infinite if used.kept is None else p.infinite[used.kept])
+            for spec in specs:
+                value = (
+                    spec.take(used.kept) if isinstance(spec, Column) else spec.evaluate(used.columns, used.n)
+                )
+                if (bad := undefined(value)) is not None:
+                    good &= ~bad
+        except ValueError:  # a transform refuses some of the rows, as a spline does beyond its range
+            good[:] = False
+        return good
+
+    def column(self, spec: Any, label: str) -> np.ndarray:
+        """One more column of any type, by name or as an array, in the rows in use."""
+        store, source = dict(self._store), copy.copy(self._source)
+        if (
+            not isinstance(spec, str)
+            and not is_scalar(spec)
+            and len(spec) == self.rows.n_used < self.rows.total
+        ):
+            raise ValueError(
+                f"{label!r} has {len(spec):,} rows, but needs one for each of the {self.rows.total:,} rows given, "
+                "including those that the fit left out."
+            )
+        found = _specs({label: spec}, source, store)[label]
+        for part in (
+            [found] if isinstance(found, Column) else [store[name] for name in found.columns.values()]
+        ):
+            if part.missing is not None and (count := self.rows.take(part.missing).sum()):
+                raise ValueError(
+                    f"{label!r} is missing in {count:,} of the rows used. Fill it in, or fit without those rows."
+                )
+        return _Selection(store, self.rows.total, self.rows.kept).column(found, label).array()
+
+    def frame(self) -> Any:
+        """A pandas frame of the columns that the predictors use, in the rows in use."""
+        import pandas as pd
+
+        self.check_unchanged()
+        used, columns = self._used(), {}
+        for key, p in self._predictors.items():
+            if isinstance(p, Matrix):
+                columns.update(zip(p.names, self.designs[key].dense().T, strict=True))
+            else:
+                columns.update({name: used.columns[name].series() for name in p.columns})
+        frame = pd.DataFrame(columns, pd.RangeIndex(used.n))
+        frame.index = self.rows.numbers if self.rows.index is None else self.rows.index[self.rows.numbers]
+        return frame
+
+    def check_unchanged(self) -> None:
+        """Raise if a large matrix of the caller's, of which there is no copy, has changed."""
+        for predictor in self._predictors.values():
+            if isinstance(predictor, Matrix):
+                predictor.check_unchanged()
+
+
+def prepare(
+    response: Any,
+    predictors: Mapping[str, Any],
+    data: Any = None,
+    *,
+    weights: Any = None,
+    columns: Mapping[str, Any] = {},
+    zero_drops: tuple[str, ...] = (),
+) -> Prepared:
+    """Read, check and code the data of a model.
+
+    `response` is the left side of a formula, an array or None. Each of `predictors` is a right side, or a
+    matrix that is used as given. `weights` and each of `columns` is a column's name, an expression, an array,
+    a scalar or None. Rows with a missing value, a zero weight or a zero in a column of `zero_drops` are
+    dropped before levels and transforms are learnt.
+
+    >>> prepared = prepare("y", {"mean": "x + g"}, {"y": [1, 0, 1], "x": [0.5, None, 2], "g": ["a", "b", "c"]})
+    >>> prepared.designs["mean"].names, prepared.rows.n_missing
+    (('Intercept', 'x', 'g[T.c]'), 1)
+    """
+    return Prepared(response, predictors, data, weights, columns, zero_drops)

@@ -1,0 +1,50 @@
+"""Which of the caller's rows are in use."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`kept` numbers the rows in use among the `total` given, and is None if all are.
+
+    `index` is the caller's pandas index, if there is one.
+    """
+
+    total: int
+    kept: np.ndarray | None = None
+    n_missing: int = 0
+    n_zero_weight: int = 0
+    index: Any = None
+
+    @property
+    def n_used(self) -> int:
+        return self.total if self.kept is None else len(self.kept)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The positions of the rows in use among those given."""
+        return np.arange(self.total) if self.kept is None else self.kept
+
+    def take(self, values: Any) -> np.ndarray:
+        """The rows in use of `values`, which has one row for each row given."""
+        values = np.asarray(values)
+        if values.shape[:1] != (self.total,):
+            raise ValueError(f"Expected {self.total:,} rows, one for each row given, but got {values.shape}.")
+        return values if self.kept is None else values[self.kept]
+
+    def align(self, values: Any, columns: Any = None, name: Any = None) -> Any:
+        """A Series or DataFrame on the caller's index, with NaN in the rows that are not in use."""
+        import pandas as pd
+
+        values = np.asarray(values)
+        if self.kept is not None:
+            dtype = float if values.dtype.kind in "fiu" else object
+            full = np.full((self.total, *values.shape[1:]), np.nan, dtype)
+            full[self.kept] = values
+            values = full
+        if values.ndim == 1:
+            return pd.Series(values, self.index, name=name)
+        return pd.DataFrame(values, self.index, None if columns is None else list(columns))

@@ -1,0 +1,129 @@
+"""The caller's frame and arrays as one set of rows."""
+
+import difflib
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcat.errors import listed
+from jaxcat.frames.columns import Column, library, read_column
+
+
+def is_frame(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype.names is not None
+    return isinstance(value, Mapping) or hasattr(type(value), "columns")
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "shape", None) == ()
+
+
+class Source:
+    """A frame of any kind, or none, and a check that all else that is given has the same rows.
+
+    The frame is held as a shallow copy, so that the caller may sort or edit theirs.
+    """
+
+    def __init__(self, data: Any = None) -> None:
+        self.keys: dict[str, Any] = {}
+        self.repeated: set[str] = set()
+        self.n: int | None = None
+        self.index: Any = None
+        self._counted = self._indexed = "the data"
+        self.data = data if data is None else self._snapshot(data)
+
+    def _snapshot(self, data: Any) -> Any:
+        kind = library(data)
+        if not is_frame(data):
+            raise TypeError(
+                "The data must be a pandas, polars or pyarrow frame, or a dict of columns, not "
+                f"{type(data).__name__}."
+            )
+        if kind == "numpy":
+            data = {name: data[name] for name in data.dtype.names}
+        if isinstance(data, Mapping):
+            data, keys = dict(data), list(data)
+        elif kind == "pandas":
+            data, keys, self.index = data.copy(deep=False), data.columns.tolist(), data.index
+        elif kind == "polars":
+            data = data.collect() if hasattr(data, "collect") else data.clone()
+            keys = data.columns
+        elif kind == "pyarrow":
+            keys = data.column_names
+        else:
+            import narwhals
+
+            frame = narwhals.from_native(data)
+            return self._snapshot((frame.collect() if hasattr(frame, "collect") else frame).to_arrow())
+        self.n = None if isinstance(data, dict) else len(data)
+        self.keys = {str(key): key for key in keys}
+        if len(self.keys) < len(keys):
+            names = [str(key) for key in keys]
+            self.repeated = {name for name in self.keys if names.count(name) > 1}
+        return data
+
+    def count(self) -> int:
+        """The number of rows. A dict has that of the columns read, or else of its first array."""
+        if self.n is None and self.data is not None:
+            return next((len(value) for value in self.data.values() if not is_scalar(value)), 1)
+        if self.n is None:
+            raise ValueError("There are no rows: pass a data frame or arrays.")
+        return self.n
+
+    def find(self, name: str) -> str | None:
+        """The column that `name` stands for. Python normalises the letters of names in expressions."""
+        if name in self.keys:
+            return name
+        if name.isascii() and all(key.isascii() for key in self.keys):
+            return None
+        name = unicodedata.normalize("NFKC", name)
+        return next((key for key in self.keys if unicodedata.normalize("NFKC", key) == name), None)
+
+    def absent(self, name: str) -> ValueError:
+        if self.data is None:
+            return ValueError(f"{name!r} names a column, but no data frame was given. Pass one, or an array.")
+        folded = {key.casefold(): key for key in self.keys}
+        close = difflib.get_close_matches(name.casefold(), folded, 1)
+        hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+        if any(name in key and not key.isidentifier() for key in self.keys):
+            hint += " In a formula, put `backticks` around a name with spaces or symbols."
+        return ValueError(f"The data has no column {name!r}.{hint} Its columns are {listed(self.keys, 20)}.")
+
+    def raw(self, name: str) -> Any:
+        if name not in self.keys:
+            raise self.absent(name)
+        if name in self.repeated:
+            raise ValueError(f"The data has several columns named {name!r}. Rename or drop all but one.")
+        return self.data[self.keys[name]]
+
+    def read(self, name: str) -> Column:
+        values = self.raw(name)
+        return self.given(values, name) if isinstance(self.data, dict) else read_column(values, name)
+
+    def given(self, values: Any, label: str) -> Column:
+        """Read an array or a scalar that comes beside the frame."""
+        column = read_column(np.full(self.count(), values) if is_scalar(values) else values, label)
+        self.admit(values, len(column.values), label)
+        return column
+
+    def admit(self, values: Any, n: int, label: str) -> None:
+        """Check that the `n` rows of `values` are the rows of all that came before."""
+        if self.n is None:
+            self.n, self._counted = n, repr(label)
+        elif n != self.n:
+            raise ValueError(
+                f"The lengths differ: {label!r} has {n:,} rows, but {self._counted} has {self.n:,}. "
+                "Give one value for each row."
+            )
+        if type(values) is np.ndarray or library(values) != "pandas" or not hasattr(values, "index"):
+            return
+        if self.index is None:
+            self.index, self._indexed = values.index, repr(label)
+        elif not values.index.equals(self.index):
+            raise ValueError(
+                f"The pandas index of {label!r} differs from that of {self._indexed}, so their rows may not "
+                "belong together. Align them with .reindex(), or pass .to_numpy() to pair them by position."
+            )

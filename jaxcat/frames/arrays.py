@@ -56,13 +56,14 @@ def _from_frame(frame: Any, wanted: tuple[str, ...] | None) -> tuple[np.ndarray,
 def _from_array(x: Any, label: str) -> Any:
     if type(x).__module__.startswith("scipy.sparse"):
         raise TypeError(
-            f"{label!r} is a sparse matrix. Pass its .toarray(), or use a formula, which holds factors as codes "
-            "and never builds their dummy columns."
+            f"{label!r} is a sparse matrix. Pass its .toarray(), or use a formula, which holds factors as "
+            "codes and never builds their dummy columns."
         )
     if isinstance(x, jax.core.Tracer):
         raise TypeError(f"{label!r} is being traced by JAX. Inside jit, vmap or grad, use jaxcat.mle.")
     if isinstance(x, jax.Array) and [device.platform for device in x.devices()] != ["cpu"]:
-        x = x[:, None] if x.ndim == 1 else x
+        with float64():
+            x = x[:, None] if x.ndim == 1 else x
     elif library(x) in ("pandas", "polars", "pyarrow"):
         return _stack({label: read_column(x, label)})
     else:
@@ -131,7 +132,7 @@ class Matrix:
         constant = None
         if len(constants):
             constant = np.zeros(len(self.names))
-            constant[constants[0]] = 1 / float(x[0, constants[0]])
+            constant[constants[0]] = 1 / float(np.asarray(x[:1])[0, constants[0]])
         terms, factors = _terms(self.names)
         blocks = ((Block(x), np.arange(len(self.names))),) if self.names else ()
         return Design(self.names, terms, factors, blocks, len(x), constant, dict.fromkeys(self.names))
@@ -139,8 +140,8 @@ class Matrix:
     def check_unchanged(self) -> None:
         if self.fingerprint is not None and _scan(self.values)[0].tobytes() != self.fingerprint.tobytes():
             raise RuntimeError(
-                f"The matrix given for {self.label!r} has changed since the fit, which refers to it and holds no "
-                "copy. Fit again, or pass a copy if you mean to change it."
+                f"The matrix given for {self.label!r} has changed since the fit, which refers to it and "
+                "holds no copy. Fit again, or pass a copy if you mean to change it."
             )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -152,8 +153,8 @@ def _constants(x: Any) -> np.ndarray:
     """The columns that hold one value other than zero."""
     if not len(x):
         return np.zeros(0, int)
-    first = np.asarray(x[0])
-    maybe = np.flatnonzero((first == np.asarray(x[-1])) & (first != 0))
+    first = x[0]
+    maybe = np.asarray((first == x[-1]) & (first != 0)).nonzero()[0].tolist()
     return np.array([j for j in maybe if (x[:, j] == first[j]).all()], int)
 
 

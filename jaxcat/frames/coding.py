@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.errors import AliasedWarning, listed, warn
+from jaxcat.errors import listed
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import check_width
 from jaxcat.frames.expressions import Columns, Marked
@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[-+]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s?%?")
 _BLANKS = {"", ".", "-", "?", "na", "n/a", "nan", "null", "missing"}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Coding:
     """The names of a factor's columns, in full and `reduced` so as not to span the intercept.
 
@@ -60,8 +60,8 @@ class Coding:
         codes = column.codes_in(self.levels)
         if strict and codes.min(initial=0) < 0:
             raise ValueError(
-                f"{self.label!r} has the level {column.outside(codes)}, which the fit never saw. Recode it as one "
-                f"of {listed(map(repr, self.levels))}, or refit with rows that contain it."
+                f"{self.label!r} has the level {column.outside(codes)}, which the fit never saw. Recode it "
+                f"as one of {listed(map(repr, self.levels))}, or refit with rows that contain it."
             )
         return codes
 
@@ -89,12 +89,7 @@ def learn(label: str, value: Column | Columns | Marked) -> tuple[Coding, np.ndar
     if marked.levels is not None:
         declared, present = checked_levels(marked.levels, levels, label), set(levels)
         levels = tuple(level for level in declared if level in present)
-    if len(levels) == 1:
-        warn(
-            f"{label!r} has the one level {levels[0]!r} in the rows used, so it has no contrasts.",
-            AliasedWarning,
-        )
-    return _contrasts(label, levels, marked.contrasts, list(declared)), column.codes_in(levels)
+    return _contrasts(label, levels, marked.contrasts, len(declared) - len(levels)), column.codes_in(levels)
 
 
 def _check_text(label: str, levels: tuple[Any, ...], n: int) -> None:
@@ -111,16 +106,16 @@ def _check_text(label: str, levels: tuple[Any, ...], n: int) -> None:
             raise ValueError(
                 f"{label!r} holds numbers as text, such as {listed(map(repr, numbers[:3]))}"
                 + (f", along with {listed(map(repr, strays), 3)}" if strays else "")
-                + f". Convert it to numeric, as with pandas.to_numeric, or write C({label}) to use it as a factor."
+                + f". Convert it, as with pandas.to_numeric, or write C({label}) to use it as a factor."
             )
     if len(levels) > max(20, 0.9 * n):
         raise ValueError(
-            f"{label!r} has {len(levels):,} levels in {n:,} rows, as an identifier would. Leave it out, or write "
-            f"C({label}) if each level is to have a coefficient."
+            f"{label!r} has {len(levels):,} levels in {n:,} rows, as an identifier would. Leave it out, or "
+            f"write C({label}) if each level is to have a coefficient."
         )
 
 
-def _contrasts(label: str, levels: tuple[Any, ...], contrasts: Any, declared: list[Any]) -> Coding:
+def _contrasts(label: str, levels: tuple[Any, ...], contrasts: Any, unused: int) -> Coding:
     from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
     full = tuple(f"{label}[{level}]" for level in levels)
@@ -140,8 +135,8 @@ def _contrasts(label: str, levels: tuple[Any, ...], contrasts: Any, declared: li
             return Coding(label, full, reduced, levels, levels.index((set(levels) - set(fields)).pop()))
         matrix = np.array(contrasts.get_coding_matrix(list(levels), reduced_rank=True), float)
     except (ValueError, TypeError, IndexError) as error:
-        unused = f" ({len(declared) - len(levels)} more have no rows)" if len(declared) > len(levels) else ""
+        note = f" ({unused} more have no rows)" if unused else ""
         raise ValueError(
-            f"The contrasts of {label!r} do not suit its levels {listed(map(repr, levels))}{unused}: {error}"
+            f"The contrasts of {label!r} do not suit its levels {listed(map(repr, levels))}{note}: {error}"
         ) from None
     return Coding(label, full, reduced, levels, matrix=matrix)

@@ -43,8 +43,8 @@ class Column:
             )
         if self.values.dtype.kind in "Mm":
             raise ValueError(
-                f"{label!r} holds dates or times, which have no natural unit. Convert it to a number, such as "
-                "the days since a start date, or wrap it in C() to use it as a factor."
+                f"{label!r} holds dates or times, which have no natural unit. Convert it to a number, such "
+                "as the days since a start date, or wrap it in C() to use it as a factor."
             )
         return self.values.astype(float, copy=False)
 
@@ -70,7 +70,11 @@ class Column:
 
     def seen(self) -> np.ndarray:
         """The codes that occur."""
-        return np.flatnonzero(np.bincount(self.values))
+        assert self.levels is not None
+        counts = np.bincount(self.values[:32768], minlength=len(self.levels))
+        if len(self.values) > 32768 and not counts.all():
+            counts = np.bincount(self.values)
+        return counts.nonzero()[0]
 
     def observed(self) -> tuple[Any, ...]:
         """The levels that occur, in their declared order or else sorted."""
@@ -81,13 +85,15 @@ class Column:
                 levels.sort()
             except TypeError:
                 levels.sort(key=str)
-        return tuple(levels)
+        return whole(levels)
 
     def codes_in(self, levels: Sequence[Any]) -> np.ndarray:
         """Each row's position in `levels`, or -1."""
         assert self.levels is not None
         position = {level: i for i, level in enumerate(levels)}
-        return np.array([position.get(level, -1) for level in self.levels] or [-1], np.intp).take(self.values)
+        found = [position.get(level, -1) for level in self.levels]
+        same = found == list(range(len(found)))
+        return self.values if same else np.array(found, np.intp).take(self.values)
 
     def outside(self, codes: np.ndarray) -> str:
         """The levels for which `codes_in` found no position, for a message."""
@@ -109,6 +115,13 @@ class Column:
             values = pd.Categorical.from_codes(self.values, list(self.levels), self.ordered, validate=False)
             return pd.Series(values, name=name)
         return pd.Series(self.array(), name=name, dtype=object, copy=False)
+
+
+def whole(levels: Sequence[Any]) -> tuple[Any, ...]:
+    """Floats that are all whole as integers, since a missing value makes floats of integers in pandas."""
+    if all(isinstance(level, float) and level.is_integer() and abs(level) < 2**53 for level in levels):
+        return tuple(map(int, levels))
+    return tuple(levels)
 
 
 def infinite_error(label: str, count: int) -> ValueError:
@@ -231,7 +244,9 @@ def _from_polars(series: Any, label: str) -> Column:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if not (declared := dtype == pl.Enum):
             series = series.cast(pl.String)
-            series = series.cast(pl.Enum(series.unique().drop_nulls()))
+            coded = series.cast(pl.Enum(series.head(32768).unique().drop_nulls()), strict=False)
+            complete = coded.null_count() == series.null_count()
+            series = coded if complete else series.cast(pl.Enum(series.unique().drop_nulls()))
         codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
         return _labels(codes, series.dtype.categories.to_list(), declared, declared)
     if dtype.is_decimal() or dtype == pl.Null:

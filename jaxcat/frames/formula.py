@@ -2,22 +2,24 @@
 
 import functools
 import itertools
+import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-QUOTED = re.compile(r"""(`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""")
+from jaxcat.frames.syntax import QUOTED, powers, rewrite
+
 _DOT = re.compile(r"(?<![\w.)\]`])\.(?!\w)")
 Piece = tuple[tuple[str, bool], ...]
 """The factors whose product gives some of a term's columns, each with whether it is reduced to contrasts."""
 
 
 class Parsed(NamedTuple):
-    """Terms as tuples of factors (none for the intercept), the factors that are plain names, and offsets."""
+    """Terms as tuples of factors (none for the intercept), and all the plain names that occur."""
 
     terms: tuple[tuple[str, ...], ...]
     factors: tuple[str, ...]
-    names: frozenset[str]
+    names: tuple[str, ...]
     offsets: tuple[str, ...]
 
 
@@ -70,39 +72,58 @@ def _parse(right: str, others: tuple[str, ...]) -> Parsed:
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
-    parser = DefaultFormulaParser()
-    context = {"__formulaic_variables_available__": others, "__formulaic_variables_used_lhs__": ()}
+    quoted: dict[str, str] = {}
+
+    def hide(name: str) -> str:
+        """formulaic garbles some names in backticks, so it sees only placeholders."""
+        plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+        return f" {name if plain else quoted.setdefault(name, f'_quoted{len(quoted)}_')} "
+
+    def shown(text: Any, is_name: bool = False) -> str:
+        form = "{}" if is_name else "`{}`"
+        return re.sub(r"_quoted(\d+)_", lambda m: form.format(list(quoted)[int(m[1])]), str(text))
+
+    parser, text = DefaultFormulaParser(), rewrite(right, powers, hide)
+    available = [quoted.get(name, name) for name in others]
+    context = {"__formulaic_variables_available__": available, "__formulaic_variables_used_lhs__": ()}
     try:
-        tree = _mend(parser.get_ast(right, context=context), context)
+        tokens = list(parser.get_tokens(text))
+        if any(token.kind is token.Kind.OPERATOR and "|" in token.token for token in tokens):
+            raise ValueError(
+                f"The formula {right!r} has '|' among its terms, but random effects are not supported. Use "
+                "the group as a factor, or put I() around logic on columns."
+            )
+        names = [shown(token.token, True) for token in tokens if token.kind is token.Kind.NAME]
+        tree = _mend(parser.get_ast_from_tokens(tokens, context=context), context, shown)
         found = sorted(parser.get_terms_from_ast(tree, context=context).root, key=lambda term: term.degree)
     except (FormulaicError, SyntaxError) as error:
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("\n")[0]
         raise ValueError(
-            f"The formula {right!r} cannot be read: {reason} Put `backticks` around a name with spaces or "
-            "symbols, and I() around arithmetic."
+            f"The formula {right!r} cannot be read: {shown(reason).rstrip('.')}. Put `backticks` around a "
+            "name with spaces or symbols, and I() around arithmetic."
         ) from None
-    terms, names, offsets = [], set(), []
+    terms, offsets = [], []
     for term in found:
         factors = [factor for factor in term.factors if factor.expr != "1" or _method(factor) != "literal"]
         if any(_method(factor) == "literal" for factor in factors):
-            raise ValueError(f"The term {str(term)!r} has a number in it. Put I() around arithmetic.")
+            raise ValueError(f"The term {shown(term)!r} has a number in it. Put I() around arithmetic.")
         if any(_method(factor) == "python" and factor.expr.startswith("offset(") for factor in factors):
             if len(factors) > 1:
-                raise ValueError(f"An offset cannot be part of the interaction {str(term)!r}. Add it alone.")
-            offsets.append(factors[0].expr.removeprefix("offset"))
+                raise ValueError(
+                    f"An offset cannot be part of the interaction {shown(term)!r}. Add it alone."
+                )
+            offsets.append(shown(factors[0].expr.removeprefix("offset")))
             continue
-        names.update(factor.expr for factor in factors if _method(factor) == "lookup")
-        terms.append(tuple(factor.expr for factor in factors))
-    return Parsed(
-        tuple(terms), tuple(dict.fromkeys(itertools.chain(*terms))), frozenset(names), tuple(offsets)
-    )
+        terms.append(tuple(shown(factor.expr, _method(factor) == "lookup") for factor in factors))
+    distinct = tuple(dict.fromkeys(itertools.chain(*terms)))
+    return Parsed(tuple(terms), distinct, tuple(dict.fromkeys([*names, *others])), tuple(offsets))
 
 
 def _method(factor: Any) -> str:
     return factor.eval_method.value
 
 
-def _mend(root: Any, context: dict[str, Any]) -> Any:
+def _mend(root: Any, context: dict[str, Any], shown: Callable[[str], str]) -> Any:
     """Make `x**2` the square, and refuse what the algebra of terms would silently turn into `x`."""
     from formulaic.parser.types import ASTNode, Token
 
@@ -110,21 +131,15 @@ def _mend(root: Any, context: dict[str, Any]) -> Any:
         if not isinstance(node, ASTNode):
             return node
         symbol, tokens = node.operator.symbol, all(isinstance(arg, Token) for arg in node.args)
-        if symbol in ("|", "~"):
-            raise ValueError(
-                f"A formula cannot have {symbol!r} among its terms, and random effects are not supported. "
-                "Put I() around logic on columns."
-            )
         if symbol in ("*", ":") and tokens and node.args[0].token == node.args[1].token:
-            x = node.args[0].token
+            x = shown(node.args[0].token)
             raise ValueError(f"In a formula, {x}{symbol}{x} is only {x}. Write I({x}**2) for the square.")
-        if symbol not in ("**", "^"):
+        if symbol != "**":
             return node
         base, power = node.args
         if tokens:
-            plain = base.kind is not Token.Kind.NAME or base.token.isidentifier()
-            text = base.token if plain else f"`{base.token}`"
-            text = text if re.fullmatch(r"`.*`|[\w.]+(\([^()]*\))?", text) else f"({text})"
+            simple = re.fullmatch(r"[\w.]+(\([^()]*\))?", base.token)
+            text = base.token if simple else f"({base.token})"
             return Token(f"I({text} ** {power.token})", kind=Token.Kind.PYTHON)
         if not isinstance(power, Token) or (len(base.to_terms(context=context)) < 2 and base.args):
             raise ValueError(

@@ -31,6 +31,7 @@ class Layout:
 
     def __init__(self, terms: tuple[tuple[str, ...], ...], codings: dict[str, Coding]) -> None:
         self.codings = codings
+        self._columns: dict[Piece, tuple[np.ndarray, int]] = {}
         spanning = frozenset(name for name, coding in codings.items() if coding.reduced is not None)
         by_term = dict(zip(terms, pieces(terms, spanning), strict=True))
         widths = {term: sum(math.prod(self._shape(piece)) for piece in by_term[term]) for term in terms}
@@ -53,6 +54,8 @@ class Layout:
             if widths[term]:
                 self.terms[label], self.factors[label] = tuple(range(start, len(names))), frozenset(term)
         self.names = tuple(names)
+        if self.constant is not None:
+            self.constant.flags.writeable = False
         if len(set(names)) < width:
             twice = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"Two columns of the design would be named {twice!r}. Rename the data's column.")
@@ -140,22 +143,22 @@ class Layout:
         if any(reduced and coding.matrix is not None for coding, reduced in codings):
             table = functools.reduce(np.kron, [coding.table(reduced) for coding, reduced in codings])
             return Block(product, codes, len(table), table)
-        columns, width = np.zeros(1, np.intp), 1
-        for coding, reduced in codings:
-            own, count = coding.columns(reduced), len(coding.names(reduced))
-            columns = np.where((columns[:, None] < 0) | (own < 0), -1, columns[:, None] * count + own).ravel()
-            width *= count
-        return Block(product, np.where(columns < 0, width, columns).take(codes), width)
+        if part.categorical not in self._columns:
+            columns, width = np.zeros(1, np.intp), 1
+            for coding, reduced in codings:
+                own, count = coding.columns(reduced), len(coding.names(reduced))
+                columns = np.where((columns[:, None] < 0) | (own < 0), -1, columns[:, None] * count + own)
+                columns, width = columns.ravel(), width * count
+            self._columns[part.categorical] = np.where(columns < 0, width, columns), width
+        columns, width = self._columns[part.categorical]
+        return Block(product, columns.take(codes), width)
 
     def _dense(self, parts: list[_Part], values: dict[str, np.ndarray], n: int) -> tuple[Block, np.ndarray]:
-        positions = np.sort(np.concatenate([part.positions for part in parts]))
+        whole = len(parts) == len(self.parts)
+        positions = np.arange(len(self.names)) if whole else np.sort(np.hstack([p.positions for p in parts]))
         out = np.empty((len(positions), n))
         for part in parts:
-            at = (
-                part.positions
-                if len(positions) == len(self.names)
-                else positions.searchsorted(part.positions)
-            )
+            at = part.positions if whole else positions.searchsorted(part.positions)
             out[at] = self._block(part, values).dense(n).T if part.categorical or part.numeric else 1.0
         return Block(out.T), positions
 
@@ -166,6 +169,17 @@ class Layout:
         cells = np.indices([self._size([name]) for name in names]).reshape(len(names), -1)
         grid, positions = self._dense(parts, dict(zip(names, cells, strict=True)), cells.shape[1])
         return Block(None, self._codes(names, values), cells.shape[1], grid.values), positions
+
+
+def layout(terms: tuple[tuple[str, ...], ...], codings: dict[str, Coding]) -> Layout:
+    """The `Layout`, shared among fits if it is small."""
+    small = all(coding.matrix is None and len(coding.full) <= JOINT_LEVELS for coding in codings.values())
+    return _shared(terms, tuple(codings.values())) if small else Layout(terms, codings)
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(terms: tuple[tuple[str, ...], ...], codings: tuple[Coding, ...]) -> Layout:
+    return Layout(terms, {coding.label: coding for coding in codings})
 
 
 def _row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

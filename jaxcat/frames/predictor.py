@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.errors import AliasedWarning, listed, warn
 from jaxcat.frames.coding import learn
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
 from jaxcat.frames.expressions import Columns, Expression, Marked, undefined
 from jaxcat.frames.formula import parse
-from jaxcat.frames.layout import Layout
+from jaxcat.frames.layout import layout
 from jaxcat.frames.response import checked_levels
 from jaxcat.frames.source import Source
 
@@ -53,6 +54,7 @@ class Predictor:
     def __init__(self, formula: str, source: Source, store: dict[str, Column], others: Iterable[str]) -> None:
         parsed = parse(formula, others)
         self.terms = parsed.terms
+        source.read_large([name for name in parsed.factors if name in source.keys], store)
         self.factors = {
             text: Expression(text, source, store, text in parsed.names) for text in parsed.factors
         }
@@ -60,31 +62,42 @@ class Predictor:
         self.expressions = [*self.factors.values(), *self.offsets]
         self.columns = tuple(dict.fromkeys(name for e in self.expressions for name in e.columns.values()))
         self._rowwise = False
+        for expression in self.factors.values():
+            expression.require_column(source)
+        for name in parsed.names:
+            if name not in self.factors and source.find(name) is None:  # removed with "-"
+                raise source.absent(name)
 
-    def fit(self, columns: dict[str, Column], n: int) -> Design:
+    def fit(self, columns: dict[str, Column], n: int, weights: np.ndarray | None) -> Design:
         codings, values = {}, {}
         self.variables: dict[str, tuple[Any, ...] | None] = {}
         for text, expression in self.factors.items():
-            codings[text], values[text] = learn(text, defined(expression, columns, n))
+            value = defined(expression, columns, n)
+            value = defined(expression, columns, n) if expression.weigh(columns, weights) else value
+            codings[text], values[text] = learn(text, value)
             if codings[text].levels is not None and (name := expression.factor_column) is not None:
                 self.variables[name] = codings[text].levels
             for name in expression.columns.values():
                 if name not in self.variables:
                     categorical = columns[name].kind in ("label", "boolean")
                     self.variables[name] = columns[name].coded().observed() if categorical else None
-        self.layout = Layout(self.terms, codings)
+        self.codings, self.layout = codings, layout(self.terms, codings)
+        for term in self.terms:
+            if term and (label := ":".join(term)) not in self.layout.terms:
+                single = listed(repr(text) for text in term if len(codings[text].levels or ()) == 1)
+                message = f"The term {label!r} is left out, since {single} has one level in the rows used."
+                warn(message, AliasedWarning)
         return self.layout.design(values, n, self.variables)
 
     def apply(self, columns: dict[str, Column], n: int) -> Design:
-        codings = self.layout.codings
-        values = {text: codings[text].apply(defined(e, columns, n)) for text, e in self.factors.items()}
+        values = {text: self.codings[text].apply(defined(e, columns, n)) for text, e in self.factors.items()}
         return self.layout.design(values, n, self.variables)
 
     def usable(self, columns: dict[str, Column], n: int) -> np.ndarray:
         """Which rows have only finite values and known levels."""
         good = np.ones(n, bool)
         for text, expression in self.factors.items():
-            coding, value = self.layout.codings[text], expression.evaluate(columns, n)
+            coding, value = self.codings[text], expression.evaluate(columns, n)
             if (bad := undefined(value)) is not None:
                 good &= ~bad
             if coding.levels is not None:
@@ -96,15 +109,15 @@ class Predictor:
         for text, expression in () if self._rowwise else self.factors.items():
             if not expression.may_mix_rows:
                 continue
-            coding, rows = self.layout.codings[text], np.arange(n // 3, min(n // 3 + 64, (2 * n + 2) // 3))
+            coding, rows = self.codings[text], np.arange(n // 3, min(n // 3 + 64, (2 * n + 2) // 3))
             some = {name: columns[name].take(rows) for name in expression.columns.values()}
             whole = coding.apply(expression.evaluate(columns, n))[rows]
             part = coding.apply(expression.evaluate(some, len(rows)), strict=False)
             if not np.allclose(part, whole, rtol=1e-6, atol=1e-6 * np.abs(whole).max()):
                 raise ValueError(
                     f"{text!r} gives a row a value that depends on the other rows, so it would code new rows "
-                    "differently from those of the fit. Use center(), scale(), poly() or bs(), which remember the "
-                    "fit, or compute it as a column of the data."
+                    "differently from those of the fit. Use center(), scale(), poly() or bs(), which "
+                    "remember the fit, or compute it as a column of the data."
                 )
         self._rowwise = True
 

@@ -1,8 +1,7 @@
 """From a call's formulas, frame and arrays to the rows in use, as designs and float64 columns."""
 
 import copy
-import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,108 +11,16 @@ from jaxcat.frames.arrays import Matrix
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
 from jaxcat.frames.expressions import Expression, undefined
-from jaxcat.frames.formula import split_formula, split_response
-from jaxcat.frames.predictor import Predictor, like, one_column
+from jaxcat.frames.formula import split_formula
+from jaxcat.frames.predictor import Predictor, like
 from jaxcat.frames.response import Response
 from jaxcat.frames.rows import Rows
+from jaxcat.frames.selection import Selection, Spec, complete_rows, owned, read_response, read_specs
 from jaxcat.frames.source import Source, is_frame, is_scalar
 
 __all__ = ["Prepared", "prepare", "split_formula"]
 
 Encoded = tuple[dict[str, Design], dict[str, np.ndarray], Rows]
-Spec = Expression | Column
-
-
-class _Selection:
-    """Some of the rows given, as row numbers or None for all, and the stored columns in those rows."""
-
-    def __init__(self, store: dict[str, Column], total: int, kept: np.ndarray | None) -> None:
-        self.store, self.total, self.kept = store, total, kept
-        self.n = total if kept is None else len(kept)
-
-    @functools.cached_property
-    def columns(self) -> Any:
-        return self.store if self.kept is None else _Taken(self.store, self.kept)
-
-    def where(self, good: np.ndarray) -> "_Selection":
-        if good.all():
-            return self
-        return _Selection(
-            self.store, self.total, np.flatnonzero(good) if self.kept is None else self.kept[good]
-        )
-
-    def column(self, spec: Spec, label: str) -> Column:
-        """A column that shares no memory with the caller's."""
-        if isinstance(spec, Expression):
-            return one_column(spec, self.columns, self.n)
-        column = spec.take(self.kept)
-        column.check_finite(label)
-        return column
-
-    def numbers(self, spec: Spec, label: str) -> np.ndarray:
-        return self.column(spec, label).numbers(spec.text if isinstance(spec, Expression) else label)
-
-
-class _Taken(dict[str, Column]):
-    """Takes the rows of a column when it is first needed."""
-
-    def __init__(self, store: dict[str, Column], kept: np.ndarray) -> None:
-        self.store, self.kept = store, kept
-
-    def __missing__(self, name: str) -> Column:
-        return self.setdefault(name, self.store[name].take(self.kept))
-
-
-def _complete(store: dict[str, Column], total: int, parts: Iterable[Any]) -> _Selection:
-    """The rows in which none of `parts` has a missing value."""
-    masks = [part.missing for part in parts if getattr(part, "missing", None) is not None]
-    return _Selection(
-        store, total, np.flatnonzero(~functools.reduce(np.logical_or, masks)) if masks else None
-    )
-
-
-def _own(column: Column) -> Column:
-    if column.levels is None:  # codes are ours already
-        column.values = column.values.copy()
-    return column
-
-
-def _specs(given: Mapping[str, Any], source: Source, store: dict[str, Column]) -> dict[str, Spec]:
-    return {
-        label: Expression(spec, source, store) if isinstance(spec, str) else _own(source.given(spec, label))
-        for label, spec in given.items()
-        if spec is not None
-    }
-
-
-def _response(given: Any, source: Source, store: dict[str, Column]) -> tuple[str, dict[str, Spec]]:
-    if given is None:
-        return "y", {}
-    if isinstance(given, str):
-        texts = (given,) if given in source.keys else split_response(given)
-        parts: dict[str, Spec] = {}
-        for text in texts:
-            expression = Expression(text, source, store)
-            if (expression.name or text) in parts or (len(texts) > 1 and not expression.columns):
-                raise ValueError(
-                    f"The response {given!r} must list distinct columns of counts. Put I() around arithmetic."
-                )
-            parts[expression.name or text] = expression
-        return next(iter(parts)) if len(parts) == 1 else given, parts
-    if is_scalar(given):
-        raise TypeError(f"The response must be a column's name or an array, not {type(given).__name__}.")
-    if is_frame(given):
-        table = Source(given)
-        parts = {name: _own(table.read(name)) for name in table.keys}
-        source.admit(given, table.count(), "y")
-        return next(iter(parts)) if len(parts) == 1 else "y", parts
-    shape = given.shape if hasattr(given, "shape") else np.shape(given)
-    if len(shape) == 2 and shape[1] > 1:
-        columns = np.asanyarray(given).T
-        return "y", {f"y{j}": _own(source.given(column, f"y{j}")) for j, column in enumerate(columns)}
-    name = getattr(given, "name", None)
-    name = name if isinstance(name, str) and name else "y"
-    return name, {name: _own(source.given(given, name))}
 
 
 class Prepared:
@@ -131,13 +38,13 @@ class Prepared:
         self.specs = dict(columns)
         self._source = source = Source(data)
         self._store: dict[str, Column] = {}
-        name, outcomes = _response(response, source, self._store)
+        name, outcomes = read_response(response, source, self._store)
         matrices = {
             key: Matrix(x, "X" if len(predictors) == 1 else key, source)
             for key, x in predictors.items()
             if not isinstance(x, str)
         }
-        specs = _specs({"weights": weights, **columns}, source, self._store)
+        specs = read_specs({"weights": weights, **columns}, source, self._store)
         taken = set(self._store)
         self._predictors: dict[str, Any] = {
             key: matrices.get(key)
@@ -147,7 +54,7 @@ class Prepared:
         self._formulas: list[Predictor] = [p for p in self._predictors.values() if isinstance(p, Predictor)]
         self._offsets = self._formula_offsets()
         for column in self._store.values():
-            _own(column)
+            owned(column)
         labelled = [*self._store.items(), *outcomes.items(), *specs.items()]
         labelled += [(matrix.label, matrix) for matrix in matrices.values()]
         used = self._select(labelled, specs, ("weights", *zero_drops))
@@ -155,9 +62,9 @@ class Prepared:
         self._specs = specs
         self.columns = self._numbers(used, specs)
         parts = tuple(used.column(spec, label) for label, spec in outcomes.items())
-        self.response: Response = Response(name, tuple(outcomes), parts) if parts else None  # type: ignore[assignment]
+        self.response: Response | Any = Response(name, tuple(outcomes), parts) if parts else None
         self.designs: dict[str, Design] = {
-            key: p.design(used.kept) if isinstance(p, Matrix) else p.fit(used.columns, used.n)
+            key: p.design(used.kept) if isinstance(p, Matrix) else p.fit(used.columns, used.n, self.weights)
             for key, p in self._predictors.items()
         }
 
@@ -170,12 +77,12 @@ class Prepared:
                 raise ValueError(f"This formula cannot hold offset{predictor.offsets[0].text}. {remedy}")
         return self._formulas[0].offsets if self._formulas else []
 
-    def _select(self, labelled: list[Any], specs: dict[str, Spec], counts: tuple[str, ...]) -> _Selection:
+    def _select(self, labelled: list[Any], specs: dict[str, Spec], counts: tuple[str, ...]) -> Selection:
         """Set `rows`: those with no missing value, and with no zero in any of `counts`."""
         total = self._source.count()
         if total == 0:
             raise ValueError("The data has no rows. Check the filter or the file that it came from.")
-        used = _complete(self._store, total, (part for _, part in labelled))
+        used = complete_rows(self._store, total, (part for _, part in labelled))
         complete = used.n
         if complete == 0:
             gaps = {
@@ -183,8 +90,8 @@ class Prepared:
             }
             worst = listed(f"{k!r} in {gaps[k]:,}" for k in sorted(gaps, key=lambda k: -gaps[k]))
             raise ValueError(
-                f"No rows are left, since each of the {total:,} has a missing value: {worst}. Fill in or leave out "
-                "the emptiest columns."
+                f"No rows are left, since each of the {total:,} has a missing value: {worst}. Fill in or "
+                "leave out the emptiest columns."
             )
         for label in counts:
             if (spec := specs.get(label)) is None or (values := used.numbers(spec, label)).min() > 0:
@@ -192,22 +99,22 @@ class Prepared:
             named = f"{label} ({spec.text!r})" if isinstance(spec, Expression) else label
             if values.min() < 0:
                 raise ValueError(
-                    f"The {named} must not be negative, but {(values < 0).sum():,} are, down to {values.min():g}. "
-                    "Correct them, or set them to 0 to leave the rows out."
+                    f"The {named} must not be negative, but {(values < 0).sum():,} are, down to "
+                    f"{values.min():g}. Correct them, or set them to 0 to leave the rows out."
                 )
             if (used := used.where(values > 0)).n == 0:
                 raise ValueError(f"No rows are left, since the {named} are zero in every complete row.")
         self.rows = Rows(total, used.kept, total - complete, complete - used.n, self._source.index)
         return used
 
-    def _numbers(self, used: _Selection, specs: dict[str, Spec]) -> dict[str, np.ndarray]:
+    def _numbers(self, used: Selection, specs: dict[str, Spec]) -> dict[str, np.ndarray]:
         columns = {label: used.numbers(spec, label) for label, spec in specs.items()}
         for offset in self._offsets:
             columns["offset"] = columns.get("offset", 0.0) + used.numbers(offset, "offset")
         return columns
 
-    def _used(self) -> _Selection:
-        return _Selection(self._store, self.rows.total, self.rows.kept)
+    def _used(self) -> Selection:
+        return Selection(self._store, self.rows.total, self.rows.kept)
 
     def encode(self, new: Any = None, columns: Mapping[str, Any] = {}) -> Encoded:
         """The designs and `columns` of new rows, coded as in the fit, and which rows those are.
@@ -233,7 +140,7 @@ class Prepared:
         store = {name: source.read(name) for name in names}
         specs = self._new_specs(columns, source, store)
         total = source.count()
-        used = _complete(store, total, [*store.values(), *matrices.values(), *specs.values()])
+        used = complete_rows(store, total, [*store.values(), *matrices.values(), *specs.values()])
         if used.n == 0:
             designs = {key: design.take(slice(0)) for key, design in self.designs.items()}
             empty = {label: np.zeros(0) for label in [*specs, *["offset"][: len(self._offsets)]]}
@@ -257,10 +164,10 @@ class Prepared:
                 store.update({name: source.read(name) for name in own.columns.values() if name not in store})
                 specs[label] = own
             else:
-                specs |= _specs({label: spec}, source, store)
+                specs |= read_specs({label: spec}, source, store)
         return specs
 
-    def _designs(self, used: _Selection, matrices: dict[str, Any]) -> dict[str, Design]:
+    def _designs(self, used: Selection, matrices: dict[str, Any]) -> dict[str, Design]:
         return {
             key: matrices[key].design(used.kept) if isinstance(p, Matrix) else p.apply(used.columns, used.n)
             for key, p in self._predictors.items()
@@ -276,7 +183,7 @@ class Prepared:
         expressions = [e for p in self._formulas for e in p.expressions]
         expressions += [spec for spec in specs.values() if isinstance(spec, Expression)]
         inputs = [store[name] for e in expressions for name in e.columns.values()]
-        used = _complete(store, total, [*inputs, *self._predictors.values(), *specs.values()])
+        used = complete_rows(store, total, [*inputs, *self._predictors.values(), *specs.values()])
         in_fit = np.zeros(total, bool)
         in_fit[self.rows.numbers] = True
         if not (in_fit := in_fit if used.kept is None else in_fit[used.kept]).all():
@@ -286,7 +193,7 @@ class Prepared:
             return self.designs, self._numbers(used, specs), rows
         return self._designs(used, self._predictors), self._numbers(used, specs), rows
 
-    def _usable(self, used: _Selection, specs: list[Spec]) -> np.ndarray:
+    def _usable(self, used: Selection, specs: list[Spec]) -> np.ndarray:
         """Which rows can be coded as those of the fit were."""
         good, fitted = np.ones(used.n, bool), self._used()
         try:
@@ -315,18 +222,19 @@ class Prepared:
             and len(spec) == self.rows.n_used < self.rows.total
         ):
             raise ValueError(
-                f"{label!r} has {len(spec):,} rows, but needs one for each of the {self.rows.total:,} rows given, "
-                "including those that the fit left out."
+                f"{label!r} has {len(spec):,} rows, but needs one for each of the {self.rows.total:,} rows "
+                "given, including those that the fit left out."
             )
-        found = _specs({label: spec}, source, store)[label]
+        found = read_specs({label: spec}, source, store)[label]
         for part in (
             [found] if isinstance(found, Column) else [store[name] for name in found.columns.values()]
         ):
             if part.missing is not None and (count := self.rows.take(part.missing).sum()):
                 raise ValueError(
-                    f"{label!r} is missing in {count:,} of the rows used. Fill it in, or fit without those rows."
+                    f"{label!r} is missing in {count:,} of the rows used. Fill it in, or fit without those "
+                    "rows."
                 )
-        return _Selection(store, self.rows.total, self.rows.kept).column(found, label).array()
+        return Selection(store, self.rows.total, self.rows.kept).column(found, label).array()
 
     def frame(self) -> Any:
         """A pandas frame of the columns that the predictors use, in the rows in use."""
@@ -366,7 +274,8 @@ def prepare(
     a scalar or None. Rows with a missing value, a zero weight or a zero in a column of `zero_drops` are
     dropped before levels and transforms are learnt.
 
-    >>> prepared = prepare("y", {"mean": "x + g"}, {"y": [1, 0, 1], "x": [0.5, None, 2], "g": ["a", "b", "c"]})
+    >>> data = {"y": [1, 0, 1], "x": [0.5, None, 2], "g": ["a", "b", "c"]}
+    >>> prepared = prepare("y", {"mean": "x + g"}, data)
     >>> prepared.designs["mean"].names, prepared.rows.n_missing
     (('Intercept', 'x', 'g[T.c]'), 1)
     """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.errors import listed
-from jaxcat.frames.columns import Column
+from jaxcat.frames.columns import Column, whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Response:
         column = self.columns[0].coded()
         observed = column.observed()
         if levels is None:
-            levels = column.levels if column.declared else observed
+            levels = whole(column.levels or ()) if column.declared else observed
         declared, present = checked_levels(levels, observed, self.name), set(observed)
         observed = tuple(level for level in declared if level in present)
         return column.codes_in(observed), observed, tuple(level for level in declared if level not in present)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine.chunks import map_chunks
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, library, read_column
 
@@ -102,6 +103,15 @@ class Source:
     def read(self, name: str) -> Column:
         values = self.raw(name)
         return self.given(values, name) if isinstance(self.data, dict) else read_column(values, name)
+
+    def read_large(self, names: list[str], store: dict[str, Column]) -> None:
+        """Read the columns of a large frame side by side, since Arrow codes text without holding the GIL."""
+        if isinstance(self.data, dict) or (self.n or 0) < 100_000:
+            return
+        raw = [(self.raw(name), name) for name in names if name not in store]
+        if raw:
+            read = list(map_chunks(lambda at: read_column(*raw[at.start]), len(raw), 1))
+            store.update(zip((name for _, name in raw), read, strict=True))
 
     def given(self, values: Any, label: str) -> Column:
         """Read an array or a scalar that comes beside the frame."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcat.engine.chunks import CHUNK, float64, map_chunks, serial_blas
 from jaxcat.engine.design import Block
-from jaxcat.frames.columns import infinite_error, library, read_column
+from jaxcat.frames.columns import Column, infinite_error, library, read_column
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.source import Source, is_frame
 
@@ -32,7 +32,7 @@ def _terms(names: tuple[str, ...]) -> tuple[dict[str, tuple[int, ...]], dict[str
     return {name: (j,) for j, name in enumerate(names)}, factors
 
 
-def _stack(columns: dict[str, Any]) -> np.ndarray:
+def _stack(columns: dict[str, Column]) -> np.ndarray:
     """Columns of any numeric type as a matrix, with NaN for missing values."""
     out = np.empty((0, 0))
     for j, (name, column) in enumerate(columns.items()):
@@ -54,6 +54,8 @@ def _from_frame(frame: Any, wanted: tuple[str, ...] | None) -> tuple[np.ndarray,
 
 
 def _from_array(x: Any, label: str) -> Any:
+    if type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind == "f":
+        return x
     if type(x).__module__.startswith("scipy.sparse"):
         raise TypeError(
             f"{label!r} is a sparse matrix. Pass its .toarray(), or use a formula, which holds factors as "
@@ -79,6 +81,9 @@ def _from_array(x: Any, label: str) -> Any:
 class Matrix:
     """The caller's `X`, its column names, and the rows in which it has missing values."""
 
+    values: Any
+    constants: list[int]
+
     def __init__(self, given: Any, label: str, source: Source, like: "Matrix | None" = None) -> None:
         self.label, self.named = label, is_frame(given)
         if self.named:
@@ -99,7 +104,7 @@ class Matrix:
         self.missing: np.ndarray | None = None
         self.infinite: np.ndarray | None = None
         self.fingerprint: np.ndarray | None = None
-        if isinstance(x, jax.Array):
+        if not isinstance(x, np.ndarray):
             self.values = x
             with float64():
                 finite, self.constants = bool(jax.numpy.isfinite(x).all()), _constants(x)
@@ -130,9 +135,9 @@ class Matrix:
             counts = np.isinf(x).sum(axis=0)
             raise infinite_error(self.names[np.argmax(counts > 0)], counts[counts > 0][0])
         constant = None
-        if len(constants):
+        if constants:
             constant = np.zeros(len(self.names))
-            constant[constants[0]] = 1 / float(np.asarray(x[:1])[0, constants[0]])
+            constant[constants[0]] = 1 / x[0, constants[0]].item()
         terms, factors = _terms(self.names)
         blocks = ((Block(x), np.arange(len(self.names))),) if self.names else ()
         return Design(self.names, terms, factors, blocks, len(x), constant, dict.fromkeys(self.names))
@@ -149,16 +154,15 @@ class Matrix:
         return {**self.__dict__, "fingerprint": None}
 
 
-def _constants(x: Any) -> np.ndarray:
+def _constants(x: Any) -> list[int]:
     """The columns that hold one value other than zero."""
     if not len(x):
-        return np.zeros(0, int)
-    first = x[0]
-    maybe = np.asarray((first == x[-1]) & (first != 0)).nonzero()[0].tolist()
-    return np.array([j for j in maybe if (x[:, j] == first[j]).all()], int)
+        return []
+    ends = enumerate(zip(x[0].tolist(), x[-1].tolist(), strict=True))
+    return [j for j, (first, last) in ends if first == last != 0 and not (x[:, j] != first).any()]
 
 
-def _scan(x: np.ndarray) -> tuple[np.ndarray, bool, np.ndarray]:
+def _scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
     """In one read: random sums of each chunk's columns, whether all is finite, and the constant columns."""
     maybe = _constants(x[:: max(len(x) // 256, 1)])
     first, probe = x[0, maybe], _probe()
@@ -172,4 +176,4 @@ def _scan(x: np.ndarray) -> tuple[np.ndarray, bool, np.ndarray]:
 
     with serial_blas():  # the sums must not depend on the number of threads
         sums, finite, same = zip(*map_chunks(read, len(x)), strict=True)
-    return np.array(sums), all(finite), maybe[np.array(same, bool).all(axis=0)]
+    return np.array(sums), all(finite), [j for i, j in enumerate(maybe) if all(part[i] for part in same)]

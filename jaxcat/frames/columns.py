@@ -244,7 +244,9 @@ def _from_polars(series: Any, label: str) -> Column:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if not (declared := dtype == pl.Enum):
             series = series.cast(pl.String)
-            coded = series.cast(pl.Enum(series.head(32768).unique().drop_nulls()), strict=False)
+            if len(early := series.head(32768).unique().drop_nulls()) > 16384:  # too many for an Enum
+                return _from_objects(series.to_numpy(), label)
+            coded = series.cast(pl.Enum(early), strict=False)
             complete = coded.null_count() == series.null_count()
             series = coded if complete else series.cast(pl.Enum(series.unique().drop_nulls()))
         codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()

@@ -101,7 +101,7 @@ class Layout:
             return self.parts, [], []
         has_numbers = any(part.numeric for part in dense)
         groups: list[tuple[list[str], list[_Part]]] = []
-        single = []
+        single: list[_Part] = []
         for part in sorted(coded, key=lambda part: -self._size(dict(part.categorical))):
             own = list(dict(part.categorical))
             if part.numeric:

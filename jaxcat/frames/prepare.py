@@ -55,7 +55,7 @@ class Prepared:
         self._offsets = self._formula_offsets()
         for column in self._store.values():
             owned(column)
-        labelled = [*self._store.items(), *outcomes.items(), *specs.items()]
+        labelled: list[Any] = [*self._store.items(), *outcomes.items(), *specs.items()]
         labelled += [(matrix.label, matrix) for matrix in matrices.values()]
         used = self._select(labelled, specs, ("weights", *zero_drops))
         self.weights = used.numbers(specs.pop("weights"), "weights") if weights is not None else None
@@ -241,7 +241,8 @@ class Prepared:
         import pandas as pd
 
         self.check_unchanged()
-        used, columns = self._used(), {}
+        used = self._used()
+        columns: dict[str, Any] = {}
         for key, p in self._predictors.items():
             if isinstance(p, Matrix):
                 columns.update(zip(p.names, self.designs[key].dense().T, strict=True))

@@ -34,7 +34,7 @@ class Source:
         self.n: int | None = None
         self.index: Any = None
         self._counted = self._indexed = "the data"
-        self.data = data if data is None else self._snapshot(data)
+        self.data: Any = data if data is None else self._snapshot(data)
 
     def _snapshot(self, data: Any) -> Any:
         kind = library(data)

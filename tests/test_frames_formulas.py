@@ -147,6 +147,8 @@ def test_patterns_of_several_designs_and_columns():
         ("g.isin(['g0', 'g2'])", DF.g != "g1"),
         ("I(x > 1.5)", DF.x > 1.5),
         ("np.where(g == 'g1', x, 0)", DF.x * (DF.g == "g1")),
+        ("I(-(x > 1.5) + (z > 0) + (k > 2))", 1 * (DF.z > 0) + 1 * (DF.k > 2) - 1 * (DF.x > 1.5)),
+        ("I((z > 0) + (k > 2))", 1 * (DF.z > 0) + 1 * (DF.k > 2)),
         ("cube(x)", DF.x**3),
         ("sqrt(abs(z))", DF.z.abs() ** 0.5),
     ],

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxcat.frames.columns import Column, library, read_column
 from jaxcat.frames.source import Source, is_frame, is_scalar
-from jaxcat.frames.syntax import Role, compiled, quote_dotted
+from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RESERVED = {"C", "I", "contr", "Treatment", "Sum", "Poly", "Helmert", "Diff"}
@@ -198,7 +198,7 @@ class Expression:
                 self.state[place] = result
             return result
 
-        code, scope = compiled(self.code), {"_call": call}
+        code, scope = compiled(self.code), {"_call": call, "_count": count}
         for alias, (name, _) in code.names.items():
             value: Any
             if alias in self.columns:

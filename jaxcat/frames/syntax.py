@@ -15,7 +15,7 @@ Role = Literal["value", "function", "setting"]
 
 
 class Compiled(NamedTuple):
-    """`code` calls `_call(place, function, ...)` in place of each function, and uses only the `names`."""
+    """`code` calls `_call(place, function, ...)` for each function, and `_count` on the terms of a sum."""
 
     code: CodeType
     names: dict[str, tuple[str, Role]]  # each name in the code -> the name that the caller wrote
@@ -34,6 +34,11 @@ def rewrite(text: str, plain: Callable[[str], str], name: Callable[[str], str] =
 def powers(code: str) -> str:
     """`^` means a power, as in R, and never Python's exclusive or."""
     return code.replace("^", "**")
+
+
+def count(value: Any) -> Any:
+    """Booleans as 0 and 1, since NumPy would take their sum for a logical or."""
+    return value.astype(int) if getattr(getattr(value, "dtype", None), "kind", "") == "b" else value
 
 
 def quote_dotted(text: str, columns: Container[str]) -> str:
@@ -61,6 +66,18 @@ class _Rename(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name, role: Role | None = None) -> ast.Name:
         return node if node.id in self.local else self.alias(node.id, role or self.role)
+
+    def counted(self, node: ast.expr) -> ast.expr:
+        return ast.Call(ast.Name("_count", ast.Load()), [self.visit(node)], [])
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if not isinstance(node.op, ast.Add | ast.Sub):
+            return self.generic_visit(node)
+        return ast.BinOp(self.counted(node.left), node.op, self.counted(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        negative = isinstance(node.op, ast.USub)
+        return ast.UnaryOp(node.op, self.counted(node.operand)) if negative else self.generic_visit(node)
 
     def setting(self, node: ast.AST) -> Any:
         outer, self.role = self.role, "setting"

@@ -129,3 +129,12 @@ TRACED = Traced()
 
 def backend_of(x: Array) -> Backend:
     return HOST if isinstance(x, np.ndarray) else TRACED
+
+
+@jax.custom_jvp
+def known(value: Array, formula: Array) -> Array:
+    """`value`, with the derivatives of an equal `formula`. XLA drops whichever of the two is not needed."""
+    return value
+
+
+known.defjvp(lambda primals, tangents: (known(*primals), tangents[1]))

@@ -18,7 +18,8 @@ _LARGEST_CONTAINER = 1000
 
 
 def _is_users(value: Any) -> bool:
-    return (getattr(value, "__module__", None) or "__main__").partition(".")[0] not in _LIBRARIES
+    module = getattr(value, "__module__", None) or "__main__"
+    return module == "__main__" or module.partition(".")[0] not in _LIBRARIES
 
 
 def _global_names(code: types.CodeType) -> set[str]:

@@ -39,7 +39,7 @@ class Block:
 
     def take(self, cut: Callable[[Array], Array]) -> "Block":
         """The rows that `cut` selects, with the centring applied."""
-        values = None if self.values is None else cut(self.values)
+        values = None if self.values is None else cut(self.values).astype(float, copy=False)
         values = values if self.center is None else values - self.center
         return Block(values, None if self.codes is None else cut(self.codes), self.levels, self.table)
 

@@ -5,7 +5,7 @@ what the trace *contains*, so an unchanged function, or an equal lambda, is not 
 """
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -113,3 +113,21 @@ def freeze(function: Callable[..., PyTree], *args: PyTree) -> Frozen:
     closed, out = jax.make_jaxpr(lambda *a: fresh(*a), return_shape=True)(*shapes)
     consts = tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts)
     return Frozen(_Program(closed.jaxpr, jax.tree.structure(out)), consts)
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A frozen function of scalars, called like the original: `f(*args, **shape)`."""
+
+    frozen: Frozen
+
+    def __call__(self, *args: Array, **shape: Array) -> Array:
+        return self.frozen(*jax.tree.map(lambda x: jax.numpy.asarray(x, float), (args, shape)))
+
+
+def pin(function: Callable[..., Array], count: int, names: Iterable[str]) -> Pinned:
+    """Freeze a function of `count` scalars and of the scalar keywords `names`."""
+    fresh, scalar = detached(function), np.zeros(())
+    return Pinned(
+        freeze(lambda args, shape: fresh(*args, **shape), (scalar,) * count, dict.fromkeys(names, scalar))
+    )

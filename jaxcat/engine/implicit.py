@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcat.engine.backend import TRACED, Array, PyTree
+from jaxcat.engine.backend import TRACED, Array, PyTree, known
 from jaxcat.engine.conditioning import is_regular, whiten
 from jaxcat.engine.first_order import climb
 from jaxcat.engine.likelihood import natural
@@ -37,18 +37,6 @@ class Solution:
     iterations: Array
 
 
-@jax.custom_jvp
-def _known(value: Array, formula: Array) -> Array:
-    """`value`, which the solve has already found, with the derivatives of an equal `formula`.
-
-    XLA removes the formula unless a derivative is asked for.
-    """
-    return value
-
-
-_known.defjvp(lambda primals, tangents: (_known(*primals), tangents[1]))
-
-
 def _condition(objective: Objective, theta: Array) -> tuple[Objective, Array, Array]:
     """The objective in better coordinates, the start in them, and the matrix that leads back."""
     likelihood, eye = objective.likelihood, jnp.eye(len(theta), dtype=theta.dtype)
@@ -56,7 +44,7 @@ def _condition(objective: Objective, theta: Array) -> tuple[Objective, Array, Ar
         basis = whiten(objective.sweep_working(theta).information, objective.constraints.involved)
         return objective.rebased(basis), basis.working(theta), eye
     if objective.penalty is not None or any(
-        j < likelihood.size - likelihood.n_shapes for j, _, _ in objective.constraints.bounds
+        j not in likelihood.shapes for j, _, _ in objective.constraints.bounds
     ):
         return objective, theta, eye
     centred, matrix = likelihood.centred()
@@ -105,8 +93,8 @@ def solve(objective: Objective, start: Array, optimizer: Any, expected: bool, ma
             lambda slope, b: lax.custom_linear_solve(slope, b, lambda _, v: -cov @ v, symmetric=True),
         )
         loglik = objective.likelihood.sweep(theta, 0).value
-        loglik = _known(value, loglik) if objective.penalty is None else loglik
+        loglik = known(value, loglik) if objective.penalty is None else loglik
         inverse = jnp.linalg.inv(objective.sweep_working(theta, 2, expected).information)
-        cov = inverse if expected else _known(cov, inverse)
+        cov = inverse if expected else known(cov, inverse)
         theta, loglik, cov = (jnp.where(converged, x, jnp.nan) for x in (theta, loglik, cov))
         return Solution(theta, loglik, cov, converged, status, last, count)

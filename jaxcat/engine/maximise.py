@@ -56,6 +56,7 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     ops = backend_of(start.x)
     xp = ops.xp
     floor = default_tolerance(start.x.dtype)
+    unit = xp.minimum(abs(start.sweep.value) / objective.likelihood.n_rows, 1.0)  # for a sum of small squares
 
     def proceed(z: Array, score: Array, inverse: Array, previous: Array) -> _Secant:
         step = inverse @ score
@@ -63,7 +64,7 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
         # What limits the accuracy of the standard errors is how far the worst row's predictor may be off.
         moved = natural(objective.basis, objective.tangents(z, step[:, None])[:, 0])
         rows = sample.likelihood.reach(moved) * objective.likelihood.n_rows
-        tolerance = 1e3 * floor * xp.maximum(rows, 1.0)
+        tolerance = xp.maximum(1e3 * floor * unit * rows, floor)
         return _Secant(z, score, step, inverse, decrement, decrement / previous, tolerance)
 
     def advance(old: _Secant) -> _Secant:

@@ -76,14 +76,15 @@ def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offse
 class RegressionLikelihood:
     """A `RowModel` with its predictors' terms and its data. See `Likelihood`.
 
-    The last `n_shapes` of the `size` parameters are the row function's shapes. `offset` is rows by slots.
+    `shapes` are the positions of the row function's shapes among the `size` parameters.
+    `offset` is rows by slots.
     """
 
     model: RowModel
     terms: tuple[Term, ...]
     data: dict[str, PyTree]
     size: int = jax.tree.static()
-    n_shapes: int = jax.tree.static(default=0)
+    shapes: tuple[int, ...] = jax.tree.static(default=())
     offset: Array = None
     weights: Array = None
     large: bool = jax.tree.static(default=False)  # a part of large data keeps the kernel of the whole
@@ -93,6 +94,10 @@ class RegressionLikelihood:
     @functools.cached_property
     def n_rows(self) -> int:
         return len(jax.tree.leaves(self.data)[0])
+
+    @property
+    def n_shapes(self) -> int:
+        return len(self.shapes)
 
     @property
     def has_expectation(self) -> bool:
@@ -107,7 +112,7 @@ class RegressionLikelihood:
         data, offset, weights = jax.tree.map(cut, (self.data, self.offset, self.weights))
         terms = tuple(term.take(cut) for term in self.terms)
         large = self.large or self.n_rows >= LARGE
-        return type(self)(self.model, terms, data, self.size, self.n_shapes, offset, weights, large)
+        return type(self)(self.model, terms, data, self.size, self.shapes, offset, weights, large)
 
     def take(self, rows: Any) -> Self:
         return self._cut(lambda x: x[rows])
@@ -131,16 +136,16 @@ class RegressionLikelihood:
         slots, count = self.model.slots, self.n_shapes
         if not count:
             return []
-        return [
-            Term(ONES, np.arange(self.size - count, self.size)[None], own_slots(range(slots, slots + count)))
-        ]
+        return [Term(ONES, np.array([self.shapes]), own_slots(range(slots, slots + count)))]
 
     def _chunk_size(self) -> int:
         outputs = (self.model.slots + self.n_shapes) ** 2
-        return CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
+        return (
+            4 * CHUNK if outputs <= 9 else CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
+        )
 
     def _apply(self, ops: Backend, function: RowFunction, eta: Array, theta: Array, weights: Array) -> Array:
-        shape = theta[self.size - self.n_shapes : self.size]
+        shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
         if ops is HOST:
             size = self._chunk_size() if self.large or self.n_rows >= LARGE else SMALL_CHUNK
             return run_rows(function, eta, shape, self.data, weights, size)
@@ -152,9 +157,8 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        return np.concatenate(
-            list(map_chunks(lambda rows: function(self._chunk(rows)), self.n_rows)), axis=-1
-        )
+        parts = map_chunks(lambda rows: function(self._chunk(rows)), self.n_rows, self._chunk_size())
+        return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
         """The linear predictors with their offsets: slots by rows."""
@@ -255,8 +259,9 @@ class RegressionLikelihood:
             used, size = self._positions(basis)
             theta = ops.add_at(ops.xp.zeros(size, w.dtype), used, w)
         if ops is not HOST:
+            size = min(self._chunk_size(), CHUNK)
             sums = scan_chunks(
-                lambda cut: self._cut(cut)._sums(ops, function, theta, basis), self.n_rows, self._chunk_size()
+                lambda cut: self._cut(cut)._sums(ops, function, theta, basis), self.n_rows, size
             )
         elif self.on_device and not isinstance(function, _Given):
             with float64():
@@ -306,7 +311,7 @@ class RegressionLikelihood:
         return self.products(np.zeros(1), used * np.eye(self.model.slots), basis).information
 
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
-        shapes = np.arange(self.size) >= self.size - self.n_shapes
+        shapes = np.isin(np.arange(self.size), self.shapes)
         return conditioning.orthogonalise(self.gram, fixed | shapes, keep)
 
     def centred(self) -> tuple[Self, Array]:

@@ -84,7 +84,11 @@ class Derivatives:
 
         wrt = (0, 1) if shape.size else (0,)
         bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
-        return value, score, -jnp.concatenate(bends, axis=1)
+        # A row of probability one is flat, though a user's formula for it may overflow into 0 * inf.
+        flat = [
+            jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -jnp.concatenate(bends, axis=1))
+        ]
+        return value, flat[0], flat[1]
 
     def __call__(self, eta: Array, shape: Array, data: PyTree) -> list[Array]:
         if self.order == 0:

@@ -1,0 +1,94 @@
+"""Time whole calls of jaxcat and its peers in one run, and check that they agree."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def seconds(call, budget=1.5, most=200):
+    """The median time of a warm call, the time of the first call, and the result.
+
+    A call that alone takes several budgets is timed once: warming up is a small part of it.
+    """
+    times = []
+    while len(times) < most and (len(times) < 2 or sum(times[1:]) < budget):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+        if times[0] > 5 * budget:
+            break
+    return float(np.median(times[1:] or times)), times[0], result
+
+
+def peer_seconds(call, budget=1.0):
+    """A peer's better time of one BLAS thread and all, and its result. A slow peer gets all threads only."""
+    warm, _, result = seconds(call, budget)
+    if warm < 3 * budget:
+        with threadpool_limits(1, "blas"):
+            warm = min(warm, seconds(call, budget)[0])
+    return warm, result
+
+
+def run_r(code):
+    """Run R code that prints one JSON object, such as {"seconds": 1.2, "estimate": [...]}."""
+    done = subprocess.run(["Rscript", "-"], input=code, text=True, capture_output=True, check=True)
+    return json.loads(done.stdout[done.stdout.index("{") :])
+
+
+def run_python(code):
+    """Run code in a fresh process; return what it prints, and the seconds that the process took."""
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True, check=True)
+    return done.stdout, time.perf_counter() - start
+
+
+@dataclass
+class Row:
+    """One line of the performance table. `gaps` are the peers' largest distances from our estimate."""
+
+    work: str
+    jaxcat: float
+    first: float | None = None
+    peers: dict[str, float] = field(default_factory=dict)
+    gaps: dict[str, float] = field(default_factory=dict)
+    target: float | None = None
+    note: str = ""
+
+    def __str__(self):
+        peers = ", ".join(f"{k} {v:.4g} s ({v / self.jaxcat:.1f}x, gap {self.gaps.get(k, 0):.0e})" for k, v in self.peers.items())
+        return f"{self.work}: {self.jaxcat:.4g} s (first {self.first or 0:.3g}); {peers}. {self.note}"
+
+
+def compare(work, ours, peers, target=None, note="", tolerance=1e-6):
+    """Time `ours` beside `peers`. Each is a call that returns the estimates, or a (seconds, estimates) pair.
+
+    A peer whose estimates are further than `tolerance` from ours is named in the note.
+    """
+    warm, first, estimate = seconds(ours)
+    row = Row(work, warm, first, target=target, note=note)
+    for name, peer in peers.items():
+        row.peers[name], theirs = peer_seconds(peer) if isinstance(peer, Callable) else peer
+        gap = np.abs(np.ravel(theirs) - np.ravel(estimate)) / np.maximum(np.abs(np.ravel(estimate)), 1)
+        row.gaps[name] = float(gap.max())
+        if not row.gaps[name] <= tolerance:
+            row.note = f"{row.note} {name} differs by {row.gaps[name]:.0e}.".strip()
+    return row
+
+
+def record(name, rows):
+    """Print the rows as they come, and store them for the table in the docs."""
+    kept = []
+    for row in rows:
+        print(row, flush=True)
+        kept.append(asdict(row))
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(kept, indent=1))

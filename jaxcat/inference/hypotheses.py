@@ -1,0 +1,116 @@
+"""Linear hypotheses `C b = xi`, from text or from arrays."""
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.conditioning import split_dependent
+from jaxcat.errors import listed
+from jaxcat.inference.fitted import Fitted
+
+
+def _linear(node: ast.expr, size: int) -> Array:
+    """The coefficients of a linear expression in `_0`, `_1`, ..., with its constant last."""
+    match node:
+        case ast.Constant(value=int() | float() as number):
+            return np.eye(1, size + 1, size)[0] * number
+        case ast.Name(id=name) if re.fullmatch(r"_\d+", name):
+            return np.eye(1, size + 1, int(name[1:]))[0]
+        case ast.Name(id=name):
+            raise KeyError(name)
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
+            return _linear(operand, size) * (-1 if isinstance(op, ast.USub) else 1)
+        case ast.BinOp(left=left, op=op, right=right):
+            a, b = _linear(left, size), _linear(right, size)
+            if isinstance(op, ast.Add | ast.Sub):
+                return a + b if isinstance(op, ast.Add) else a - b
+            if isinstance(op, ast.Mult) and not (a[:-1].any() and b[:-1].any()):
+                return a * b[-1] if a[:-1].any() else b * a[-1]
+            if isinstance(op, ast.Div) and not b[:-1].any() and b[-1] != 0:
+                return a / b[-1]
+    raise SyntaxError
+
+
+def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
+    """`(C, xi)` from equations such as "x1 = x2, x3 = 0.5". An expression alone is set to zero.
+
+    >>> parse("a = 2 * `b c` + 1", ["a", "b c"])
+    (array([[ 1., -2.]]), array([1.]))
+    """
+    position = {name: j for j, name in enumerate(names)}
+    bare = "|".join(
+        re.escape(name)
+        for name in sorted(position, key=len, reverse=True)
+        if not name[:1].isdigit() or "|" in name or ":" in name
+    )
+    rows = []
+    try:
+        code = re.sub(
+            rf"`([^`]*)`|(?<![\w.])({bare or '$^'})(?![\w\[:|])", lambda m: f"_{position[m[1] or m[2]]}", text
+        )
+        for equation in re.split(r"[,;\n]", code):
+            sides = [
+                _linear(ast.parse(side.strip(), mode="eval").body, len(names))
+                for side in re.split("==?", equation)
+            ]
+            rows += [a - b for a, b in zip(sides, sides[1:] or [0 * sides[0]], strict=False)]
+    except (KeyError, SyntaxError) as error:
+        cause = (
+            f"names {error}, which is no parameter"
+            if isinstance(error, KeyError)
+            else "is not a list of linear equations in the parameters"
+        )
+        raise ValueError(
+            f'The hypothesis {text!r} {cause}. Write it like "a = b, c = 0.5", with backticks around unusual '
+            f"names. The parameters are {listed(names, 20)}."
+        ) from None
+    return np.array(rows)[:, :-1], -np.array(rows)[:, -1] + 0.0
+
+
+def as_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
+    """`(C, xi)` from text, a list of texts, a pair `(C, xi)` or `C` alone."""
+    if isinstance(hypothesis, list | tuple) and hypothesis and all(isinstance(h, str) for h in hypothesis):
+        hypothesis = ", ".join(hypothesis)
+    if isinstance(hypothesis, str):
+        return parse(hypothesis, names)
+    is_pair = isinstance(hypothesis, tuple) and len(hypothesis) == 2 and np.ndim(hypothesis[0]) > 0
+    matrix, values = hypothesis if is_pair else (hypothesis, 0.0)
+    matrix, values = np.atleast_2d(np.asarray(matrix, float)), np.asarray(values, float).ravel()
+    if matrix.ndim != 2 or matrix.shape[1] != len(names) or len(values) not in (1, len(matrix)):
+        raise ValueError(
+            f"C has shape {matrix.shape} and xi has {len(values)} entries. C needs one column for each of the "
+            f"{len(names)} parameters, and xi one entry for each row of C."
+        )
+    if not np.isfinite(matrix).all() or not np.isfinite(values).all():
+        raise ValueError("C and xi must be finite.")
+    return matrix, np.broadcast_to(values, len(matrix))
+
+
+def independent_rows(matrix: Array, values: Array) -> tuple[Array, Array]:
+    """The hypothesis without its redundant equations, so that the number of rows is the rank."""
+    size = np.abs(matrix).max(axis=0, initial=0.0)
+    scaled = matrix / np.where(size > 0, size, 1.0)
+    redundant, regression = split_dependent(scaled @ scaled.T, 1e-13)
+    if (
+        np.abs(values[redundant] - values @ regression) > 1e-8 * (np.abs(values) @ np.abs(regression)) + 1e-12
+    ).any():
+        raise ValueError("The equations of the hypothesis contradict each other.")
+    if redundant.all():
+        raise ValueError("The hypothesis restricts no parameter.")
+    return matrix[~redundant], values[~redundant]
+
+
+def restriction(fit: Fitted, hypothesis: Any) -> tuple[Array, Array]:
+    """Independent rows `C`, over all of the fit's parameters, and `xi`."""
+    matrix, values = as_matrix(hypothesis, fit.names)
+    matrix = fit.contrasts(matrix)
+    if (named := np.flatnonzero(matrix.any(axis=0) & fit.optimum.aliased)).size:
+        which = listed(fit.names[j] for j in named)
+        raise ValueError(
+            f"The hypothesis names {which}, which was left out as aliased. Test the remaining columns."
+        )
+    return independent_rows(matrix, values)

@@ -1,0 +1,48 @@
+"""The result of a test, and the reference distributions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from jaxcat.engine.backend import Array
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """A test `statistic` on `df` degrees of freedom, and its `pvalue`. An F test has `df_denom` too."""
+
+    __test__ = False  # for pytest, which would collect the name
+
+    name: str
+    statistic: float
+    df: float
+    pvalue: float
+    df_denom: float | None = None
+
+    def __repr__(self) -> str:
+        df = f"{self.df:g}" if self.df_denom is None else f"{self.df:g} and {self.df_denom:g}"
+        label = "statistic" if self.df_denom is None else "F"
+        return f"{self.name}: {label} = {self.statistic:.6g} on {df} df, p = {self.pvalue:.4g}"
+
+
+def chi_square_test(name: str, statistic: float, df: float, df_denom: float | None = None) -> TestResult:
+    """The test of a chi-square statistic, or its F form if the dispersion has `df_denom` degrees of freedom."""
+    statistic = float(np.maximum(statistic, 0.0))
+    if df == 0:
+        return TestResult(name, statistic, 0, np.nan, df_denom)
+    if df_denom is None:
+        return TestResult(name, statistic, df, float(special.chdtrc(df, statistic)))
+    return TestResult(name, statistic / df, df, float(special.fdtrc(df, df_denom, statistic / df)), df_denom)
+
+
+def two_sided(z: Array, df: float | None = None) -> Array:
+    """The p-value of a normal statistic, or of a t statistic on `df` degrees of freedom."""
+    return 2 * (special.ndtr(-np.abs(z)) if df is None else special.stdtr(df, -np.abs(z)))
+
+
+def critical_value(alpha: float, df: float | None = None) -> float:
+    """How many standard errors a two-sided interval of level `1 - alpha` reaches."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha}.")
+    return float(-special.ndtri(alpha / 2) if df is None else -special.stdtrit(df, alpha / 2))

@@ -1,0 +1,60 @@
+"""`(log F(x), log(1 - F(x)))` for the standard latent distributions, exact far into both tails and at 0."""
+
+import math
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcat.engine.backend import Array
+from jaxcat.models.special import HALF_LOG_2PI
+
+Tails = tuple[Array, Array]
+
+
+def lower_half(x: Array) -> Array:
+    """`-|x|`, with one-sided derivatives at 0 that agree with `by_side`."""
+    return jnp.where(x < 0, x, -x)
+
+
+def by_side(x: Array, small: Array, large: Array) -> Tails:
+    """The tails at `x` of a symmetric distribution, from those at `lower_half(x)`."""
+    return jnp.where(x < 0, small, large), jnp.where(x < 0, large, small)
+
+
+def logistic(x: Array) -> Tails:
+    large = -jnp.log1p(jnp.exp(lower_half(x)))
+    return by_side(x, lower_half(x) + large, large)
+
+
+def normal(x: Array) -> Tails:
+    a = lower_half(x)
+    mass = lax.erfc(-a / math.sqrt(2)) / 2
+    # Far out the mass, and sooner its square, underflows. There it is the density times Mills' ratio.
+    far = a < (-20 if a.dtype == jnp.float64 else -8)
+    t = -1 / jnp.where(far, a, -20.0)
+    series = 1.0
+    for k in range(17, 0, -2):
+        series = 1 - k * t * t * series
+    small = jnp.log(jnp.where(far, t * series, mass)) - jnp.where(far, a * a / 2 + HALF_LOG_2PI, 0.0)
+    return by_side(x, small, jnp.log1p(-mass))
+
+
+def cauchy(x: Array) -> Tails:
+    mass = jnp.arctan2(1.0, -lower_half(x)) / math.pi
+    return by_side(x, jnp.log(mass), jnp.log1p(-mass))
+
+
+def gumbel_minimum(x: Array) -> Tails:
+    """`F(x) = 1 - exp(-exp(x))`, the inverse of the cloglog link."""
+    largest = 0.95 * math.log(jnp.finfo(x.dtype).max)
+    t = jnp.exp(jnp.where(x < largest, x, largest))
+    low = x < -3
+    s, u = jnp.where(low, t, 0.0), jnp.where(low | (x > 6.7), 812.0, t)
+    series = x - s / 2 + s**2 / 24 - s**4 / 2880 + s**6 / 181440 - s**8 / 9676800
+    return jnp.where(low, series, jnp.log1p(-jnp.exp(-u))), -t
+
+
+def gumbel_maximum(x: Array) -> Tails:
+    """`F(x) = exp(-exp(-x))`, the inverse of the loglog link."""
+    upper, lower = gumbel_minimum(-x)
+    return lower, upper

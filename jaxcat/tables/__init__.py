@@ -1,0 +1,1 @@
+"""Contingency tables, and the structure of their hierarchical models."""

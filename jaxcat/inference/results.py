@@ -46,3 +46,18 @@ def critical_value(alpha: float, df: float | None = None) -> float:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha}.")
     return float(-special.ndtri(alpha / 2) if df is None else -special.stdtrit(df, alpha / 2))
+
+
+def mixture_test(name: str, statistic: float, df: float, on_boundary: int = 1) -> TestResult:
+    """The test of `df` restrictions, `on_boundary` of which put a parameter on the edge of its range.
+
+    The law is a binomial mixture of chi-squares on `df - on_boundary` to `df` degrees of freedom (Self and
+    Liang). That is exact for one parameter on the edge, and for several whose estimates are uncorrelated.
+
+    >>> round(mixture_test("LR", 2.705543, 1).pvalue, 6)  # half of the chi-square's 0.1
+    0.05
+    """
+    statistic, lost = float(np.maximum(statistic, 0.0)), np.arange(on_boundary + 1)
+    tails = np.where(df > lost, special.chdtrc(np.maximum(df - lost, 0.5), statistic), statistic < 1e-9)
+    pvalue = special.binom(on_boundary, lost) @ tails / 2**on_boundary
+    return TestResult(f"{name} (chi-square mixture)" if on_boundary else name, statistic, df, float(pvalue))

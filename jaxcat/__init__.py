@@ -1,6 +1,8 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
 from jaxcat import datasets as datasets
+from jaxcat.api.categorical import multinomial as multinomial
+from jaxcat.api.categorical import ordinal as ordinal
 from jaxcat.api.fit import Fit as Fit
 from jaxcat.api.glm import glm as glm
 from jaxcat.api.loglinear import loglinear as loglinear

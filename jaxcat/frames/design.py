@@ -74,14 +74,15 @@ class Design:
             return replace(part, blocks=((Block(part.dense()), np.arange(len(self.names))),))
         return part
 
-    def without_intercept(self) -> "Design":
-        """The design less its `Intercept` column. Factors keep their contrasts."""
-        if "Intercept" not in self.terms:
+    def without(self, labels: Iterable[str]) -> "Design":
+        """The design less the terms `labels`. The other terms keep their coding."""
+        labels = set(labels) & set(self.terms)
+        if not labels:
             return self
-        (gone,) = self.terms["Intercept"]
-        blocks = []
+        kept = ~np.isin(np.arange(len(self.names)), [j for label in labels for j in self.terms[label]])
+        moved, blocks = np.cumsum(kept) - 1, []
         for block, positions in self.blocks:
-            if not (stay := positions != gone).any():
+            if not (stay := kept[positions]).any():
                 continue
             if not stay.all():
                 columns = stay if stay[0] or not stay[1:].all() else slice(1, None)
@@ -89,17 +90,20 @@ class Design:
                     block = Block(block.values[:, columns])
                 else:
                     block = replace(block, table=block.table[:, columns])
-            blocks.append((block, positions[stay] - (positions[stay] > gone)))
-        terms = {k: tuple(j - (j > gone) for j in at) for k, at in self.terms.items() if k != "Intercept"}
-        constant = None if self.constant is None or self.constant[gone] else np.delete(self.constant, gone)
+            blocks.append((block, moved[positions[stay]]))
+        terms = {k: tuple(moved[list(at)].tolist()) for k, at in self.terms.items() if k not in labels}
         return replace(
             self,
-            names=self.names[:gone] + self.names[gone + 1 :],
+            names=tuple(name for name, stays in zip(self.names, kept, strict=True) if stays),
             terms=terms,
             factors={label: self.factors[label] for label in terms},
             blocks=tuple(blocks),
-            constant=constant,
+            constant=None if self.constant is None or self.constant[~kept].any() else self.constant[kept],
         )
+
+    def without_intercept(self) -> "Design":
+        """The design less its `Intercept` column. Factors keep their contrasts."""
+        return self.without(["Intercept"])
 
     def engine_terms(self, index: Any, loading: Loading = _FIRST_SLOT, pick: Any = None) -> list[Term]:
         """The engine's terms, for parameter positions `index`: columns by k, or with `pick` sets of those."""

@@ -1,15 +1,20 @@
 """The fit of a generalised linear model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.api.fit import Fit
+from jaxcat.api.predicting import Predicting
+from jaxcat.api.setup import Parameters
 from jaxcat.engine.backend import Array
+from jaxcat.engine.design import Term, own_slots
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import static
+from jaxcat.frames.design import Design
+from jaxcat.inference.prediction import Surface
 from jaxcat.models.glm import GLM
 
 
@@ -28,8 +33,16 @@ class RowDetails(NamedTuple):
             return np.where(self.variance > 0, (self.y - self.mean) / np.sqrt(self.variance), 0.0)
 
 
+def _terms(designs: Mapping[str, Design]) -> list[Term]:
+    parameters = Parameters()
+    parameters.add_design(designs["mean"])
+    if "scale" in designs:
+        parameters.add_design(designs["scale"].without_intercept(), own_slots([1]))
+    return parameters.terms
+
+
 @dataclass(eq=False, repr=False)
-class GLMFit(Fit):
+class GLMFit(Predicting):
     """`modelled` is the level of a binomial response that counts as a success, if it has a name."""
 
     model: GLM = field(kw_only=True)
@@ -103,6 +116,15 @@ class GLMFit(Fit):
     @cached_property
     def llf(self) -> float:
         return self.full_loglik(self.optimum.loglik)
+
+    def surface(self, kind: str = "response") -> Surface:
+        if kind not in ("response", "link"):
+            raise ValueError(f'kind must be "response" or "link", not {kind!r}.')
+        slots = self.optimum.likelihood.model.slots
+        if kind == "link":
+            return Surface(self, static(GLM.linear, self.model), _terms, slots)
+        function, bounds = static(GLM.mean, self.model), self.model.family.bounds
+        return Surface(self, function, _terms, slots, bounds=bounds, monotone=True)
 
     def _facts(self) -> list[tuple[str, Any]]:
         facts = super()._facts()[: 1 if self.model.family.quasi else None]

@@ -54,6 +54,13 @@ class Family:
     def built_in(self) -> bool:
         return FAMILIES.get(self.name) == self
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the mean, as far as it is known."""
+        if self.takes == "log_tails":
+            return 0.0, 1.0
+        return (-np.inf if self.support == "any" and self.takes == "mean" else 0.0), np.inf
+
     def frozen(self) -> Self:
         """A copy for one fit, with the values that its function closes over now."""
         count = 4 if self.takes == "log_tails" else 2

@@ -47,6 +47,10 @@ class GLM:
     def predictor(self, eta: Array) -> Array:
         return eta[0] if len(eta) == 1 else eta[0] * jnp.exp(-eta[1])
 
+    def linear(self, eta: Array, shape: Array, data: Data) -> Array:
+        """`predictor` as a row function."""
+        return self.predictor(eta)
+
     def loglik(self, eta: Array, shape: Array, data: Data) -> Array:
         """The row's log-likelihood, without the family's constant."""
         (bends, own), x, y = self.shapes(shape), self.predictor(eta), data["y"]

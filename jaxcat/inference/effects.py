@@ -1,0 +1,298 @@
+"""Averages over the rows of a fit: marginal means, their contrasts, and marginal effects.
+
+Each is carried as an array of outputs by (1 + parameters): the estimate, then its gradient. The covariates
+count as fixed, so the delta method gives the standard error. Call these functions under `float64`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise, product
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.backend import HOST, Array
+from jaxcat.engine.design import ONES, cross, finish_cross
+from jaxcat.engine.regression import LARGE, RegressionLikelihood
+from jaxcat.frames.scenarios import Scenarios
+from jaxcat.inference.prediction import Evaluated, Surface, in_chunks, wald_interval, warn_undetermined
+from jaxcat.inference.results import critical_value, two_sided
+from jaxcat.inference.undetermined import dense_designs, estimable
+
+Changes = Mapping[str, Any]
+Entry = tuple[dict[str, Any], Array]
+"""The labels of a line of the table, and its estimate with the gradient."""
+_STEP = 1e-5  # of a central difference of the design, relative to the variable's scale
+
+
+def _pulled(rows: RegressionLikelihood, slopes: Array) -> Array:
+    """The gradient of a sum over rows, from `slopes`: any by slots (and shapes) by rows."""
+    slots, total = rows.model.slots, np.zeros((len(slopes), rows.size))
+    for term in rows.resolved_terms():
+        for index, targets in zip(term.index.T, term.loading, strict=True):
+            w = sum(multiplier * slopes[:, slot] for slot, multiplier in targets)
+            total[:, index] += finish_cross(np, term.block, cross(HOST, term.block, w, ONES), ONES)[..., 0]
+    if slopes.shape[1] > slots:
+        total[:, list(rows.shapes)] += slopes[:, slots:].sum(axis=-1)
+    return total
+
+
+class _Averages:
+    def __init__(self, surface: Surface) -> None:
+        assert surface.fit.prepared is not None
+        self.surface, self.optimum = surface, surface.fit.optimum
+        self.data, self.weights = Scenarios(surface.fit.prepared), surface.fit.weights
+        self.aliased = self.open_limit = False  # whether either has made some result NaN
+        self._ranges: dict[str, tuple[float, float, float]] = {}
+
+    def rows(self, at: Any, changes: Changes) -> RegressionLikelihood:
+        return replace(self.surface.rows(*self.data.encode(at, changes)), large=self.data.n >= LARGE)
+
+    def evaluate(self, rows: RegressionLikelihood, order: int) -> Evaluated:
+        found = self.surface.evaluate(rows, order)
+        self.aliased |= not found.known.all()
+        self.open_limit |= bool(np.isnan(found.values[:, found.runs_away & found.known]).any())
+        return found
+
+    def average(self, work: Callable[[slice], Array]) -> Array:
+        dense = self.optimum.limit is not None or self.optimum.aliased.any()
+        width = self.surface.slots * (len(self.optimum.theta) if dense else self.surface.outputs**2)
+        return sum(in_chunks(work, self.data.n, width)) / self.weights.sum()
+
+    def mean(self, changes: Changes) -> tuple[Array, Array]:
+        """The marginal mean, and its share of rows at an infinite predictor."""
+
+        def work(at: slice) -> Array:
+            rows, w = self.rows(at, changes), self.weights[at]
+            found = self.evaluate(rows, 1)
+            away = np.full(len(found.values), w @ found.runs_away)
+            return np.column_stack([found.values @ w, _pulled(rows, found.slopes * w), away])
+
+        total = self.average(work)
+        return total[:, :-1], total[0, -1]
+
+    def range(self, name: str) -> tuple[float, float, float]:
+        """The least and the largest value, and the standard deviation."""
+        if name not in self._ranges:
+            x = np.ascontiguousarray(self.data.values(name))
+            self._ranges[name] = x.min(), x.max(), x[:: max(len(x) >> 14, 1)].std() or np.ptp(x)
+        return self._ranges[name]
+
+    def levels(self, name: str) -> Sequence[Any] | None:
+        """The levels of a factor or of a variable that is 0 or 1, and None for any other."""
+        if (levels := self.data.levels.get(name)) is not None:
+            return levels
+        binary = all(np.isin(self.data.values(name, slice(n)), (0, 1)).all() for n in (64, None))
+        return (0, 1) if binary else None
+
+    def _around(
+        self, name: str, at: Any, changes: Changes, size: float = _STEP
+    ) -> tuple[RegressionLikelihood, RegressionLikelihood, Array]:
+        """The rows with the variable a little higher and a little lower, and the distance between them."""
+        low, high, spread = self.range(name)
+        x = self.data.values(name, at)
+        if self.data.is_linear(name):
+            ends = np.array([high]), np.array([low])
+            return *(self.rows(slice(1), {**changes, name: end}) for end in ends), np.array([high - low])  # type: ignore[return-value]
+        x = np.full_like(x, changes[name]) if name in changes else x
+        step = size * (np.where(x > 0, np.minimum(x, spread), spread) if low > 0 else spread)
+        up, down = x + step, x - step
+        try:
+            return self.rows(at, {**changes, name: up}), self.rows(at, {**changes, name: down}), up - down
+        except ValueError:  # a transform such as a spline ends where the data end
+            up, down = np.minimum(up, np.maximum(x, high)), np.maximum(down, np.minimum(x, low))
+            return self.rows(at, {**changes, name: up}), self.rows(at, {**changes, name: down}), up - down
+
+    def _check_smooth(self, name: str, at: slice, changes: Changes, moved: Array, eta: Array) -> None:
+        """At a jump or a vertical tangent the steepest difference quotient grows as the step shrinks."""
+        i, theta = int(np.argmax(np.abs(moved).max(axis=0))), self.optimum.theta
+        up, down, gap = self._around(name, np.array([at.start + i]), changes, 16 * _STEP)
+        wider = (up.predictors(theta) - down.predictors(theta))[:, 0] / gap
+        if (np.abs(moved[:, i] - wider) > 0.2 * np.abs(moved[:, i]) + 1e-10 * np.abs(eta[:, i]) / gap).any():
+            value = changes.get(name, self.data.values(name, at)[i])
+            raise ValueError(
+                f"The model has no derivative in {name!r} at {value:g}, where a transform jumps or is "
+                f"vertical. Compare two values instead, as with marginal_contrasts({name!r}, [a, b])."
+            )
+
+    def slopes(self, names: Sequence[str], changes: Changes) -> Array:
+        """The average derivative in each variable: autodiff for the model, and differences for the design."""
+        theta, slots = self.optimum.theta, self.surface.slots
+        linear = {name: self._around(name, slice(1), changes) for name in names if self.data.is_linear(name)}
+
+        def work(at: slice) -> Array:
+            rows, w = self.rows(at, changes), self.weights[at]
+            found, totals = self.evaluate(rows, 2), []
+            slopes, bends = found.slopes[:, :slots] * w, found.bends[:, :slots] * w
+            if linear:  # these move all rows alike, so the sums over rows are taken once for all of them
+                summed = slopes.sum(axis=-1, keepdims=True)
+                pulled = np.stack([_pulled(rows, bend) for bend in bends])
+            for name in names:
+                up, down, gap = linear.get(name) or self._around(name, at, changes)
+                moved = ((eta := up.predictors(theta)) - down.predictors(theta)) / gap
+                if name in linear:
+                    own, gradient = summed, np.einsum("ksp,s->kp", pulled, moved[:, 0])
+                else:
+                    self._check_smooth(name, at, changes, moved, eta)
+                    own, gradient = slopes, _pulled(rows, np.einsum("kstn,sn->ktn", bends, moved))
+                gradient += _pulled(up, own / gap) - _pulled(down, own / gap)
+                total = np.column_stack([np.einsum("ksn,sn->k", own, moved), gradient])
+                totals.append(self._withheld(total, up, down))
+            return np.stack(totals)
+
+        return self.average(work)
+
+    def _withheld(self, total: Array, up: RegressionLikelihood, down: RegressionLikelihood) -> Array:
+        """No estimate along an aliased direction, and no standard error along an infinite one."""
+        if self.optimum.limit is None and not self.optimum.aliased.any():
+            return total
+        change = dense_designs(up) - dense_designs(down)
+        size = np.abs(change).max(axis=(0, 1))
+        if not estimable(self.optimum, change / np.maximum(size.max(), 1e-300)).all():
+            self.aliased, total[:] = True, np.nan
+        if (limit := self.optimum.limit) and (
+            np.abs(change @ limit.null) > 1e-7 * size @ np.abs(limit.null)
+        ).any():
+            total[:, 1:] = np.nan
+        return total
+
+    def grid(self, at: Changes | str | None) -> Iterator[dict[str, Any]]:
+        """Each combination of the values in `at`."""
+        if isinstance(at, str) and at == "mean":
+            numeric = [name for name, levels in self.data.levels.items() if levels is None]
+            at = {name: np.average(self.data.values(name), weights=self.weights) for name in numeric}
+        if at is not None and not isinstance(at, Mapping):
+            raise TypeError(f'at must be "mean" or a dict such as {{"age": [30, 50]}}, not {at!r}.')
+        for name in (at := at or {}):
+            self.data.check(name)
+        for values in product(*(value if np.ndim(value) else [value] for value in at.values())):
+            yield dict(zip(at, values, strict=True))
+
+    def contrasts(
+        self, name: str, values: Sequence[Any], changes: Changes, pairs: str, kind: str
+    ) -> Iterator[Entry]:
+        means = [self.mean({**changes, name: value}) for value in values]
+        for a, b in _PAIRS[pairs](range(len(values))):
+            total = _SCALES[kind](means[b][0]) - _SCALES[kind](means[a][0])
+            if means[a][1] != means[b][1] or means[a][1] == 1:  # it rests on an infinite estimate
+                total[:, 1:] = np.nan
+            label = f"{values[b]} {'-' if kind == 'difference' else '/'} {values[a]}"
+            yield {"term": name, "contrast": label}, total
+
+    def table(self, entries: Sequence[tuple[Changes, Entry]], alpha: float, logged: bool = False) -> Any:
+        import pandas as pd
+
+        fit, labels, totals = self.surface.fit, self.surface.labels, [total for _, (_, total) in entries]
+        total = np.vstack(totals or [np.zeros((0, 1 + len(self.optimum.theta)))])
+        estimate, se = total[:, 0], np.linalg.norm(total[:, 1:] @ fit.root(), axis=1)
+        se = np.where(np.isfinite(estimate) & (not self.optimum.on_edge), se, np.nan)
+        reach, back = critical_value(alpha, fit.dispersion_df) * se, np.exp if logged else np.asarray
+        figures = {
+            "estimate": back(estimate),
+            "se": se * back(estimate) if logged else se,
+            "statistic": estimate / se,
+            "pvalue": two_sided(estimate / se, fit.dispersion_df),
+            "lower": back(estimate - reach),
+            "upper": back(estimate + reach),
+        }
+        taken = {"term", "contrast", "category", *figures}
+        keys = [
+            {**key, **{f"at_{k}" if k in taken else k: v for k, v in changes.items()}, **output}
+            for changes, (key, _) in entries
+            for output in ([{}] if labels is None else [{"category": label} for label in labels])
+        ]
+        warn_undetermined("Some averages are", self.aliased, self.open_limit)
+        return pd.DataFrame({k: [key[k] for key in keys] for k in (keys[0] if keys else ())} | figures)
+
+
+def _log(total: Array) -> Array:
+    return np.column_stack([np.log(total[:, 0]), total[:, 1:] / total[:, :1]])
+
+
+def _log_odds(total: Array) -> Array:
+    return _log(total) - _log(np.eye(total.shape[1])[0] - total)
+
+
+_SCALES: dict[str, Callable[[Array], Array]] = {
+    "difference": np.array,
+    "ratio": _log,
+    "odds_ratio": _log_odds,
+}
+_PAIRS: dict[str, Callable[[Any], Any]] = {
+    "reference": lambda order: ((0, j) for j in order[1:]),
+    "sequential": pairwise,
+    "all": lambda order: combinations(order, 2),
+}
+
+
+def marginal_means(surface: Surface, at: Changes | str | None = None, alpha: float = 0.05) -> Any:
+    """The average prediction, with all rows given each combination of the values in `at`."""
+    averages, entries = _Averages(surface), []
+    for changes in averages.grid(at):
+        total, away = averages.mean(changes)
+        total[:, 1:][(away == 1) & ~(np.abs(total[:, 1:]) > 1e-12).any(axis=1)] = np.nan
+        entries.append((changes, ({}, total)))
+    table = averages.table(entries, alpha).drop(columns=["statistic", "pvalue"])
+    reach = critical_value(alpha, surface.fit.dispersion_df) * table["se"]
+    table["lower"], table["upper"] = wald_interval(table["estimate"], reach, surface.bounds)
+    return table
+
+
+def marginal_contrasts(
+    surface: Surface,
+    variable: str,
+    values: Sequence[Any] | None = None,
+    at: Changes | str | None = None,
+    pairs: str = "reference",
+    kind: str = "difference",
+    alpha: float = 0.05,
+) -> Any:
+    """Differences or ratios of the marginal means at `values` of one variable."""
+    for option, given, known in (("pairs", pairs, _PAIRS), ("kind", kind, _SCALES)):
+        if given not in known:
+            raise ValueError(f"{option} must be one of {', '.join(map(repr, known))}, not {given!r}.")
+    if kind == "odds_ratio" and surface.bounds != (0, 1):
+        raise ValueError('Odds ratios are for probabilities. Use kind="ratio".')
+    averages = _Averages(surface)
+    averages.data.check(variable)
+    values = averages.levels(variable) if values is None else list(values)
+    if values is None or len(values) < 2:
+        raise ValueError(f"Give two or more values of {variable!r} to compare, such as values=[0, 10].")
+    entries = [
+        (changes, entry)
+        for changes in averages.grid(at)
+        for entry in averages.contrasts(variable, values, changes, pairs, kind)
+    ]
+    return averages.table(entries, alpha, kind != "difference")
+
+
+def marginal_effects(
+    surface: Surface,
+    variables: str | Sequence[str] | None = None,
+    at: Changes | str | None = None,
+    alpha: float = 0.05,
+) -> Any:
+    """Average derivatives in numeric variables, and changes from the first level of discrete ones."""
+    averages, entries = _Averages(surface), []
+    data, named = averages.data, variables is not None
+    names = (
+        [variables] if isinstance(variables, str) else list(data.levels if variables is None else variables)
+    )
+    for name in names:
+        data.check(name)
+    constant = [name for name in names if data.levels.get(name) is None and not averages.range(name)[2]]
+    if named and constant:
+        raise ValueError(
+            f"{constant[0]!r} has one value in the rows of the fit, so it has no effect to report."
+        )
+    levels = {name: averages.levels(name) for name in names if name not in constant}
+    numeric = [name for name in levels if levels[name] is None]
+    for changes in averages.grid(at):
+        slopes = dict(zip(numeric, averages.slopes(numeric, changes) if numeric else (), strict=True))
+        for name, values in levels.items():
+            if values is None:
+                entries.append((changes, ({"term": name, "contrast": "slope"}, slopes[name])))
+            else:
+                found = averages.contrasts(name, values, changes, "reference", "difference")
+                entries += [(changes, entry) for entry in found]
+    return averages.table(entries, alpha)

@@ -1,0 +1,251 @@
+"""Predictions of any regression at any rows, with standard errors and intervals."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import CHUNK, map_chunks
+from jaxcat.engine.design import Term
+from jaxcat.engine.regression import LARGE, RegressionLikelihood
+from jaxcat.engine.rows import SMALL_CHUNK, RowFunction, run_rows, static
+from jaxcat.errors import AliasedWarning, InfiniteEstimateWarning, warn
+from jaxcat.frames.design import Design
+from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.results import critical_value
+from jaxcat.inference.undetermined import at_limit, dense_designs, estimable
+
+T = TypeVar("T")
+_ITEMS = 1 << 21  # in the largest temporary of a chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """What a fit predicts: a hashable row `function(eta, shape, data)` with one output, or one for each label.
+
+    `terms(designs)` gives the engine's terms, without `pick`, for any rows; they fill `slots` predictors.
+    The column "offset", times `offset_loading` (by default, into the first slot), is added to those. `data`
+    holds the other columns that the function needs. The outputs lie within `bounds`. A `monotone` function
+    of one predictor takes its intervals from the predictor's.
+    """
+
+    fit: Fitted
+    function: RowFunction
+    terms: Callable[[Mapping[str, Design]], Sequence[Term]]
+    slots: int = 1
+    labels: Sequence[Any] | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    monotone: bool = False
+    offset_loading: Sequence[float] | None = None
+    data: Sequence[str] = field(default=())
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
+
+    def rows(self, designs: Mapping[str, Design], columns: Mapping[str, Array]) -> RegressionLikelihood:
+        """The predictors of other rows, held like the fit's own."""
+        own: Any = self.fit.problem.objective.likelihood
+        n, offset = next(iter(designs.values())).n_rows, columns.get("offset")
+        loading = np.eye(self.slots)[0] if self.offset_loading is None else self.offset_loading
+        return RegressionLikelihood(
+            replace(own.model, slots=self.slots),
+            tuple(self.terms(designs)),
+            {"y": np.broadcast_to(0.0, n)} | {name: columns[name] for name in self.data if name in columns},
+            own.size,
+            own.shapes,
+            None if offset is None else np.outer(offset, loading),
+        )
+
+    def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
+        size = CHUNK if rows.large and rows.n_rows > CHUNK // 4 else SMALL_CHUNK
+        return run_rows(function, eta, self.fit.optimum.theta[list(rows.shapes)], rows.data, None, size)
+
+    def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
+        """The function and its derivatives up to `order`, at their limits. Call it under `float64`."""
+        optimum, function = self.fit.optimum, static(_derivatives, self.function, order)
+        runs_away, known = np.zeros(rows.n_rows, bool), np.ones(rows.n_rows, bool)
+        if optimum.limit is None:
+            out = self.run(function, rows, rows.predictors(optimum.theta))
+        else:
+            out, runs_away = at_limit(optimum, rows, lambda eta: self.run(function, rows, eta))
+        if optimum.aliased.any():
+            known = estimable(optimum, dense_designs(rows))
+            out = np.where(known, out, np.nan)
+        k, size, n = self.outputs, self.slots + rows.n_shapes, rows.n_rows
+        values, slopes, bends = np.split(out, [k, k + k * size])
+        slopes, bends = slopes.reshape(k, -1, n), bends.reshape(k, size, -1, n)
+        return Evaluated(values, slopes, bends, runs_away, known)
+
+
+class Evaluated(NamedTuple):
+    """Outputs by rows, with one and two more axes over slots and shapes. `known` rows are estimable."""
+
+    values: Array
+    slopes: Array
+    bends: Array
+    runs_away: Array
+    known: Array
+
+
+def _derivatives(function: RowFunction, order: int, eta: Array, shape: Array, data: Any) -> list[Array]:
+    def flat(x: Array) -> Array:
+        return jnp.hstack(jax.tree.leaves(function(x[: len(eta)], x[len(eta) :], data)))
+
+    x = jnp.concatenate([eta, shape])
+    return [f(x) for f in (flat, jax.jacfwd(flat), jax.jacfwd(jax.jacfwd(flat)))[: order + 1]]
+
+
+def predictor(eta: Array, shape: Array, data: Any) -> Array:
+    """The row function of predictions on the link scale."""
+    return eta
+
+
+def in_chunks(function: Callable[[slice], T], n: int, width: int) -> Iterator[T]:
+    """`function` of chunks of rows that are small enough for temporaries with `width` numbers a row."""
+    return map_chunks(function, n, int(np.clip(_ITEMS // max(width, 1), 64, CHUNK)))
+
+
+def part_of(rows: RegressionLikelihood, at: slice) -> RegressionLikelihood:
+    """Some rows, on the host."""
+    return jax.tree.map(np.asarray, rows.take(at)) if rows.on_device else rows.take(at)
+
+
+def along(rows: RegressionLikelihood, directions: Array) -> Array:
+    """How the predictors move along the columns of `directions`: slots by directions by rows."""
+    count = directions.shape[1]
+    moved = np.zeros((rows.model.slots, count, rows.n_rows))
+    for term in rows.resolved_terms() if count else ():
+        columns = term.block.matvec(np, directions[term.index].reshape(len(term.index), -1))
+        for column, targets in zip(columns.reshape(len(term.loading), count, -1), term.loading, strict=True):
+            for slot, multiplier in targets:
+                moved[slot] += column if multiplier == 1 else multiplier * column
+    return moved
+
+
+def standard_errors(rows: RegressionLikelihood, slopes: Array, root: Array) -> Array:
+    """The delta method for outputs with `slopes` in the slots and shapes, and the covariance `root root'`."""
+    slots, moved = rows.model.slots, along(rows, root)
+    if slopes.shape[1] == 1:
+        return np.abs(slopes[:, 0]) * np.sqrt(np.einsum("rn,rn->n", moved[0], moved[0]))
+    total = np.einsum("ksn,srn->krn", slopes[:, :slots], moved)
+    total += root[list(rows.shapes)].T @ slopes[:, slots:]
+    return np.sqrt(np.einsum("krn,krn->kn", total, total))
+
+
+def wald_interval(values: Array, reach: Array, bounds: tuple[float, float]) -> tuple[Array, Array]:
+    """`values -+ reach`, but on the logit or log scale if that is what keeps them within `bounds`."""
+    if bounds == (0, 1):
+        center, reach = special.logit(values), reach / (values * (1 - values))
+        return special.expit(center - reach), special.expit(center + reach)
+    if bounds == (0, np.inf):
+        return values * np.exp(-reach / values), values * np.exp(reach / values)
+    return values - reach, values + reach
+
+
+def _mapped_interval(
+    surface: Surface, rows: RegressionLikelihood, found: Evaluated, reach: Array
+) -> tuple[Array, Array]:
+    """The image of the predictor's interval. An end beyond a pole or outside the domain is the bound itself."""
+    eta, function = rows.predictors(surface.fit.optimum.theta), static(_derivatives, surface.function, 1)
+    reach = reach * np.where(found.slopes[:, 0] < 0, -1.0, 1.0)
+    lower, upper = (surface.run(function, rows, eta + side * reach)[:1] for side in (-1, 1))
+    low, high = surface.bounds
+    return (
+        np.where(lower <= found.values, np.maximum(lower, low), low),
+        np.where(upper >= found.values, np.minimum(upper, high), high),
+    )
+
+
+def _with_intervals(
+    surface: Surface, rows: RegressionLikelihood, found: Evaluated, root: Array, critical: float
+) -> list[Array]:
+    if surface.monotone and surface.slots == 1 and not found.slopes[:, 1:].any():
+        spread = standard_errors(rows, np.ones((1, 1, 1)), root)
+        se = np.abs(found.slopes[:, 0]) * spread
+        ends = _mapped_interval(surface, rows, found, critical * spread)
+    else:
+        se = standard_errors(rows, found.slopes, root)
+        ends = wald_interval(found.values, critical * se, surface.bounds)
+    # A prediction that an infinite estimate pins to a limit has no Wald inference.
+    pinned = found.runs_away & ((se < 1e-12) | ~np.isfinite(found.values))
+    regular = np.isfinite(se) & ~pinned & (not surface.fit.optimum.on_edge)
+    return [found.values, *(np.where(regular, x, np.nan) for x in (se, *ends))]
+
+
+def warn_undetermined(what: str, aliased: bool, open_limit: bool) -> None:
+    if aliased:
+        warn(
+            f"{what} NaN, since the data cannot tell aliased columns apart and these differ here. Keep to "
+            "combinations of values that the fit has seen, or drop the redundant term.",
+            AliasedWarning,
+        )
+    if open_limit:
+        warn(
+            f"{what} NaN, since the estimates are infinite and the limit here depends on how they get there. "
+            "For finite estimates use firth=True or a penalty.",
+            InfiniteEstimateWarning,
+        )
+
+
+def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | None = None) -> Array:
+    """The values, and with `alpha` also the standard errors, lower and upper ends; each outputs by rows."""
+    fit = surface.fit
+    if not rows.n_rows:
+        return np.zeros((1 if alpha is None else 4, surface.outputs, 0))
+    root, critical = (None, 0.0) if alpha is None else (fit.root(), critical_value(alpha, fit.dispersion_df))
+    rows = replace(rows, large=rows.n_rows >= LARGE)
+
+    def work(at: slice) -> tuple[Array, Array]:
+        part = part_of(rows, at)
+        found = surface.evaluate(part, int(root is not None))
+        out = [found.values] if root is None else _with_intervals(surface, part, found, root, critical)
+        return np.stack(out), np.array([~found.known, found.runs_away & found.known]) & np.isnan(out[0]).any(
+            0
+        )
+
+    plain = root is None and fit.optimum.limit is None and not fit.optimum.aliased.any()
+    width = 1 if plain else rows.size * max(surface.outputs, surface.slots)
+    out, lost = (np.concatenate(x, -1) for x in zip(*in_chunks(work, rows.n_rows, width), strict=True))
+    if lost.any():
+        warn_undetermined(f"Predictions for {lost.any(axis=0).sum():,} of the rows are", *lost.any(axis=1))
+    return out
+
+
+def _columns_for(surface: Surface, new: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The offset and the like for `new`: as given, or else from the columns that the fit took them from."""
+    assert surface.fit.prepared is not None
+    columns = {name: spec for name, spec in given.items() if spec is not None}
+    for name in ("offset", *surface.data) if new is not None else ():
+        own = surface.fit.prepared.specs.get(name)
+        if name not in columns and own is not None:
+            if not isinstance(own, str) and np.ndim(own):
+                raise ValueError(
+                    f"The fit took its {name} as an array, so new rows need theirs too. Pass {name}= as an "
+                    "array, a column's name or a number."
+                )
+            columns[name] = own
+    return columns
+
+
+def predict(surface: Surface, new: Any = None, alpha: float | None = None, **columns: Any) -> Any:
+    """One row for each row of `new`, or of the fit's data, on the caller's index.
+
+    That is a Series, or a frame with a column for each label. With `alpha` the columns are `estimate`, `se`,
+    `lower` and `upper`, each over the labels if there are any.
+    """
+    import pandas as pd
+
+    assert surface.fit.prepared is not None
+    designs, values, rows = surface.fit.prepared.encode(new, _columns_for(surface, new, columns))
+    out = predict_rows(surface, surface.rows(designs, values), alpha)
+    if alpha is None:
+        return rows.align(out[0, 0]) if surface.labels is None else rows.align(out[0].T, surface.labels)
+    frame, names = rows.align(out.reshape(4 * surface.outputs, -1).T), ["estimate", "se", "lower", "upper"]
+    frame.columns = names if surface.labels is None else pd.MultiIndex.from_product([names, surface.labels])
+    return frame

@@ -25,7 +25,7 @@ from jaxcat.tables.table import Table, estimates_frame, neighbour_pairs
 
 @dataclass(eq=False, repr=False)
 class LoglinearFit(GLMFit):
-    """A Poisson regression on the cells of `table`. `steps` is the path of the search that chose it, if any."""
+    """A Poisson regression on the cells of `table`. `steps` is the path of a search that chose it."""
 
     prepared: CellData = None  # type: ignore[assignment]
     table: Table = field(kw_only=True)
@@ -143,6 +143,11 @@ class LoglinearFit(GLMFit):
         found = np.linalg.norm(self.root(), axis=1)
         return np.where(self.reported[1] & (found > 0), found, np.nan)
 
+    def draw(self, rng: np.random.Generator) -> Any:
+        """The likelihood of a table drawn from the fit, with the totals that the design fixed."""
+        counts = self.scheme.draw(rng, self._means).ravel()[self.prepared.cells]
+        return self.problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
+
     def _restriction(self, hypothesis: Any) -> tuple[Array, Array]:
         matrix, values = super()._restriction(hypothesis)
         for term, at in effects.positions(self.hierarchy, self.table.shape).items():
@@ -151,8 +156,8 @@ class LoglinearFit(GLMFit):
                 initial=0
             ):
                 raise ValueError(
-                    f"Under {self.sampling} sampling, {self.hierarchy.label(term)} only reproduces totals that "
-                    "the design fixed, so it cannot be tested. Leave it out of the hypothesis."
+                    f"Under {self.sampling} sampling, {self.hierarchy.label(term)} only reproduces totals "
+                    "that the design fixed, so it cannot be tested. Leave it out of the hypothesis."
                 )
         return matrix, values
 
@@ -253,9 +258,9 @@ class LoglinearFit(GLMFit):
         cause = f"A margin is zero at {where}" if empty else "The pattern of empty cells is the cause"
         zeros = int((table.possible & (self._means == 0)).sum())
         return (
-            f"{cause}. The fit is the limiting one, with {zeros:,} of the cells fitted as zero, and its df are "
-            f"adjusted to {self.df_resid} from {self.nominal_df}. For finite estimates merge levels, drop "
-            "terms, or use jc.glm with firth=True."
+            f"{cause}. The fit is the limiting one, with {zeros:,} of the cells fitted as zero, and its "
+            f"df are adjusted to {self.df_resid} from {self.nominal_df}. For finite estimates merge levels, "
+            "drop terms, or use jc.glm with firth=True."
         )
 
     def _facts(self) -> list[tuple[str, Any]]:

@@ -14,8 +14,6 @@ from jaxcat.tables.table import Table
 
 
 def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
-    from jaxcat.api.multinomial import multinomial
-
     j = axis_of(table.names, response)
     name, size = table.names[j], table.shape[j]
     if (j,) not in model or size < 2:
@@ -25,8 +23,8 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
     if (predictors := model.neighbours([j])) not in model:
         margin = Hierarchy.spanning(model.names, [predictors])
         warn(
-            f"A logit model takes the margin {margin} as given, and this log-linear model does not. The logit "
-            f"fit has the same terms but other estimates: those of {model.adding(tuple(predictors))}."
+            f"A logit model takes the margin {margin} as given, and this log-linear model does not. The "
+            f"logit fit has the same terms but other estimates: those of {model.adding(tuple(predictors))}."
         )
     terms = [
         [quoted(other) for other in model.named(term) if other != name] for term in model.terms if j in term
@@ -43,6 +41,8 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
                 f"Structural zeros rule out some levels of {name!r}, which no logit model allows for."
             )
         frame = table.variables(np.arange(table.counts.size)) | {total: table.counts.ravel()}
+        from jaxcat.api.multinomial import multinomial
+
         return multinomial(f"{quoted(name)} ~ {right}", frame, weights=total)
     chosen = 0 if event is None else position(table.levels, name, event)
     # Where one outcome is impossible, the other says nothing about the odds.

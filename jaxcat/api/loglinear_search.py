@@ -115,7 +115,7 @@ def loglinear_models(
 
 
 class _Scores:
-    """The change in a criterion from adding a term, found in the smallest margin of the table that shows it."""
+    """The change in a criterion from adding a term, from the smallest marginal table that shows it."""
 
     def __init__(self, table: Table, penalty: float) -> None:
         self.table, self.penalty = table, penalty

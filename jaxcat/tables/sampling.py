@@ -1,5 +1,6 @@
 """How a table was sampled: which of its totals the design fixed, and what that does to the likelihood."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxcat.tables.hierarchy import Axes, Hierarchy, axes_of
 
 
 def saturated_loglik(counts: np.ndarray) -> float:
-    """The Poisson log-likelihood of counts that equal their means. Stirling's series keeps large ones exact."""
+    """The Poisson log-likelihood of counts that equal their means. Large ones take Stirling's series."""
     small, large = counts[counts < 1e3], counts[counts >= 1e3]
     series = np.log(2 * np.pi * large) / 2 + (1 - (1 / large) ** 2 / 30) / large / 12
     return float((xlogy(small, small) - small - gammaln(small + 1)).sum() - series.sum())
@@ -52,6 +53,18 @@ class Sampling:
     @property
     def name(self) -> str:
         return "poisson" if self.fixed is None else "product-multinomial" if self.fixed else "multinomial"
+
+    def draw(self, rng: np.random.Generator, means: np.ndarray) -> np.ndarray:
+        """A table with these `means`, whose fixed totals are theirs."""
+        if self.fixed is None:
+            return rng.poisson(means).astype(float)
+        moved = np.moveaxis(means, self.fixed, range(len(self.fixed)))
+        groups = moved.reshape(math.prod(moved.shape[: len(self.fixed)]), -1)
+        totals = groups.sum(axis=1)
+        drawn = rng.multinomial(
+            totals.round().astype(np.int64), groups / np.where(totals > 0, totals, 1)[:, None]
+        )
+        return np.moveaxis(drawn.reshape(moved.shape), range(len(self.fixed)), self.fixed).astype(float)
 
     def check(self, model: Hierarchy) -> None:
         if self.fixed and self.fixed not in model:

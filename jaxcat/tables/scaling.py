@@ -1,11 +1,14 @@
 """Iterative proportional scaling: a cheap way to the neighbourhood of a model's maximum, and often to it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcat.tables import effects
 from jaxcat.tables.hierarchy import Axes, Hierarchy
+
+_SMALL = 1024  # cells
 
 
 class Scaled(NamedTuple):
@@ -18,37 +21,63 @@ class Scaled(NamedTuple):
 
 def _margin(values: np.ndarray, keep: Axes) -> np.ndarray:
     """The margin, shaped to broadcast. Summing the first axes first keeps NumPy's inner loops long."""
-    if values.size < 2048:
+    if values.size <= _SMALL:
         return values.sum(axis=tuple(j for j in range(values.ndim) if j not in keep), keepdims=True)
     for j in range(values.ndim):
         values = values if j in keep else values.sum(axis=j, keepdims=True)
     return values
 
 
+def _groups(model: Hierarchy, shape: tuple[int, ...]) -> list[tuple[Axes, list[Axes]]]:
+    """The margins in groups that each lie within one small marginal table, with the axes of that table."""
+    groups, left = [], list(model.margins)
+    while left:
+        axes = set(left[0])
+        while wider := [axes | {j} for j in range(len(shape)) if j not in axes and _fits(axes | {j}, shape)]:
+            axes = max(wider, key=lambda more: sum(map(more.issuperset, left)))
+        groups.append((tuple(sorted(axes)), [margin for margin in left if axes.issuperset(margin)]))
+        left = [margin for margin in left if not axes.issuperset(margin)]
+    return groups
+
+
+def _fits(axes: set[int], shape: tuple[int, ...]) -> bool:
+    return math.prod(shape[j] for j in axes) <= _SMALL
+
+
+def _ratio(target: np.ndarray, current: np.ndarray) -> np.ndarray:
+    return np.divide(target, current, out=np.ones_like(target), where=current > 0)
+
+
 def scale(counts: np.ndarray, start: np.ndarray, model: Hierarchy, tolerance: float, cycles: int) -> Scaled:
-    """Scale `start` to each margin in turn, until none is off by more than the share `tolerance`."""
-    fitted, targets = start.astype(float), [_margin(counts, margin) for margin in model.margins]
-    factors = [np.ones_like(target) for target in targets]
-    tail = next(j for j in range(counts.ndim + 1) if fitted[(0,) * j].size <= 1024)
+    """Scale `start` to each margin in turn, until none is off by more than the share `tolerance`.
+
+    A group of margins is scaled in its small table, so that the whole table is read once for each group.
+    """
+    fitted, groups = start.astype(float), _groups(model, counts.shape)
+    targets = {
+        m: _margin(part, m) for axes, margins in groups for part in [_margin(counts, axes)] for m in margins
+    }
+    factors = {margin: np.ones_like(targets[margin]) for margin in model.margins}
+    tail = next(j for j in range(counts.ndim + 1) if math.prod(counts.shape[j:]) <= _SMALL)
     previous = np.inf
     for cycle in range(cycles):
         worst = 0.0
-        for margin, target, factor in zip(model.margins, targets, factors, strict=True):
-            current = _margin(fitted, margin)
-            ratio = np.divide(target, current, out=np.ones_like(target), where=current > 0)
-            factor *= ratio
-            worst = max(worst, np.abs(ratio - 1).max())
-            fitted *= (
-                np.broadcast_to(ratio, ratio.shape[:tail] + counts.shape[tail:]).copy() if tail else ratio
-            )
+        for axes, margins in groups:
+            after = before = _margin(fitted, axes)
+            for margin in margins:
+                ratio = _ratio(targets[margin], _margin(after, margin))
+                after, worst = after * ratio, max(worst, np.abs(ratio - 1).max())
+                factors[margin] *= ratio
+            change = _ratio(after, before)
+            fitted *= np.broadcast_to(change, change.shape[:tail] + counts.shape[tail:]).copy()
         if worst <= tolerance or (cycle > 5 and worst > 0.8 * previous):  # so slow that Newton is cheaper
             break
         previous = worst
-    return Scaled(fitted, factors, worst <= tolerance)
+    return Scaled(fitted, list(factors.values()), worst <= tolerance)
 
 
 def starting_values(counts: np.ndarray, possible: np.ndarray, model: Hierarchy) -> np.ndarray:
     """Finite parameters near the maximum. A trace in each empty cell keeps a zero margin finite."""
-    trace = 1e-3 * counts[counts > 0].min()
-    scaled = scale(np.where(possible & (counts == 0), trace, counts), possible, model, 1e-2, 8)
+    trace = 1e-8 * counts[counts > 0].min()
+    scaled = scale(np.where(possible & (counts == 0), trace, counts), possible, model, 1e-4, 12)
     return effects.parameters(model, counts.shape, [np.log(factor) for factor in scaled.factors])

@@ -9,6 +9,12 @@ from jaxcat.api.loglinear import loglinear as loglinear
 from jaxcat.api.loglinear_logit import logit_to_loglinear as logit_to_loglinear
 from jaxcat.api.loglinear_search import loglinear_models as loglinear_models
 from jaxcat.api.loglinear_search import loglinear_stepwise as loglinear_stepwise
+from jaxcat.api.plain import fit as fit
+from jaxcat.api.regression import Regression as Regression
+from jaxcat.api.ridge import ridge as ridge
+from jaxcat.api.traced import information as information
+from jaxcat.api.traced import mle as mle
+from jaxcat.api.traced import score as score
 from jaxcat.engine.constraints import interval as interval
 from jaxcat.engine.constraints import ordered as ordered
 from jaxcat.engine.constraints import positive as positive

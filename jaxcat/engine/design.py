@@ -55,7 +55,7 @@ class Block:
 
     def dense(self, n: int) -> Array:
         """The columns themselves, on the host."""
-        values = np.ones((n, 1)) if self.values is None else np.asarray(self.values)
+        values = np.ones((n, 1)) if self.values is None else np.asarray(self.values, float)
         if self.codes is None:
             return values
         if self.table is None:

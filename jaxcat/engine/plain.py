@@ -94,7 +94,7 @@ class PlainLikelihood:
     """A user's function with the data leaves that have rows. See `Likelihood`.
 
     If its rows are `independent`, any number of rows is evaluated in chunks of the snapshot's size.
-    Otherwise the snapshot is of all rows. The information among the `nonaffine` parameters stays observed
+    Otherwise the snapshot is of all rows. The information within the mask `nonaffine` stays observed
     where the expectation replaces the response by its mean.
     """
 
@@ -104,7 +104,8 @@ class PlainLikelihood:
     n_rows: int = jax.tree.static()
     independent: bool = jax.tree.static()
     weights: Array = None
-    nonaffine: tuple[int, ...] = jax.tree.static(default=())
+    nonaffine: Array = None
+    refusal: str = jax.tree.static(default=NO_EXPECTATION)
 
     @property
     def has_expectation(self) -> bool:
@@ -133,13 +134,17 @@ class PlainLikelihood:
         fill = np.where(np.arange(size) < used, np.arange(size), 0)
         return tuple(leaf[fill] for leaf in rows), weights[fill] * (np.arange(size) < used)
 
+    def first_chunk(self) -> Leaves:
+        """Rows that the snapshot can be called on."""
+        return self._padded(self._cutter(slice(self.snapshot.size)), np)[0]
+
     def _cutter(self, rows: slice) -> Callable[[Array], Array]:
         return (lambda x: x[rows]) if self.n_rows > self.snapshot.size else (lambda x: x)
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2
         if expected and not self.has_expectation:
-            raise ValueError(NO_EXPECTATION)
+            raise ValueError(self.refusal)
         xp, theta = backend_of(w).xp, natural(basis, w)
         directions = xp.eye(self.size, dtype=w.dtype) if basis is None else basis.matrix
 
@@ -154,10 +159,10 @@ class PlainLikelihood:
             sums = sum_chunks(on_host, self.n_rows, self.snapshot.size)
         else:
             sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
-        if expected and self.nonaffine:
-            own = np.isin(np.arange(self.size), self.nonaffine)
+        if expected and (own := self.nonaffine) is not None:
             gap = (
-                self.sweep(theta).information - replace(self, nonaffine=()).sweep(theta, 2, True).information
+                self.sweep(theta).information
+                - replace(self, nonaffine=None).sweep(theta, 2, True).information
             )
             sums[2] = sums[2] + directions.T @ (gap * (own & own[:, None])) @ directions
         return Sweep(*{0: (sums[0], None, None), 1: (None, sums[0], None), 2: sums}[order])

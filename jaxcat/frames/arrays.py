@@ -112,8 +112,8 @@ class Matrix:
             self.values = np.array(x, float)
             finite, self.constants = np.isfinite(self.values).all(), _constants(self.values)
         else:
-            self.values = x.astype(float, copy=False)
-            fingerprint, finite, self.constants = _scan(self.values)
+            self.values = x if len(x) > 4 * CHUNK else x.astype(float, copy=False)  # sweeps convert by chunk
+            fingerprint, finite, self.constants = scan(self.values)
             self.fingerprint = fingerprint if self.values is x else None
         if not finite:
             self.missing, self.infinite = self._rows_where("isnan"), self._rows_where("isinf")
@@ -143,7 +143,7 @@ class Matrix:
         return Design(self.names, terms, factors, blocks, len(x), constant, dict.fromkeys(self.names))
 
     def check_unchanged(self) -> None:
-        if self.fingerprint is not None and _scan(self.values)[0].tobytes() != self.fingerprint.tobytes():
+        if self.fingerprint is not None and scan(self.values)[0].tobytes() != self.fingerprint.tobytes():
             raise RuntimeError(
                 f"The matrix given for {self.label!r} has changed since the fit, which refers to it and "
                 "holds no copy. Fit again, or pass a copy if you mean to change it."
@@ -162,7 +162,7 @@ def _constants(x: Any) -> list[int]:
     return [j for j, (first, last) in ends if first == last != 0 and not (x[:, j] != first).any()]
 
 
-def _scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
+def scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
     """In one read: random sums of each chunk's columns, whether all is finite, and the constant columns."""
     maybe = _constants(x[:: max(len(x) // 256, 1)])
     first, probe = x[0, maybe], _probe()

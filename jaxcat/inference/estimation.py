@@ -42,9 +42,13 @@ class Problem:
     unravel: Callable[[Array], PyTree] | None = None
 
     def __post_init__(self) -> None:
-        if self.information not in ("observed", "expected"):
-            raise ValueError(f'information must be "observed" or "expected", not {self.information!r}.')
+        check_information(self.information)
         check_optimizer(self.optimizer)
+
+
+def check_information(kind: str) -> None:
+    if kind not in ("observed", "expected"):
+        raise ValueError(f'information must be "observed" or "expected", not {kind!r}.')
 
 
 def check_optimizer(optimizer: Any) -> None:

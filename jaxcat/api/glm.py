@@ -18,6 +18,7 @@ from jaxcat.frames import support
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Prepared, prepare
 from jaxcat.inference.estimation import Problem, estimate
+from jaxcat.inference.firth import with_firth
 from jaxcat.models.families import Family, as_family
 from jaxcat.models.glm import GLM, is_exponential
 from jaxcat.models.links import Link, as_link
@@ -150,6 +151,7 @@ def glm(
     offset: Any = None,
     scale: Any = None,
     penalty: Callable[[Array], Array] | None = None,
+    firth: bool = False,
     information: str | None = None,
     optimizer: Any = "newton",
     start: Any = None,
@@ -160,7 +162,8 @@ def glm(
     `link` is a name, a `Link` or an inverse link; the default is R's for the family. With `trials`, `y`
     counts successes. `weights` are frequencies and `var_weights` precisions; these, `trials` and `offset`
     are column names or arrays. `scale` is a formula or design for the log of a binomial model's latent
-    scale. `penalty` is a function of the vector of `params`. Standard errors come from the expected
+    scale. `penalty` is a function of the vector of `params`, such as `jc.ridge(1.0)`, and `firth` adds the
+    Jeffreys penalty, which keeps estimates finite under separation. Standard errors come from the expected
     `information`, unless it is "observed" or a user's family has no expectation.
 
     >>> import jaxcat as jc
@@ -182,7 +185,7 @@ def glm(
     )
     with float64():
         model = GLM(family.frozen(), as_link(family.link if link is None else link).frozen())
-        return fit_glm(model, prepared, penalty, information, optimizer, start, max_iter)
+        return fit_glm(model, prepared, penalty, information, optimizer, start, max_iter, firth)
 
 
 def fit_glm(
@@ -193,6 +196,7 @@ def fit_glm(
     optimizer: Any = "newton",
     start: Any = None,
     max_iter: int = 300,
+    firth: bool = False,
 ) -> GLMFit:
     """`glm` for data that are prepared already. Call it under `float64`."""
     family, designs = model.family, prepared.designs
@@ -224,8 +228,9 @@ def fit_glm(
     unbounded = not (model.link.bounded or model.link.forward is None)
     unbounded |= family.support == "counts" and model.link.name == "log"
     has_edge = family.support in ("successes", "counts") and not unbounded
+    penalty = frozen_penalty(penalty, theta, lambda t: t[:shown], parameters.names[:shown], parameters.spared)
     problem = Problem(
-        Objective(likelihood, constraints, frozen_penalty(penalty, theta, lambda theta: theta[:shown])),
+        Objective(likelihood, constraints, penalty),
         theta if start is None else user_start(start, theta, parameters.names),
         parameters.names,
         information or ("expected" if exponential else "observed"),
@@ -233,6 +238,12 @@ def fit_glm(
         max_iter,
         _barrier if has_edge else None,
     )
+    if firth and family.dispersion:
+        raise ValueError(
+            f"firth=True is for families without a dispersion, such as binomial and poisson, not {family.name}. "
+            "For finite estimates use penalty=jc.ridge(...)."
+        )
+    problem = with_firth(problem) if firth else problem
     assert prepared.response is not None
     title = f"GLM of {prepared.response.name}: {family.name} family, {model.link.name} link"
     fit = GLMFit(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.api.ridge import Ridge
 from jaxcat.engine.backend import Array, PyTree
 from jaxcat.engine.closures import detached
 from jaxcat.engine.constraints import Constrained, Constraints, flatten
@@ -36,6 +37,7 @@ class Parameters:
     terms: list[Term] = field(default_factory=list)
     labels: dict[str, tuple[int, ...]] = field(default_factory=dict)
     shapes: dict[int, Any] = field(default_factory=dict)
+    spared: list[int] = field(default_factory=list)  # constant columns and shapes, which a ridge leaves alone
 
     def add(self, names: Sequence[str]) -> Array:
         """The positions of new parameters."""
@@ -46,6 +48,8 @@ class Parameters:
         """One coefficient for each column of `design`."""
         index = self.add([prefix + name for name in design.names])
         self.terms += design.engine_terms(index[:, None], loading)
+        if design.constant is not None and np.count_nonzero(design.constant) == 1:
+            self.spared += index[design.constant != 0].tolist()
         first = int(index[0]) if len(index) else 0
         self.labels |= {
             prefix + label: tuple(first + j for j in columns) for label, columns in design.terms.items()
@@ -57,6 +61,7 @@ class Parameters:
             if np.ndim(value.value if isinstance(value, Constrained) else value):
                 raise ValueError(f"The shape {name!r} must be one number. Give each entry a name of its own.")
             self.shapes[int(self.add([prefix + name])[0])] = value
+            self.spared.append(len(self.names) - 1)
 
     def start(self) -> tuple[Array, Constraints]:
         """Zero coefficients and the shapes' starting values, and the shapes' constraints."""
@@ -71,13 +76,23 @@ class Parameters:
 
 
 def frozen_penalty(
-    penalty: Callable[[PyTree], Array] | None, theta: Array, unravel: Callable[[Array], PyTree]
+    penalty: Callable[[PyTree], Array] | None,
+    theta: Array,
+    unravel: Callable[[Array], PyTree],
+    names: Sequence[str] | None = None,
+    spared: Sequence[int] = (),
 ) -> ParameterPenalty | None:
-    """The user's `penalty(params)`, as a function of the flat parameters. Call it under `float64` if eager."""
+    """The user's `penalty(params)`, as a function of the flat parameters. Call it under `float64` if eager.
+
+    A named model gives the `names` of `params`, so that a ridge can tell the slopes from the rest, and in
+    `spared` the positions of intercepts and shapes whose names do not show it.
+    """
     if penalty is None:
         return None
     if not callable(penalty):
         raise TypeError(f"penalty must be a function of the parameters, such as jc.ridge({penalty!r}).")
+    if isinstance(penalty, Ridge) and names is not None:
+        return ParameterPenalty(freeze(lambda theta: penalty.on(theta, names, spared), theta))
     fresh = detached(penalty)
     frozen = freeze(lambda theta: fresh(unravel(theta)) + 0 * theta.sum(), theta)
     if frozen.output.shape != ():

@@ -1,0 +1,26 @@
+"""A regression's design written out, for the few jobs that need each row of it."""
+
+import numpy as np
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.likelihood import Basis
+from jaxcat.engine.regression import RegressionLikelihood
+
+
+def moves(likelihood: RegressionLikelihood, basis: Basis | None, directions: Array) -> Array:
+    """How far each column of `directions`, in working coordinates, moves each row's slots and shapes.
+
+    The result is slots (then shapes) by directions by rows, and leaves the offset out.
+    """
+    if basis is not None:
+        used, size = likelihood._positions(basis)
+        padded = np.zeros((size, directions.shape[1]))
+        padded[used] = directions
+        directions = padded
+    out = np.zeros((likelihood.model.slots + likelihood.n_shapes, directions.shape[1], likelihood.n_rows))
+    for term in likelihood._working_terms(np, basis) + likelihood._shape_terms():
+        for index, targets in zip(term.index.T, term.loading, strict=True):
+            columns = term.block.matvec(np, directions[index])
+            for slot, multiplier in targets:
+                out[slot] += columns if multiplier == 1 else multiplier * columns
+    return out

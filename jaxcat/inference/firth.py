@@ -1,0 +1,47 @@
+"""Firth's bias reduction, for any problem whose likelihood has an expected information."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxcat.engine.backend import HOST
+from jaxcat.engine.conditioning import well_conditioned
+from jaxcat.engine.jeffreys import Jeffreys
+from jaxcat.engine.likelihood import NO_EXPECTATION
+from jaxcat.engine.maximise import run_newton
+from jaxcat.engine.newton import Control
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import listed
+from jaxcat.inference.estimation import Problem
+
+
+def with_firth(problem: Problem) -> Problem:
+    """`problem` with the Jeffreys penalty. Call it under `float64`."""
+    objective, start = problem.objective, problem.start
+    likelihood = objective.likelihood
+    if objective.penalty is not None:
+        raise ValueError("firth=True is a penalty itself. Give either it or penalty=, not both.")
+    if not likelihood.has_expectation:
+        raise ValueError(f"firth=True cannot be used. {NO_EXPECTATION.partition(', or use')[0]}.")
+    if isinstance(likelihood, RegressionLikelihood):
+        slots = likelihood.model.slots
+        unknown = [
+            f"predictor {j}" if j < slots else problem.names[likelihood.shapes[j - slots]]
+            for j in likelihood.model.nonaffine
+        ]
+    else:
+        unknown = [problem.names[j] for j in getattr(likelihood, "nonaffine", ())]
+    if unknown:
+        raise ValueError(
+            "firth=True needs the expected information of every parameter, and the mean of the response does "
+            f"not give that of {listed(unknown)}. For finite estimates use penalty=jc.ridge(...)."
+        )
+    # While the predictor is constant a shape or a scale is not identified, and the penalty is infinite.
+    if not isinstance(likelihood, RegressionLikelihood) or likelihood.shapes or likelihood.model.slots > 1:
+        information = likelihood.sweep(start, 2, True).information
+        if not well_conditioned(information, HOST.cholesky(information)):
+            none = np.zeros(len(start), bool)
+            plain = objective.rebased(likelihood.conditioned(start, objective.constraints.involved, none))
+            first = plain.examine(plain.free(plain.to_working(start)))
+            start = plain.theta(run_newton(plain, first, Control(6)).point.x)
+    return replace(problem, objective=replace(objective, penalty=Jeffreys()), start=start)

@@ -10,6 +10,7 @@ from jaxcat.api.loglinear_logit import logit_to_loglinear as logit_to_loglinear
 from jaxcat.api.loglinear_search import loglinear_models as loglinear_models
 from jaxcat.api.loglinear_search import loglinear_stepwise as loglinear_stepwise
 from jaxcat.api.plain import fit as fit
+from jaxcat.api.rasch import rasch as rasch
 from jaxcat.api.regression import Regression as Regression
 from jaxcat.api.ridge import ridge as ridge
 from jaxcat.api.traced import information as information

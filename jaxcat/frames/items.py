@@ -1,0 +1,100 @@
+"""A table of right and wrong answers, from an array or a frame of any kind, as compact codes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcat.errors import listed
+from jaxcat.frames.columns import Column, read_column
+from jaxcat.frames.source import Source, is_frame
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """`codes` is persons by items: 1, 0, or -1 for a missing response. It shares nothing with the caller."""
+
+    codes: np.ndarray
+    items: list[str]
+    index: Any = None
+    weights: np.ndarray | None = None
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        return np.ones(len(self.codes)) if self.weights is None else self.weights
+
+
+def _refusal(name: str, values: Any, count: int) -> ValueError:
+    return ValueError(
+        f"The item {name!r} holds {listed(map(repr, values), 4)} in {count:,} of its rows, but a response must "
+        "be 0 or 1, a boolean, or missing (NaN or None). Recode it, or if it is no item, name the items with items=."
+    )
+
+
+def _column_codes(column: Column, name: str) -> np.ndarray:
+    values = column.values
+    if column.kind == "time":
+        raise _refusal(name, map(str, values[:4]), len(values))
+    if column.levels is not None:
+        known = {0: 0, 1: 1, "0": 0, "1": 1}
+        values = np.array([*(known.get(level, 2) for level in column.levels), 2])[values]
+    present = True if column.missing is None else ~column.missing
+    if (wrong := (values != 0) & (values != 1) & present).any():
+        raise _refusal(name, dict.fromkeys(column.array()[wrong][:1000].tolist()), wrong.sum())
+    return np.where(present, values == 1, np.int8(-1))
+
+
+def _array_codes(x: np.ndarray, names: list[str]) -> np.ndarray:
+    if type(x) is np.ndarray and x.dtype.kind in "fiub":
+        solved, missing = x == 1, x != x
+        if (solved | missing | (x == 0)).all():
+            return np.ascontiguousarray(solved.view(np.int8) - missing.view(np.int8))
+    return np.column_stack([_column_codes(read_column(c, n), n) for c, n in zip(x.T, names, strict=True)])
+
+
+def _as_matrix(responses: Any) -> np.ndarray:
+    try:
+        x = responses if isinstance(responses, np.ma.MaskedArray) else np.asarray(responses)
+    except ValueError:
+        raise ValueError(
+            "The persons' rows differ in length. Put NaN or None for a missing response."
+        ) from None
+    if x.ndim != 2:
+        raise ValueError(f"The responses must be a table of persons by items, not of the shape {x.shape}.")
+    return np.array(responses, object) if x.dtype.kind == "U" else x
+
+
+def _weights(source: Source, weights: Any) -> np.ndarray | None:
+    if weights is None:
+        return None
+    column = source.read(weights) if isinstance(weights, str) else source.given(weights, "weights")
+    values = np.array(column.numbers("weights"))
+    if column.missing is not None or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise ValueError("weights are frequencies: finite, not missing, not negative, and not all zero.")
+    return values
+
+
+def read_responses(responses: Any, items: Any = None, weights: Any = None) -> Responses:
+    """`items` picks a frame's columns, or names an array's. `weights` may name a column, which is then no item."""
+    x = None if is_frame(responses) else _as_matrix(responses)
+    source = Source(responses if x is None else None)
+    if items is not None:
+        names = [items] if isinstance(items, str) else [str(item) for item in items]
+    elif x is None:
+        names = [key for key in source.keys if not (isinstance(weights, str) and key == weights)]
+    else:
+        names = [f"item_{j + 1}" for j in range(x.shape[1])]
+    if len(names) < 2:
+        raise ValueError(f"The Rasch model needs at least two items, as columns, but there are {len(names)}.")
+    if len(set(names)) < len(names):
+        raise ValueError(f"The item names repeat: {listed({n: 0 for n in names if names.count(n) > 1})}.")
+    if x is None:
+        codes = np.column_stack([_column_codes(source.read(name), name) for name in names])
+    elif len(names) != x.shape[1]:
+        raise ValueError(f"items has {len(names)} names, but the responses have {x.shape[1]} columns.")
+    else:
+        source.admit(x, len(x), "responses")
+        codes = _array_codes(x, names)
+    if not (codes >= 0).any():
+        raise ValueError("There are no responses: the table has no rows, or every entry is missing.")
+    return Responses(codes, names, source.index, _weights(source, weights))

@@ -1,0 +1,168 @@
+"""The log-likelihoods of the Rasch model, `P(solved) = F(ability - difficulty)`, one value a person.
+
+`data` is persons by items: 1 is solved, 0 is failed, and anything else, such as NaN, is missing. Each
+function is a `loglik(params, data)` for `jc.mle` and `jc.fit`.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcat.engine.backend import Array
+from jaxcat.models.links import Link, as_link
+from jaxcat.models.rasch_quadrature import Quadrature, for_items
+from jaxcat.models.rasch_special import find_root, log_esf
+
+Params = Mapping[str, Any]
+_IMPOSSIBLE = -1e6  # stands for the log of zero in a matrix product, where 0 * inf would be NaN
+
+
+def _all_items(difficulty: Array, data: Array) -> Array:
+    """With one difficulty too few, the last is minus the sum of the others."""
+    difficulty = jnp.asarray(difficulty, float)
+    if data.ndim != 2 or difficulty.shape not in ((data.shape[1],), (data.shape[1] - 1,)):
+        raise ValueError(
+            f"The difficulties have the shape {difficulty.shape} and the responses {data.shape}. Give persons "
+            "by items, and a difficulty for each item or for all but the last."
+        )
+    return difficulty if len(difficulty) == data.shape[1] else jnp.append(difficulty, -difficulty.sum())
+
+
+def _is_mixed(responses: Array) -> Array:
+    return (responses == 1).any() & (responses == 0).any()
+
+
+def conditional_loglik(params: Array, data: Array) -> Array:
+    r"""The log-probability of each person's responses given their raw score, which is free of the ability.
+
+    $$\ell_i = -\sum_j y_{ij} d_j - \log \gamma_{r_i}(e^{-d_1}, \dots, e^{-d_k})$$
+
+    The sum and the elementary symmetric function run over the items that the person answered. `params`
+    holds the difficulties of all items but the last, so that they sum to zero, or of all of them.
+
+    >>> round(float(conditional_loglik(jnp.zeros(2), jnp.array([[1, 0, 0]]))[0]), 4)  # one of three ways
+    -1.0986
+    """
+    easiness = -_all_items(params, data)
+
+    def person(responses: Array) -> Array:
+        solved = (responses == 1) & _is_mixed(responses)
+        answered = solved | (responses == 0) & _is_mixed(responses)
+        value = solved.astype(easiness.dtype) @ easiness - log_esf(easiness, answered, solved.sum())
+        return jnp.where(_is_mixed(responses), value, 0.0)
+
+    return jax.vmap(person)(data)
+
+
+def response_logs(link: Link, shape: Params, eta: Array) -> Array:
+    """The log chances of solving and of failing at one `eta`. Their derivatives are finite for any link."""
+
+    def tail(side: int) -> Array:
+        def at(eta: Array, shape: Params) -> Array:
+            return link.log_tails(eta, side == 0, side == 1, **shape)[side]
+
+        value = at(*lax.stop_gradient((eta, shape)))
+        live = (value > -300) & (value < -1e-100 if eta.dtype == jnp.float64 else value < 0)
+        return jnp.where(live, at(jnp.where(live, eta, 0.0), shape), jnp.where(value > -300, 0, _IMPOSSIBLE))
+
+    return jnp.stack([tail(0), tail(1)])
+
+
+def loglik_at(link: Link, params: Params, abilities: Array, data: Array) -> Array:
+    """The log-likelihood of each person in `data` (or of one) at each of the `abilities`."""
+    eta = abilities - params["difficulty"][:, None]
+    table = jax.vmap(jax.vmap(lambda eta: response_logs(link, params.get("link", {}), eta), 0, 1), 0, 1)(eta)
+    given = jnp.concatenate([data == 1, data == 0], axis=-1).astype(table.dtype)
+    return given @ table.reshape(-1, len(abilities))
+
+
+def standard_normal(z: Array) -> Array:
+    return -z * z / 2
+
+
+def centred(xp: Any, sigma: Array, z: Array, log_prior: Array) -> tuple[Array, Array]:
+    return sigma * (z - xp.exp(log_prior) @ z), log_prior
+
+
+def ability_grid(ability: Callable[..., Array], params: Params, rule: Quadrature) -> tuple[Array, Array]:
+    """The abilities at the nodes, with mean zero, and their log-probabilities."""
+    density = jax.vmap(lambda z, shape: ability(z, **shape), (0, None))
+    z, shape = jnp.asarray(rule.nodes, float), params.get("ability", {})
+    values = density(z, lax.stop_gradient(shape))
+    inside = values > -jnp.inf
+    safe = jnp.where(inside, z, z[jnp.nanargmax(values)])
+    prior = jax.nn.log_softmax(jnp.where(inside, density(safe, shape) + rule.log_weights, _IMPOSSIBLE))
+    return centred(jnp, params["sigma"], z, prior)
+
+
+def marginal_loglik(
+    params: Params,
+    data: Array,
+    link: Any = "logit",
+    ability: Callable[..., Array] = standard_normal,
+    rule: Quadrature | None = None,
+) -> Array:
+    r"""The log-probability of each person's responses, with the ability integrated out.
+
+    $$\ell_i = \log \int \prod_j P(y_{ij} \mid \sigma (z - E z) - d_j) \, g(z) \, dz$$
+
+    `params` has the keys "difficulty" and "sigma", and "link" and "ability" for dicts of shapes if there are
+    any. `ability(z, **shapes)` is `log g` up to a constant. The default `rule` suits the number of items
+    and a `sigma` of up to 2; `rasch_quadrature.for_items` makes others.
+
+    >>> params = {"difficulty": jnp.zeros(1), "sigma": 1.5}
+    >>> round(float(marginal_loglik(params, jnp.array([[1]]))[0]), 4)  # a half, by symmetry
+    -0.6931
+    """
+    abilities, prior = ability_grid(ability, params, for_items(data.shape[1]) if rule is None else rule)
+    return jax.nn.logsumexp(loglik_at(as_link(link), params, abilities, data) + prior, axis=1)
+
+
+def person_loglik(link: Link, params: Params, responses: Array, ability: Array) -> Array:
+    """The log-likelihood of one person at one `ability`."""
+
+    def item(difficulty: Array, y: Array) -> Array:
+        eta = jnp.where((y == 1) | (y == 0), ability - difficulty, 0.0)
+        solved, failed = link.log_tails(eta, y == 1, y == 0, **params.get("link", {}))
+        return jnp.where(y == 1, solved, jnp.where(y == 0, failed, 0.0))
+
+    return jax.vmap(item)(params["difficulty"], responses).sum()
+
+
+def search_grid(difficulty: Array) -> Array:
+    return jnp.linspace(difficulty.min() - 3, difficulty.max() + 3, 96)
+
+
+def likeliest_ability(link: Link, params: Params, responses: Array) -> Array:
+    """The maximum for a person with both kinds of response. A grid picks the mode if there are several."""
+    grid = search_grid(params["difficulty"])
+    start = grid[jnp.argmax(loglik_at(link, params, grid, responses))]
+    responses = jnp.where(_is_mixed(responses), responses, -1)
+    return find_root(jax.grad(lambda ability: person_loglik(link, params, responses, ability)), start)
+
+
+def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
+    r"""Each person's log-likelihood at their own best ability, so that only the items' parameters remain.
+
+    $$\ell_i = \max_\theta \sum_j \log P(y_{ij} \mid \theta - d_j)$$
+
+    `params` has the key "difficulty", as in `conditional_loglik`, and "link" if the link has shapes.
+
+    >>> round(float(joint_loglik({"difficulty": jnp.zeros(1)}, jnp.array([[1, 0]]))[0]), 4)  # 2 log(1/2)
+    -1.3863
+    """
+    link, params = as_link(link), {**params, "difficulty": _all_items(params["difficulty"], data)}
+    fixed = lax.stop_gradient(params)
+
+    def person(responses: Array) -> Array:
+        responses = jnp.where(_is_mixed(responses), responses, -1)
+        best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
+        bend = jax.grad(slope, 3)(link, fixed, responses, best)
+        # One more Newton step follows the maximum as the parameters move, which makes three derivatives exact.
+        step = slope(link, params, responses, best) / jnp.where(bend < 0, bend, -jnp.inf)
+        return person_loglik(link, params, responses, best - step)
+
+    return jax.vmap(person)(data)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxcat.api.categorical_fit import CategoricalFit, OrdinalFit
+from jaxcat.api.categorical_fit import CategoricalFit
+from jaxcat.api.categorical_order import solve
+from jaxcat.api.ordinal_fit import OrdinalFit
 from jaxcat.api.categorical_layout import Layout
 from jaxcat.api.setup import split_call, user_start
 from jaxcat.engine.backend import Array
@@ -12,7 +14,7 @@ from jaxcat.engine.chunks import float64
 from jaxcat.errors import listed
 from jaxcat.frames.outcomes import Outcomes, prepare_categories
 from jaxcat.frames.prepare import Prepared
-from jaxcat.inference.estimation import estimate
+from jaxcat.inference.firth import with_firth
 from jaxcat.models.categorical import ORDINAL_MODELS, Multinomial
 from jaxcat.models.links import LINKS, Link, as_link
 
@@ -23,16 +25,16 @@ def _fit(
     layout: Layout,
     prepared: Prepared,
     outcomes: Outcomes,
+    firth: bool,
     start: Any,
     **settings: Any,
 ) -> Any:
-    problem, parameters = layout.problem(
-        prepared.designs, prepared.columns.get("offset"), outcomes, **settings
-    )
+    problem, parameters = layout.problem(prepared, outcomes, **settings)
     if start is not None:
         problem = replace(problem, start=user_start(start, problem.start, parameters.names))
+    problem, optimum, origin = solve(layout, prepared, outcomes, with_firth(problem) if firth else problem)
     fit = kind(
-        problem, estimate(problem), title, prepared, parameters.labels, layout=layout, outcomes=outcomes
+        problem, optimum, title, prepared, parameters.labels, layout=layout, outcomes=outcomes, origin=origin
     )
     fit.announce()
     return fit
@@ -46,6 +48,7 @@ def multinomial(
     levels: Sequence[Any] | None = None,
     weights: Any = None,
     penalty: Callable[[Array], Array] | None = None,
+    firth: bool = False,
     information: str = "observed",
     optimizer: Any = "newton",
     start: Any = None,
@@ -55,7 +58,7 @@ def multinomial(
 
     The response is one column of categories, or several columns of counts as in `"a + b + c ~ x"`.
     `levels` gives their order, and the `reference` is the first unless it is named. `weights` are
-    frequencies. `penalty` is a function of the vector of `params`.
+    frequencies. `penalty` is a function of the vector of `params`, and `firth` the Jeffreys penalty.
 
     >>> import jaxcat as jc
     >>> fit = multinomial("size ~ carrier", jc.datasets.tonsils(), weights="count")
@@ -74,7 +77,7 @@ def multinomial(
     title = f"Multinomial logit model of {prepared.response.name}"
     settings = {"penalty": penalty, "information": information, "optimizer": optimizer, "max_iter": max_iter}
     with float64():
-        return _fit(CategoricalFit, title, layout, prepared, outcomes, start, **settings)
+        return _fit(CategoricalFit, title, layout, prepared, outcomes, firth, start, **settings)
 
 
 def ordinal(
@@ -89,6 +92,7 @@ def ordinal(
     weights: Any = None,
     offset: Any = None,
     penalty: Callable[[Array], Array] | None = None,
+    firth: bool = False,
     information: str = "observed",
     optimizer: Any = "newton",
     start: Any = None,
@@ -105,7 +109,7 @@ def ordinal(
     where `F` is the `link`. So a positive slope favours the higher levels. `nominal` is a formula or design
     for `z`, or True to give every term a slope for each cut; `scale` is one for `s`. The response is one
     column or several columns of counts. Text needs `levels`, from lowest to highest. `weights` are
-    frequencies. `penalty` is a function of the vector of `params`.
+    frequencies. `penalty` is a function of the vector of `params`, and `firth` the Jeffreys penalty.
 
     >>> import jaxcat as jc
     >>> fit = ordinal("size ~ 1", jc.datasets.tonsils(), weights="count")
@@ -136,5 +140,12 @@ def ordinal(
     with float64():
         rows = ORDINAL_MODELS[model](len(outcomes.levels), link.frozen(), scale is not None)
         return _fit(
-            OrdinalFit, title, Layout(rows, outcomes.levels, freed), prepared, outcomes, start, **settings
+            OrdinalFit,
+            title,
+            Layout(rows, outcomes.levels, freed),
+            prepared,
+            outcomes,
+            firth,
+            start,
+            **settings,
         )

@@ -1,17 +1,267 @@
-"""The fits of multinomial and ordinal models."""
+"""The fit of a model with several categories."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy import special
 
 from jaxcat.api.categorical_layout import Layout
-from jaxcat.api.fit import Fit
-from jaxcat.frames.outcomes import Outcomes
+from jaxcat.api.predicting import Predicting
+from jaxcat.engine.backend import Array
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.engine.rows import RowFunction
+from jaxcat.errors import FitWarning, listed
+from jaxcat.frames.design import first_rows, patterns
+from jaxcat.frames.outcomes import ROW_WEIGHTS, Outcomes
+from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.rows import Rows
+from jaxcat.inference import prediction
+from jaxcat.inference.category_gof import category_bins, grouped_test
+from jaxcat.inference.prediction import Surface
+from jaxcat.inference.results import critical_value
+from jaxcat.models.categorical import CategoryModel, Multinomial
+from jaxcat.models.links import Link
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _pearson(counts: Array, chances: Array) -> Array:
+    """The Pearson residual of each cell. One that is fitted as empty has none."""
+    expected = counts.sum(axis=1, keepdims=True) * chances
+    return (counts - expected) / np.sqrt(np.where(expected == 0, np.inf, expected))
+
+
+def _check(kind: str, known: tuple[str, ...]) -> None:
+    if kind not in known:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, known))}, not {kind!r}.")
 
 
 @dataclass(eq=False, repr=False)
-class CategoricalFit(Fit):
+class CategoricalFit(Predicting):
+    """`origin` gives the row in use behind each row of the likelihood, and is None if they are the same."""
+
     layout: Layout = field(kw_only=True)
     outcomes: Outcomes = field(kw_only=True)
+    origin: Array = field(default=None, kw_only=True)
 
+    _ordered: ClassVar[bool] = False
+    _kinds: ClassVar[tuple[str, ...]] = ("response", "probability", "class", "link")
+    _residuals: ClassVar[tuple[str, ...]] = ("response", "pearson", "deviance")
 
-class OrdinalFit(CategoricalFit):
-    pass
+    @property
+    def frames(self) -> Prepared:
+        assert self.prepared is not None
+        return self.prepared
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """The levels of the response that occur, in their order."""
+        return self.outcomes.levels
+
+    @property
+    def link(self) -> Link:
+        return self.layout.model.link
+
+    @property
+    def ratio_kind(self) -> str | None:
+        return "odds" if self.link.name == "logit" else None
+
+    def surface(self, kind: str = "response") -> Surface:
+        _check(kind, self._kinds)
+        if kind == "class":
+            raise ValueError('A class has no average or slope. Use kind="response" for its probability.')
+        model, terms, loading = self.layout.curves(kind == "link")
+        function, labels, bounds = self._outputs(model, kind)
+        return Surface(self, function, terms, len(loading), labels, bounds, offset_loading=loading)
+
+    def _outputs(self, model: CategoryModel, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
+        """The row function of a kind of prediction, the labels of its outputs, and their bounds."""
+        if kind == "link":
+            return model.bound("linear"), self.layout.cut_names, (-np.inf, np.inf)
+        return model.bound("probabilities"), self.levels, (0, 1)
+
+    def predict(
+        self,
+        new: Any = None,
+        kind: str = "response",
+        interval: bool | str = False,
+        *,
+        alpha: float = 0.05,
+        offset: Any = None,
+    ) -> Any:
+        """The probability of each level, for each row of `new` or of the fit's data.
+
+        Other kinds are the likeliest "class" and the "link" scale; an ordinal model also has "cumulative"
+        `P(Y <= r)`, "hazard" `P(Y = r | Y >= r)` and the "mean" of its `scores`. With `interval=True` the
+        columns are `estimate`, `se`, `lower` and `upper`, each over the levels. A class comes instead with the
+        classes that hold a new response with probability `1 - alpha` or more.
+        """
+        if kind == "class":
+            return self._predict_class(self.predict(new, offset=offset), alpha if interval else None)
+        result = super().predict(new, kind, interval, alpha=alpha, offset=offset)
+        if (lost := np.isnan(np.column_stack([result.to_numpy()])[:, 0])).any():
+            surface = self.surface()
+            given = prediction._columns_for(surface, new, {"offset": offset})
+            designs, columns, rows = self.frames.encode(new, given)
+            self._explain(surface.rows(designs, columns), rows, rows.take(lost))
+        return result
+
+    def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
+        """Warn if the model itself is why the `lost` rows have no prediction."""
+
+    def _classes(self, codes: Array, chances: Array) -> "pd.Categorical":
+        import pandas as pd
+
+        codes = np.where(np.isnan(chances).any(axis=1), -1, codes)
+        return pd.Categorical.from_codes(codes, list(self.levels), self._ordered)
+
+    def _class_range(self, chances: Array, alpha: float) -> dict[str, Any]:
+        """The fewest levels that hold `1 - alpha` of each row's probability, the likeliest first."""
+        order = np.argsort(-chances, axis=1, kind="stable")
+        sizes = 1 + (np.cumsum(np.take_along_axis(chances, order, 1), axis=1) < 1 - alpha).sum(axis=1)
+        sets = [tuple(self.levels[k] for k in row[:size]) for row, size in zip(order, sizes, strict=True)]
+        return {"classes": [s if ok else np.nan for s, ok in zip(sets, chances[:, 0] >= 0, strict=True)]}
+
+    def _predict_class(self, frame: "pd.DataFrame", alpha: float | None) -> Any:
+        import pandas as pd
+
+        chances = frame.to_numpy()
+        best = self._classes(chances.argmax(axis=1), chances)
+        if alpha is None:
+            return pd.Series(best, frame.index, name=self.frames.response.name)
+        critical_value(alpha)  # refuses a level that is none
+        columns = {"estimate": best, "probability": chances.max(axis=1), **self._class_range(chances, alpha)}
+        return pd.DataFrame(columns, frame.index)
+
+    @property
+    def fittedvalues(self) -> "pd.DataFrame":
+        """The probabilities of the levels, with NaN in the rows that the fit left out."""
+        return self.frames.rows.align(self._chances(), self.levels)
+
+    def _curves(self, at: Array = None) -> RegressionLikelihood:
+        """The predictors of all cuts, in the rows in use or those of them `at`."""
+        self.check_data()
+        curves = self.surface().rows(self.frames.designs, self.frames.columns)
+        return curves if at is None or len(at) == curves.n_rows else curves.take(at)
+
+    def _chances(self, at: Array = None) -> Array:
+        return prediction.predict_rows(self.surface(), self._curves(at))[0].T
+
+    def _row_counts(self) -> Array:
+        return self.outcomes.table(np.arange(self.frames.rows.n_used))
+
+    @cached_property
+    def _pattern(self) -> Array:
+        """The covariate pattern of each row in use."""
+        self.check_data()
+        return patterns(list(self.frames.designs.values()), [self.frames.columns.get("offset")])
+
+    @cached_property
+    def deviance(self) -> float:
+        """Twice the distance from the model with free probabilities for each distinct covariate pattern."""
+        y, origin, weights = self.outcomes.y, self.outcomes.origin, self.weights[: len(self.outcomes.y)]
+        group = self._pattern if origin is None else self._pattern[origin]
+        cell = np.unique(group * len(self.levels) + y, return_inverse=True)[1]
+        shares = np.bincount(cell, weights)[cell] / np.bincount(group, weights)[group]
+        fitted = self.likelihood.row_values(self.optimum.theta)[: len(y)]
+        return max(2 * float(weights @ (np.log(shares) - fitted)), 0.0)
+
+    @property
+    def llsat(self) -> float:
+        """The log-likelihood of that saturated model."""
+        return self.llf + self.deviance / 2
+
+    @property
+    def df_resid(self) -> float:
+        return (int(self._pattern.max()) + 1) * (len(self.levels) - 1) - self.optimum.rank
+
+    def _table(self) -> tuple[Array, Array]:
+        """The counts and the fitted probabilities of the covariate patterns."""
+        return self.outcomes.table(self._pattern), self._chances(first_rows(self._pattern))
+
+    @cached_property
+    def pearson_chi2(self) -> float:
+        return float((_pearson(*self._table()) ** 2).sum())
+
+    def gof(self, groups: int = 5) -> Any:
+        counts, chances = self._table()
+        bins = category_bins(counts.sum(axis=0), self._ordered)
+        return grouped_test(
+            self.surface(), self._curves(first_rows(self._pattern)), counts, chances, bins, groups
+        )
+
+    def residuals(self, kind: str = "response") -> Any:
+        """One row for each row given. "response" and "pearson" have a column a level, and "deviance" has no sign.
+
+        A row of counts is compared as a whole, and any other row as one observation, whatever its weight.
+        """
+        _check(kind, self._residuals)
+        counts, chances = self._row_counts(), self._chances()
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        frequency = self.frames.columns.get(ROW_WEIGHTS, 1.0)
+        counts = shares if self.outcomes.origin is None else counts / np.reshape(frequency, (-1, 1))
+        if kind == "deviance":
+            parts = special.kl_div(counts, counts.sum(axis=1, keepdims=True) * chances)
+            return self.frames.rows.align(np.sqrt(2 * np.maximum(parts.sum(axis=1), 0.0)))
+        values = shares - chances if kind == "response" else _pearson(counts, chances)
+        return self.frames.rows.align(values, self.levels)
+
+    @cached_property
+    def _population(self) -> tuple[Array, Array]:
+        """How many responses each row in use stands for, and their probabilities."""
+        totals, chances = self._row_counts().sum(axis=1), self._chances()
+        if not np.allclose(totals, totals.round(), 1e-12, 1e-9):
+            raise ValueError("Simulation draws one response for each unit of weight, so those must be whole.")
+        if np.isnan(chances).any():
+            raise ValueError(
+                "Cannot simulate, since the model gives some rows no probabilities. See summary()."
+            )
+        return totals.round().astype(np.int64), chances / chances.sum(axis=1, keepdims=True)
+
+    def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
+        """The likelihood of responses drawn from the fit, with a row for each row in use and drawn level."""
+        counts = rng.multinomial(*self._population)
+        origin, y = np.nonzero(counts)
+        weights = None if self.outcomes.weights is None else counts[origin, y].astype(float)
+        return self.layout.likelihood(self.frames, Outcomes(y, weights, origin, self.levels))[0]
+
+    def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
+        """`n` new responses for each row, as the columns `sim_1`, `sim_2`, ...
+
+        They are levels. If the fit has weights or counts, each is instead a count for every level.
+        """
+        import pandas as pd
+
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n is the number of simulations, a whole number from 1 up, not {n!r}.")
+        rng, names, rows = np.random.default_rng(seed), [f"sim_{i + 1}" for i in range(n)], self.frames.rows
+        draws = (rng.multinomial(*self._population) for _ in names)
+        if self.outcomes.weights is not None:
+            frame = rows.align(np.hstack(list(draws)))
+            return frame.set_axis(pd.MultiIndex.from_product([names, self.levels]), axis=1)
+        codes = rows.align(np.column_stack([draw.argmax(axis=1) for draw in draws]), names)
+        columns = {
+            k: self._classes(x.fillna(0).to_numpy(int), x.to_numpy(float)[:, None]) for k, x in codes.items()
+        }
+        return pd.DataFrame(columns, codes.index)
+
+    def irregularities(self) -> list[tuple[str, type[Warning]]]:
+        empty, name = self.outcomes.empty, self.frames.response.name
+        message = (
+            f"Levels of {name!r} that do not occur are left out of the model: {listed(map(repr, empty))}."
+        )
+        return [*([(message, FitWarning)] if empty else []), *super().irregularities()]
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return [*super()._facts(), ("Residual df", self.df_resid), ("Deviance", self.deviance)]
+
+    def _meaning(self) -> str:
+        assert isinstance(self.layout.model, Multinomial)
+        reference = self.levels[self.layout.model.reference]
+        return f"The coefficients are for the log-odds of each level against {reference}."
+
+    def _notes(self) -> list[str]:
+        return [self._meaning(), *super()._notes()]

@@ -1,7 +1,8 @@
 """Where the coefficients of a multinomial or ordinal model go, and where the search for them starts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.outcomes import Outcomes
+from jaxcat.frames.prepare import Prepared
 from jaxcat.inference.estimation import Problem
 from jaxcat.models.categorical import Adjacent, CategoryModel, Cumulative, Multinomial
 
@@ -53,6 +55,13 @@ class Layout:
     levels: tuple[Any, ...]
     freed: tuple[str, ...] = ()
 
+    @property
+    def cut_names(self) -> list[Any]:
+        """A name for each predictor but the scale: its level, or in an ordinal model its two levels."""
+        if isinstance(self.model, Multinomial):
+            return [level for k, level in enumerate(self.levels) if k != self.model.reference]
+        return [f"{low}|{high}" for low, high in pairwise(self.levels)]
+
     def split(self, designs: Designs) -> tuple[list[Design], Design]:
         """The designs with a slope for each cut, and the one whose slopes the cuts share."""
         mean = designs["mean"].without_intercept()
@@ -64,11 +73,12 @@ class Layout:
         return specific, mean.without(self.freed)
 
     def _add_multinomial(self, parameters: Parameters, design: Design) -> None:
-        assert isinstance(self.model, Multinomial)
-        others = [level for k, level in enumerate(self.levels) if k != self.model.reference]
+        others = self.cut_names
         index = parameters.add([f"{level}:{name}" for level in others for name in design.names])
         index = index.reshape(len(others), -1).T
         parameters.terms += design.engine_terms(index, own_slots(range(len(others))))
+        if design.constant is not None and np.count_nonzero(design.constant) == 1:
+            parameters.spared += index[design.constant != 0].ravel().tolist()
         parameters.labels |= {
             label: tuple(index[list(at)].T.ravel().tolist()) for label, at in design.terms.items()
         }
@@ -83,7 +93,7 @@ class Layout:
         picked = isinstance(self.model, Cumulative) and not every
         picks = [np.roll(np.arange(count + 1), 1), np.arange(count + 1)] if picked else []
         slots = range(2 if picked else count)
-        index = parameters.add([f"{a}|{b}" for a, b in zip(self.levels, self.levels[1:], strict=False)])
+        index = parameters.add(self.cut_names)
         parameters.terms += [Term(ONES, index[:, None], own_slots([s]), pick) for s, pick in enumerate(picks)]
         if not picked:
             parameters.terms.append(Term(ONES, index[None], own_slots(slots)))
@@ -111,9 +121,35 @@ class Layout:
         parameters.add_shapes(self.model.link.shape, "link:")
         return parameters
 
-    def offsets(self, offset: Array, slots: int) -> Array:
+    def curves(self, as_cuts: bool = False) -> tuple[CategoryModel, Callable[[Designs], list[Term]], Array]:
+        """The model that predicts, its terms for any rows, and how the offset enters its predictors.
+
+        Unless `as_cuts`, an adjacent model predicts from logits against the first level, as a multinomial one
+        does. The limit of a prediction is then decided by the differences between predictors.
+        """
+        model, count = self.model, len(self.levels) - 1
+        mix = np.eye(count + model.scaled)
+        if isinstance(model, Adjacent) and not as_cuts:
+            mix[:count, :count] = model.logits(np.eye(count))[1:]
+            model = Multinomial(model.categories, scaled=model.scaled)
+
+        def mixed(targets: Any) -> tuple[tuple[int, float], ...]:
+            column = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
+            return tuple((int(slot), float(column[slot])) for slot in np.flatnonzero(column))
+
+        def terms(designs: Designs) -> list[Term]:
+            own = self.parameters(designs, True).terms
+            return (
+                own
+                if model is self.model
+                else [replace(t, loading=tuple(map(mixed, t.loading))) for t in own]
+            )
+
+        return model, terms, mix @ self.offset_loading(len(mix))
+
+    def offset_loading(self, slots: int) -> Array:
         """An offset is part of `x'beta`, so it is subtracted from each cut."""
-        return None if offset is None else -np.outer(offset, np.arange(slots) < slots - self.model.scaled)
+        return -1.0 * (np.arange(slots) < slots - self.model.scaled)
 
     def check_size(self, designs: Designs) -> None:
         count = len(self.levels)
@@ -137,34 +173,40 @@ class Layout:
         below = np.cumsum(totals) if isinstance(model, Cumulative) else totals
         return _quantiles(model, below[:-1], above, shape)
 
-    def problem(
-        self,
-        designs: Designs,
-        offset: Array,
-        outcomes: Outcomes,
-        penalty: Callable[[Array], Array] | None = None,
-        **settings: Any,
-    ) -> tuple[Problem, Parameters]:
-        """The problem for the rows in use, started at the model without slopes. Call it under `float64`."""
+    def likelihood(self, prepared: Prepared, outcomes: Outcomes) -> tuple[RegressionLikelihood, Parameters]:
+        designs, offset = prepared.designs, prepared.columns.get("offset")
         self.check_size(designs)
         if (origin := outcomes.origin) is not None:
             designs = {key: design.take(origin) for key, design in designs.items()}
             offset = None if offset is None else offset[origin]
         parameters = self.parameters(designs)
-        theta, constraints = parameters.start()
-        cuts = self._null_cuts(outcomes.totals(), theta[list(parameters.shapes)])
-        if not isinstance(self.model, Multinomial):
-            theta[: len(cuts)] = cuts if offset is None else cuts + offset.mean()
-        elif (constant := designs["mean"].constant) is not None:
-            theta = np.outer(cuts, constant).ravel()
         likelihood = RegressionLikelihood(
             self.model.row_model(),
             tuple(parameters.terms),
             {"y": outcomes.y},
-            len(theta),
+            len(parameters.names),
             tuple(parameters.shapes),
-            self.offsets(offset, self.model.slots),
+            None if offset is None else np.outer(offset, self.offset_loading(self.model.slots)),
             outcomes.weights,
         )
-        objective = Objective(likelihood, constraints, frozen_penalty(penalty, theta, lambda theta: theta))
-        return Problem(objective, theta, parameters.names, **settings), parameters
+        return likelihood, parameters
+
+    def problem(
+        self,
+        prepared: Prepared,
+        outcomes: Outcomes,
+        penalty: Callable[[Array], Array] | None = None,
+        **settings: Any,
+    ) -> tuple[Problem, Parameters]:
+        """The problem for the rows in use, started at the model without slopes. Call it under `float64`."""
+        likelihood, parameters = self.likelihood(prepared, outcomes)
+        theta, constraints = parameters.start()
+        cuts = self._null_cuts(outcomes.totals(), theta[list(parameters.shapes)])
+        if not isinstance(self.model, Multinomial):
+            theta[: len(cuts)] = cuts + np.mean(prepared.columns.get("offset", 0.0))
+        elif (constant := prepared.designs["mean"].constant) is not None:
+            theta = np.outer(cuts, constant).ravel()
+        frozen = frozen_penalty(penalty, theta, lambda theta: theta, parameters.names, parameters.spared)
+        return Problem(
+            Objective(likelihood, constraints, frozen), theta, parameters.names, **settings
+        ), parameters

@@ -10,6 +10,9 @@ from jaxcat.errors import listed
 from jaxcat.frames.prepare import Prepared, prepare
 from jaxcat.frames.response import Response, checked_levels
 
+ROW_WEIGHTS = "row weights"
+"""The prepared column with the caller's weights, where the response is a matrix of counts."""
+
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
@@ -39,10 +42,8 @@ class Outcomes:
 def _counts(response: Response) -> np.ndarray:
     counts = response.numeric()
     if (negative := (counts < 0).any(axis=0)).any():
-        raise ValueError(
-            f"The response's columns are counts, but {listed(map(repr, np.array(response.names)[negative].tolist()))} "
-            "has negative values. Correct them."
-        )
+        which = listed(repr(response.names[j]) for j in np.flatnonzero(negative))
+        raise ValueError(f"The response's columns are counts, but {which} has negative values. Correct them.")
     return counts
 
 
@@ -58,7 +59,7 @@ def _from_matrix(prepared: Prepared, levels: Any) -> Outcomes:
             counts = counts[:, [names.index(level) for level in levels]]
         names = levels
     seen = counts.any(axis=0)
-    counts = counts[:, seen] * np.reshape(prepared.columns.get("weights of the rows", 1.0), (-1, 1))
+    counts = counts[:, seen] * np.reshape(prepared.columns.get(ROW_WEIGHTS, 1.0), (-1, 1))
     origin, y = np.nonzero(counts)
     kept, empty = (tuple(name for name, s in zip(names, seen, strict=True) if s == side) for side in (1, 0))
     return Outcomes(y, counts[origin, y], origin, kept, empty)
@@ -69,8 +70,8 @@ def _from_column(prepared: Prepared, levels: Any, ordered: bool) -> Outcomes:
     y, kept, empty = response.categories(levels)
     if ordered and levels is None and not response.has_order:
         raise ValueError(
-            f"The response {response.name!r} has the values {listed(map(repr, kept))}, which have no order of "
-            "their own. List them from lowest to highest in levels=[...], or use an ordered Categorical."
+            f"The response {response.name!r} has the values {listed(map(repr, kept))}, which have no "
+            "order. List them from lowest to highest in levels=[...], or use an ordered Categorical."
         )
     return Outcomes(y.astype(np.intp, copy=False), prepared.weights, None, kept, empty)
 
@@ -93,14 +94,14 @@ def prepare_categories(
         if not totals.any():
             raise ValueError(f"No rows are left, since all counts of {prepared.response.name!r} are zero.")
         totals[prepared.rows.numbers] *= 1.0 if weights is None else prepared.weights
-        columns = {**columns, "weights of the rows": weights}
+        columns = {**columns, ROW_WEIGHTS: weights}
         prepared = prepare(response, predictors, data, weights=totals, columns=columns)
         outcomes = _from_matrix(prepared, levels)
     else:
         outcomes = _from_column(prepared, levels, ordered)
     if len(outcomes.levels) < 2:
         raise ValueError(
-            f"The response {prepared.response.name!r} is {outcomes.levels[0]!r} in every row that is used, so "
-            "there is nothing to model. It needs at least two levels."
+            f"The response {prepared.response.name!r} is {outcomes.levels[0]!r} in every row that is used, "
+            "so there is nothing to model. It needs at least two levels."
         )
     return prepared, outcomes

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array, backend_of
-from jaxcat.engine.rows import RowModel, static
+from jaxcat.engine.rows import RowModel, Static, static
 from jaxcat.models.links import LINKS, Link
 from jaxcat.models.special import log1mexp
 
@@ -65,6 +65,10 @@ class CategoryModel:
         """The number of predictors that `loglik` takes."""
         return self.categories - 1 + self.scaled
 
+    def bound(self, method: str, *args: Any) -> Static:
+        """A method as a row function that is equal for equal models, so that they share its compilation."""
+        return static(getattr(type(self), method), self, *args)
+
     def shapes(self, shape: Array) -> Data:
         return {name: shape[j] for j, name in enumerate(self.link.shape)}
 
@@ -75,14 +79,35 @@ class CategoryModel:
         raise NotImplementedError
 
     def log_probabilities(self, eta: Array, shape: Array, data: Data) -> Array:
-        """Those of all categories, from all predictors. `data["side"]` sends some to their limits.
-
-        Its entries are -1, 0 or 1: for each cut, or in a `Softmax` model for each category's logit.
-        """
+        """Those of all categories, from the predictors of all cuts."""
         raise NotImplementedError
 
+    def probabilities(self, eta: Array, shape: Array, data: Data) -> Array:
+        return jnp.exp(self.log_probabilities(eta, shape, data))
+
+    def cumulative(self, eta: Array, shape: Array, data: Data) -> Array:
+        """`P(Y <= r)` for all categories but the last."""
+        total = jnp.cumsum(self.probabilities(eta, shape, data))
+        return total[:-1] / total[-1]  # so that rounding takes none of them above one
+
+    def hazards(self, eta: Array, shape: Array, data: Data) -> Array:
+        """`P(Y = r | Y >= r)` for all categories but the last."""
+        logs = self.log_probabilities(eta, shape, data)
+        return jnp.exp(logs - jax.lax.cumlogsumexp(logs, reverse=True))[:-1]
+
+    def mean(self, scores: tuple[float, ...], eta: Array, shape: Array, data: Data) -> Array:
+        return self.probabilities(eta, shape, data) @ jnp.array(scores, eta.dtype)
+
+    def linear(self, eta: Array, shape: Array, data: Data) -> Array:
+        return self.cuts(eta)
+
+    def _scale_held(self, forms: Array) -> Array:
+        """`forms` (any by forms by slots), and margins that keep the scale from running away."""
+        held = np.outer([1.0, -1.0], np.eye(self.slots)[-1])[: 2 * self.scaled]
+        return np.concatenate([forms, np.broadcast_to(held, (len(forms), *held.shape))], axis=1)
+
     def row_model(self) -> RowModel:
-        return RowModel(static(type(self).loglik, self), slots=self.slots, categories=self.categories)
+        return RowModel(self.bound("loglik"), slots=self.slots, categories=self.categories)
 
 
 @dataclass(frozen=True)
@@ -97,24 +122,21 @@ class Softmax(CategoryModel):
         return softmax_loglik(self.logits(self.cuts(eta)), data["y"])
 
     def log_probabilities(self, eta: Array, shape: Array, data: Data) -> Array:
-        return jax.nn.log_softmax(jnp.where(data["side"] < 0, -jnp.inf, self.logits(self.cuts(eta))))
+        return jax.nn.log_softmax(self.logits(self.cuts(eta)))
 
     def margins(self, data: Data) -> Array:
-        """The lead of the observed category's logit over each other one's. The scale is held both ways."""
+        """The lead of the observed category's logit over each other one's."""
         logits = self.logits(np.eye(self.categories - 1, self.slots))
         forms = np.array([np.delete(own - logits, k, axis=0) for k, own in enumerate(logits)])
-        if self.scaled:
-            held = np.outer([1.0, -1.0], np.eye(self.slots)[-1])
-            forms = np.concatenate([forms, np.broadcast_to(held, (len(forms), *held.shape))], axis=1)
-        return forms[data["y"]]
+        return self._scale_held(forms)[data["y"]]
 
     def row_model(self) -> RowModel:
         return RowModel(
-            static(Softmax.loglik, self),
+            self.bound("loglik"),
             slots=self.slots,
             canonical=not self.scaled,
             categories=self.categories,
-            margins=static(Softmax.margins, self),
+            margins=self.bound("margins"),
         )
 
 
@@ -159,11 +181,12 @@ class Sequential(CategoryModel):
         return jnp.where(stops, stop, jnp.where(passes, go, 0.0)).sum()
 
     def log_probabilities(self, eta: Array, shape: Array, data: Data) -> Array:
-        side, finite = data["side"], data["side"] == 0
-        stop, go = self._steps(jnp.where(finite, self.cuts(eta), 0.0), shape, finite, finite)
-        stop = jnp.where(finite, stop, jnp.where(side > 0, 0.0, -jnp.inf))
-        go = jnp.where(finite, go, jnp.where(side < 0, 0.0, -jnp.inf))
+        both = np.ones(self.categories - 1, bool)
+        stop, go = self._steps(self.cuts(eta), shape, both, both)
         return jnp.pad(stop, (0, 1)) + jnp.pad(jnp.cumsum(go), (1, 0))
+
+    def hazards(self, eta: Array, shape: Array, data: Data) -> Array:
+        return jax.vmap(lambda cut: self.link.mean(cut, **self.shapes(shape)))(self.cuts(eta))
 
 
 @dataclass(frozen=True)
@@ -183,13 +206,19 @@ class Cumulative(CategoryModel):
         )
 
     def log_probabilities(self, eta: Array, shape: Array, data: Data) -> Array:
-        cuts = jnp.pad(jnp.where(data["side"] == 0, self.cuts(eta), 0.0), 1)
-        side = jnp.pad(data["side"], 1, constant_values=(-1, 1))
-        lower, upper, first, last = cuts[:-1], cuts[1:], side[:-1] < 0, side[1:] > 0
+        """They are all NaN if any two cuts cross."""
+        cuts, y = jnp.pad(self.cuts(eta), 1), np.arange(self.categories)
         inside = jax.vmap(lambda *args: interval_loglik(self.link, *args, **self.shapes(shape)))
-        gap = jnp.where((side[:-1] == 0) & (side[1:] == 0), upper - lower, side[1:] - side[:-1])
-        values = jnp.where(first & last, 0.0, inside(lower, upper, first, last))
-        return jnp.where(gap > 0, values, jnp.where(gap == 0, -jnp.inf, jnp.nan))
+        values = inside(cuts[:-1], cuts[1:], y == 0, y == y[-1])
+        gaps = jnp.diff(cuts[1:-1])
+        empty = jnp.pad(gaps == 0, 1) | (values == -jnp.inf)  # replaced by a constant, whose slope is not NaN
+        return jnp.where((gaps < 0).any(), jnp.nan, jnp.where(empty, -jnp.inf, values))
+
+    def guarded_margins(self, data: Data) -> Array:
+        """The margins where some rows are a `data["guard"]`, which asks only that its cuts stay in order."""
+        y, guard, (lower, upper) = data["y"], data["guard"], np.eye(2, self.slots)
+        rises = np.outer(y < self.categories - 1, upper) - np.outer(guard, lower)
+        return self._scale_held(np.stack([rises, -np.outer((y > 0) & ~guard, lower)], axis=1))
 
 
 ORDINAL_MODELS: dict[str, type[CategoryModel]] = {m.name: m for m in (Cumulative, Sequential, Adjacent)}

@@ -14,7 +14,7 @@ from jaxcat.engine.backend import HOST, Array, PyTree, backend_of
 from jaxcat.engine.closures import detached
 from jaxcat.engine.constraints import Layout, flatten
 from jaxcat.engine.likelihood import Likelihood
-from jaxcat.engine.outcomes import NOT_AFFINE, around, nonaffine
+from jaxcat.engine.outcomes import around
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.frames.trees import DataTree
 
@@ -107,30 +107,10 @@ def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, po
     return outcomes
 
 
-@jax.jit
-def _bent(snapshot: plain.Snapshot, theta: Array, rows: plain.Leaves, y: Array, marks: plain.Leaves) -> Array:
-    """Which parameters' scores are not affine in the response, which is the leaf that `marks` holds."""
-
-    def derivatives(y: Array) -> tuple[Array, Array]:
-        other = tuple(leaf if mark is None else y for leaf, mark in zip(rows, marks, strict=True))
-        return snapshot.row_values(theta, other), snapshot.row_scores(theta, other)
-
-    step = jnp.where((y == jnp.round(1 * y)).all(), 1.0, -0.1 * y)
-    return nonaffine(derivatives, y, step) & ~((y == 0) | (y == 1)).all()
-
-
 def _checked_expectation(likelihood: plain.PlainLikelihood, hooks: Hooks, theta: Array, position: int) -> Any:
     eager, rows = backend_of(theta) is HOST, likelihood.first_chunk()
     if hooks.by_mean:
-        marks = _replaced((None,) * len(rows), position, True)
-        mask = _bent(likelihood.snapshot, theta, rows, rows[position], marks)
-        if not eager:
-            return replace(likelihood, nonaffine=mask)
-        if np.all(mask):
-            return replace(
-                likelihood, snapshot=replace(likelihood.snapshot, outcomes=None), refusal=NOT_AFFINE
-            )
-        return replace(likelihood, nonaffine=np.asarray(mask) if np.any(mask) else None)
+        return replace(likelihood, averaged=position)
     if hooks.support is not None and eager:
         assert likelihood.snapshot.outcomes is not None
         total = np.asarray(jax.jit(lambda f: f(theta, rows)[0].sum(axis=0))(likelihood.snapshot.outcomes))

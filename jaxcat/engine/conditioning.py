@@ -53,6 +53,18 @@ def split_dependent(gram: Array, tolerance: float) -> tuple[Array, Array]:
     return dependent, regression * length[dependent] / length[:, None]
 
 
+def split_pivoted(gram: Array, tolerance: float) -> tuple[Array, Array]:
+    """As `split_dependent`, but taking the most independent column next, which finds the rank reliably."""
+    length = np.sqrt(gram.diagonal())
+    length = np.where(length > 0, length, 1.0)
+    factor, order, rank, _ = lapack.dpstrf(gram / length / length[:, None], tol=tolerance, lower=True)
+    good, rest = order[:rank] - 1, np.argsort(order[rank:]) + rank
+    dependent, regression = ~np.isin(np.arange(len(gram)), good), np.zeros((len(gram), len(rest)))
+    if rank and len(rest):
+        regression[good] = solve_triangular(factor[:rank, :rank], factor[rest, :rank].T, lower=True, trans=1)
+    return dependent, regression * length[dependent] / length[:, None]
+
+
 def orthogonalise(gram: Callable[[Basis | None], Array], fixed: Array, keep: Array) -> Basis | None:
     """Gram-Schmidt for the weak columns only, in a few passes of `gram` over the design."""
     size = len(fixed)
@@ -115,8 +127,9 @@ def whiten(information: Array, fixed: Array) -> Basis:
     unit = information / length / length[:, None]
     # A parameter that is fixed, or in which the start is not concave, keeps its own direction.
     alone = fixed | ~(unit.diagonal() > 0)
-    unit = xp.where(alone | alone[:, None], eye, unit) + 100 * size * xp.finfo(eye.dtype).eps * eye
-    factor = ops.cholesky(unit)
+    noise = 4 * size * xp.finfo(eye.dtype).eps
+    factor = ops.cholesky(xp.where(alone | alone[:, None], eye, unit) + noise * eye)
     matrix = ops.lower_inverse(factor / factor.diagonal()).T * length / length[:, None]
-    matrix = ops.select(xp.isfinite(matrix).all() & (factor.diagonal().min() ** 2 < 1e-3), matrix, eye)
+    weakest = factor.diagonal().min() ** 2  # if it is mere rounding, leave the singularity in plain sight
+    matrix = ops.select(xp.isfinite(matrix).all() & (10 * noise < weakest) & (weakest < 1e-3), matrix, eye)
     return Basis.of(matrix, np.arange(size), ~fixed)

@@ -6,8 +6,9 @@ likelihood that flattens while a parameter runs to infinity, where the decrement
 """
 
 import enum
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,6 +81,13 @@ class Control(NamedTuple):
     tolerance: Array = None
     drift_tolerance: Array = None
     exact: bool = True  # whether `information` is the true curvature, so that convergence is quadratic
+    finite: bool = False  # whether the maximum is known to be finite
+    flat: int = 0  # the flat steps that led to the start
+
+
+@functools.cache
+def _eps(dtype: np.dtype) -> float:
+    return float(np.finfo(dtype).eps)
 
 
 def default_tolerance(dtype: np.dtype) -> float:
@@ -89,7 +97,7 @@ def default_tolerance(dtype: np.dtype) -> float:
 def _uphill_step(ops: Backend, sweep: Sweep) -> Array:
     """A step where the information is not definite: Newton's, with each curvature made positive."""
     xp = ops.xp
-    eps = xp.finfo(sweep.score.dtype).eps
+    eps = _eps(sweep.score.dtype)
     size = xp.sqrt(xp.abs(sweep.information.diagonal()))
     size = xp.where(size > 1e-30, size, 1.0)
     curvature, axes = xp.linalg.eigh(sweep.information / size / size[:, None])
@@ -107,19 +115,34 @@ def examine(x: Array, sweep: Sweep) -> Point:
     xp = ops.xp
     factor = ops.cholesky(sweep.information)
     step = ops.cho_solve(factor, sweep.score)
-    logdet = 2 * xp.log(factor.diagonal()).sum()
-    finite = xp.isfinite(sweep.value + sweep.score.sum() + sweep.information.sum())
-    definite = xp.isfinite(logdet + step @ sweep.score)
-    step = ops.rarely(finite & ~definite, lambda _: _uphill_step(ops, sweep), step)
-    decrement = step @ sweep.score
-    return Point(x, sweep, step, ops.select(finite, decrement, decrement * np.nan), factor, logdet)
+    pivots, decrement = factor.diagonal() ** 2, step @ sweep.score
+    # Cholesky often succeeds on a singular matrix, with a pivot that is mere rounding.
+    definite = (pivots > 32 * _eps(x.dtype) * sweep.information.diagonal()).all() & (decrement < np.inf)
+    finite = abs(sweep.value) < np.inf
+
+    def mend(_: Any) -> tuple[Array, Array]:
+        step = _uphill_step(
+            ops, sweep._replace(information=xp.nan_to_num(sweep.information, posinf=0, neginf=0))
+        )
+        return step, step @ sweep.score + 0 * sweep.information.sum()
+
+    step, decrement = ops.rarely(finite & ~definite, mend, (step, decrement))
+    logdet = xp.log(pivots).sum()
+    return Point(
+        x,
+        sweep,
+        step,
+        ops.select(finite, decrement, decrement * np.nan),
+        factor,
+        ops.select(definite, logdet, logdet * np.nan),
+    )
 
 
 def is_small(point: Point, tolerance: Array) -> Array:
     """Whether the step is negligible beside the standard errors and the estimate, or is mere rounding."""
     xp = backend_of(point.x).xp
     size = xp.abs(point.x @ point.sweep.information @ point.x)
-    rounding = (4 * xp.finfo(point.x.dtype).eps) ** 2 * (size + xp.abs(point.sweep.value))
+    rounding = (4 * _eps(point.x.dtype)) ** 2 * (size + xp.abs(point.sweep.value))
     return point.decrement <= tolerance * xp.minimum(size, 1.0) + rounding
 
 
@@ -146,10 +169,11 @@ def newton(
     """
     ops = backend_of(start.x)
     xp, select = ops.xp, ops.select
-    eps = float(xp.finfo(start.x.dtype).eps)
+    eps = _eps(start.x.dtype)
     tolerance = default_tolerance(start.x.dtype) if control.tolerance is None else control.tolerance
     flat_tolerance = eps ** (7 / 8) if control.drift_tolerance is None else control.drift_tolerance
-    flat_tolerance = flat_tolerance * xp.minimum(xp.abs(start.sweep.value) + start.decrement, 1.0)
+    unit = xp.minimum(xp.abs(start.sweep.value) + start.decrement, 1.0)
+    flat_tolerance, slight_tolerance = flat_tolerance * unit, max(flat_tolerance, eps**0.5) * unit
     one, zero = xp.ones((), start.x.dtype)[()], np.int32(0)
 
     def full_length(point: Point) -> Array:
@@ -170,10 +194,13 @@ def newton(
         accepted = finite & ((gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding)
 
         at_noise_floor = near & (new.decrement >= old.decrement / (4 if control.exact else 1))
-        converged = accepted & settled & (is_small(new, tolerance) | at_noise_floor)
-        stuck = near & ~xp.isfinite(new.logdet)
-        is_flat = ~settled & ((new.decrement <= flat_tolerance) | stuck | rounding)
-        flat = select(accepted, (state.flat + 1) * is_flat, state.flat)
+        # In the end a drift's derivatives round to constants, which would pass for a maximum. So a run
+        # of flat steps is remembered for as long as the decrement stays small.
+        slight = new.decrement <= slight_tolerance + min(1e3 * eps, 1e-6) * scale
+        suspect = slight & (state.flat >= 3) & (not control.finite)
+        converged = accepted & settled & ~suspect & (is_small(new, tolerance) | at_noise_floor)
+        flat = select(accepted, (state.flat + 1) * ((slight & ~settled) | suspect), state.flat)
+        hopeless = (new.decrement <= flat_tolerance) | rounding | settled | ~xp.isfinite(new.logdet)
         failures = (state.failures + 1) * ~accepted
 
         # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
@@ -183,7 +210,7 @@ def newton(
         lost = select(xp.isfinite(point.logdet), Status.DRIFTING.value, Status.SINGULAR.value)
         status = select(state.evaluations + 1 >= control.max_iter, Status.MAX_ITERATIONS.value, _RUNNING)
         status = select(failures > 32, Status.STALLED.value, status)
-        status = select(flat >= 4, lost, status)
+        status = select(accepted & (flat >= 4) & hopeless, lost, status)
         status = select(converged, Status.CONVERGED.value, status)
         length = select(accepted, full_length(new), length * cut)
         return _State(point, length, failures, flat, state.evaluations + 1, status + zero)
@@ -191,6 +218,6 @@ def newton(
     done = trusted & xp.isfinite(start.logdet) & is_small(start, tolerance)
     status = select(done, Status.CONVERGED.value, _RUNNING)
     status = select(xp.isfinite(start.decrement), status, Status.BAD_START.value)
-    state = _State(start, full_length(start), zero, zero, zero + 1, status + zero)
+    state = _State(start, full_length(start), zero, zero + control.flat, zero + 1, status + zero)
     state = ops.while_loop(lambda s: s.status == _RUNNING, advance, state)
     return Result(state.point, state.status, state.evaluations)

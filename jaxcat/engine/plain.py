@@ -15,6 +15,7 @@ from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_ch
 from jaxcat.engine.freeze import Frozen, freeze
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.newton import Sweep
+from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
 
 Leaves = tuple[Array, ...]
 
@@ -72,6 +73,17 @@ class Snapshot:
     def row_scores(self, theta: Array, rows: Leaves) -> Array:
         return jax.jacfwd(self.loglik)(theta, rows)
 
+    def nonaffine(self, theta: Array, rows: Leaves, response: Any) -> Array:
+        """Which parameters' scores are not affine in the leaf `response`."""
+
+        def derivatives(y: Array) -> tuple[Array, Array]:
+            other = (*rows[:response], y, *rows[response + 1 :])
+            return self.row_values(theta, other), self.row_scores(theta, other)
+
+        y = jnp.asarray(rows[response])
+        step = jnp.where((y == jnp.round(1 * y)).all(), 1.0, -0.1 * y)
+        return nonaffine(derivatives, y, step) & ~((y == 0) | (y == 1)).all()
+
 
 @functools.lru_cache(maxsize=64)
 def _compiled(method: str, structure: Any, *options: Any) -> Any:
@@ -94,8 +106,8 @@ class PlainLikelihood:
     """A user's function with the data leaves that have rows. See `Likelihood`.
 
     If its rows are `independent`, any number of rows is evaluated in chunks of the snapshot's size.
-    Otherwise the snapshot is of all rows. The information within the mask `nonaffine` stays observed
-    where the expectation replaces the response by its mean.
+    Otherwise the snapshot is of all rows. Where the expectation replaces the leaf `averaged` by its mean,
+    the information among the parameters whose scores are not affine in it stays observed.
     """
 
     snapshot: Snapshot
@@ -104,8 +116,7 @@ class PlainLikelihood:
     n_rows: int = jax.tree.static()
     independent: bool = jax.tree.static()
     weights: Array = None
-    nonaffine: Array = None
-    refusal: str = jax.tree.static(default=NO_EXPECTATION)
+    averaged: int | None = jax.tree.static(default=None)
 
     @property
     def has_expectation(self) -> bool:
@@ -144,7 +155,7 @@ class PlainLikelihood:
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2
         if expected and not self.has_expectation:
-            raise ValueError(self.refusal)
+            raise ValueError(NO_EXPECTATION)
         xp, theta = backend_of(w).xp, natural(basis, w)
         directions = xp.eye(self.size, dtype=w.dtype) if basis is None else basis.matrix
 
@@ -159,13 +170,21 @@ class PlainLikelihood:
             sums = sum_chunks(on_host, self.n_rows, self.snapshot.size)
         else:
             sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
-        if expected and (own := self.nonaffine) is not None:
+        if expected and self.averaged is not None:
+            own = self._nonaffine(theta)
             gap = (
-                self.sweep(theta).information
-                - replace(self, nonaffine=None).sweep(theta, 2, True).information
+                self.sweep(theta).information - replace(self, averaged=None).sweep(theta, 2, True).information
             )
             sums[2] = sums[2] + directions.T @ (gap * (own & own[:, None])) @ directions
         return Sweep(*{0: (sums[0], None, None), 1: (None, sums[0], None), 2: sums}[order])
+
+    def _nonaffine(self, theta: Array) -> Array:
+        if backend_of(theta) is not HOST:
+            return self.snapshot.nonaffine(theta, self.first_chunk(), self.averaged)
+        mask = _run("nonaffine", self.snapshot, (theta, self.first_chunk()), self.averaged)
+        if mask.all():
+            raise ValueError(NOT_AFFINE)
+        return mask
 
     def _by_row(self, method: str, theta: Array) -> Array:
         def one(rows: slice) -> Array:

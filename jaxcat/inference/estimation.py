@@ -12,13 +12,13 @@ from jaxcat.engine.backend import HOST, Array, PyTree
 from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.conditioning import is_regular, well_conditioned
 from jaxcat.engine.first_order import climb
-from jaxcat.engine.likelihood import Likelihood, natural
+from jaxcat.engine.likelihood import Likelihood, along, natural
 from jaxcat.engine.maximise import maximise, run_newton, subsample
 from jaxcat.engine.newton import Control, Point, Result, Status
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import ConvergenceError, listed
-from jaxcat.inference.existence import Limit, find_limit
+from jaxcat.inference.existence import Limit, find_limit, is_decisive
 
 _CAUSE = 1e-7  # a decrement this small, with the information still changing, is cause to look for a limit
 
@@ -119,11 +119,25 @@ class Optimum:
         basis, size = self.model.basis, self.model.likelihood.size
         return np.zeros(size, bool) if basis is None else ~np.isin(np.arange(size), basis.own)
 
+    def root_from(self, expected: bool) -> Array:
+        """`R` with `R R'` the inverse of either information, in working coordinates.
+
+        A penalty that only removes bias, and does not shrink, has no part in it.
+        """
+        objective, factor = self.objective, self.point.factor
+        with float64():
+            if not getattr(objective.penalty, "shrinks", True):
+                bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
+                factor = HOST.cholesky(
+                    along(objective.tangents(self.z, np.eye(len(self.z))), bare).information
+                )
+            elif expected != self.expected:
+                factor = objective.examine(self.z, expected).factor
+            return objective.tangents(self.z, HOST.lower_inverse(factor).T)
+
     @cached_property
     def working_root(self) -> Array:
-        """`R` with `R R'` the inverse information, in working coordinates."""
-        with float64():
-            return self.objective.tangents(self.z, HOST.lower_inverse(self.point.factor).T)
+        return self.root_from(self.expected)
 
     @cached_property
     def root(self) -> Array:
@@ -272,7 +286,7 @@ def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> 
         if result.status == Status.CONVERGED:
             break
         has_expected, z = False, result.point.x
-        w = objective.working(z)
+        w, control = objective.working(z), Control(problem.max_iter, None, _CAUSE)
         if result.status == Status.BAD_START:
             raise _failure(problem, objective, result)
         if limit is None and (found := find_limit(objective, w)) is not None:
@@ -294,14 +308,15 @@ def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> 
             raise _failure(problem, objective, result)
         else:
             patient = True
-        control = Control(problem.max_iter, None, None if patient else _CAUSE)
+            flat = 3 * (result.status in (Status.DRIFTING, Status.SINGULAR))
+            control = Control(problem.max_iter, finite=is_decisive(objective), flat=flat)
         result = run_newton(objective, objective.examine(objective.free(w)), control)
 
     point = result.point
     z = point.x if on_edge else point.x + point.step
-    # A limit's offsets belong to the observed categories, so it has no expectation over the others.
-    expected = expected and not (limit and any(term.pick is not None for term in limit.likelihood.terms))
     canonical = isinstance(model.likelihood, RegressionLikelihood) and model.likelihood.model.canonical
+    # A limit's offsets belong to the observed categories, so it has no expectation over the others.
+    expected = expected and not (limit and limit.likelihood.model.categories and not canonical)
     if expected and not has_expected and not canonical and not on_edge:
         point = objective.examine(z, True)
     return Optimum(model, objective, point, z, expected, limit, bounds, on_edge, sweeps, steps)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.backend import Array
-from jaxcat.engine.conditioning import split_dependent
+from jaxcat.engine.conditioning import split_pivoted
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
@@ -76,10 +76,12 @@ class Limit:
         signs = np.sign(moves @ self.inner)
         for i in np.flatnonzero(moves.any(axis=1)):
             against = -signs[i] * moves[i]
-            if (self.margins @ against).min() < -1 + 1e-12:  # it is itself a margin
-                continue
-            if signs[i] == 0 or against @ _best_direction(against, self.margins) > _ZERO:
+            if signs[i] == 0:
                 signs[i] = np.nan
+            elif (
+                not np.isnan(signs[i]) and (self.margins @ against).min() > -1 + 1e-12
+            ):  # unless it is a margin
+                signs[signs * (moves @ _best_direction(against, self.margins)) < -_ZERO] = np.nan
         return signs[inverse.ravel()]
 
 
@@ -137,7 +139,7 @@ def _null_space(objective: Objective, forms: Array, scale: Array) -> tuple[Array
     directions, free = directions[:, movable], free[movable]
     gram = directions.T @ gram @ directions
     real = gram.diagonal() > 1e-14 * (scale @ np.abs(directions)) ** 2
-    dependent, regression = split_dependent(gram * real * real[:, None], 1e-11)
+    dependent, regression = split_pivoted(gram * real * real[:, None], 1e-11)
     null = directions[:, dependent] - directions @ regression
     size = np.abs(null) * scale[:, None]
     return np.where(size > 1e-9 * size.max(axis=0, initial=0), null, 0.0) / size.max(axis=0, initial=0), free[
@@ -189,6 +191,14 @@ def _at_infinity(
     shift = np.zeros((likelihood.n_rows, likelihood.model.slots))
     shift[rows] = far[:, None] * way
     return _shifted(likelihood, shift)
+
+
+def is_decisive(objective: Objective) -> bool:
+    """Whether a maximum is finite if `find_limit` finds none. A mixture or a shape can drift in other ways."""
+    likelihood = objective.likelihood
+    if not isinstance(likelihood, RegressionLikelihood) or objective.penalty is not None or likelihood.shapes:
+        return False
+    return likelihood.model.slots == 1 or likelihood.model.categories is not None
 
 
 def find_limit(objective: Objective, w: Array) -> tuple[Limit, Objective, Array] | None:

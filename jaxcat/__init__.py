@@ -3,6 +3,7 @@
 from jaxcat import datasets as datasets
 from jaxcat.api.categorical import multinomial as multinomial
 from jaxcat.api.categorical import ordinal as ordinal
+from jaxcat.api.compare_links import compare_links as compare_links
 from jaxcat.api.fit import Fit as Fit
 from jaxcat.api.glm import glm as glm
 from jaxcat.api.loglinear import loglinear as loglinear
@@ -26,7 +27,9 @@ from jaxcat.errors import BoundaryWarning as BoundaryWarning
 from jaxcat.errors import ConvergenceError as ConvergenceError
 from jaxcat.errors import FitWarning as FitWarning
 from jaxcat.errors import InfiniteEstimateWarning as InfiniteEstimateWarning
+from jaxcat.inference.link_tests import link_test as link_test
 from jaxcat.inference.results import TestResult as TestResult
+from jaxcat.models import links as links
 from jaxcat.models.families import Family as Family
 from jaxcat.models.links import Link as Link
 from jaxcat.tables.table import Table as Table

@@ -58,3 +58,34 @@ def gumbel_maximum(x: Array) -> Tails:
     """`F(x) = exp(-exp(-x))`, the inverse of the loglog link."""
     upper, lower = gumbel_minimum(-x)
     return lower, upper
+
+
+def aranda_ordaz(x: Array, lam: Array) -> Tails:
+    """`1 - F(x) = (1 + lam exp(x))^(-1 / lam)`, smooth in `lam` down to 0."""
+    z = x + jnp.log(lam)
+    small = z < -3.5
+    grown = -gumbel_minimum(jnp.where(small, x, 0.0))[1]
+    t = lam * grown
+    shrink = t * jnp.polyval(jnp.array([(-1) ** k / (k + 1) for k in range(12, 0, -1)]), t, unroll=12)
+    safe = jnp.where(small, 1.0, lam)
+    hazard = -logistic(jnp.where(small, 0.0, x) + jnp.log(safe))[1] / safe
+    log_hazard = jnp.where(small, x + jnp.log1p(shrink), jnp.log(hazard))
+    return gumbel_minimum(log_hazard)[0], -jnp.where(small, grown * (1 + shrink), hazard)
+
+
+def student_t_kernel(x: Array, df: Array) -> Array:
+    """The t log-density without its constant, whose derivatives would lose their digits as `df` grows."""
+    return -(df + 1) / 2 * jnp.log1p(x * x / df)
+
+
+def log_gamma_kernel(x: Array, q: Array) -> Array:
+    """`(1 + q x - exp(q x)) / q^2`, which is the normal's `-x^2 / 2` at `q = 0`."""
+    small = jnp.abs(q * x) < 0.3
+    z, far = jnp.where(small, q * x, 0.0), jnp.where(small, 1.0, q * x)
+    series = jnp.polyval(jnp.array([1 / math.factorial(k) for k in range(15, 1, -1)]), z, unroll=14)
+    return jnp.where(small, -x * x * series, (1 + far - jnp.exp(far)) / jnp.where(small, 1.0, q) ** 2)
+
+
+def skew_normal_kernel(x: Array, alpha: Array) -> Array:
+    """The log of `phi(x) Phi(alpha x)`, without its constant."""
+    return normal(alpha * x)[0] - x * x / 2

@@ -24,12 +24,13 @@ print((peak() - before) / 1e6)
 """
 
 R_CODE = """
-d <- read.csv("{path}", colClasses = c(rep("factor", 7), "numeric")); options(contrasts = c("contr.sum", "contr.poly"))
+d <- read.csv("{path}", colClasses = c(rep("factor", 7), "numeric"))
+options(contrasts = c("contr.sum", "contr.poly"))
 glm <- system.time({{m <- glm(count ~ .^2, poisson, d); s <- coef(summary(m))}})[[3]]
 t <- xtabs(count ~ ., d); margins <- combn(7, 2, simplify = FALSE)
 loglin <- median(replicate(3, system.time(l <<- loglin(t, margins, print = FALSE))[[3]]))
-cat(jsonlite::toJSON(list(glm = glm, estimate = c(deviance(m), unname(s[, 1]), unname(s[, 2])), loglin = loglin, g2 = l$lrt),
-  auto_unbox = TRUE, digits = 13))
+found <- list(glm = glm, estimate = c(deviance(m), s[, 1:2]), loglin = loglin, g2 = l$lrt)
+cat(jsonlite::toJSON(found, auto_unbox = TRUE, digits = 13))
 """
 
 

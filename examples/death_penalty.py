@@ -20,6 +20,7 @@ print(best.to_logit("penalty").summary())
 ratio = best.odds_ratios("victim", "penalty").iloc[0]
 print(
     f"\nThe data agree with {best.meaning} (p = {best.g2_test().pvalue:.2f}).\nThe odds of a death sentence "
-    f"were {ratio['estimate']:.1f} times as high if the victim was white (95% interval {ratio['lower']:.1f} to "
-    f"{ratio['upper']:.1f}).\nSumming over the victim's race hides that, and reverses the defendant's effect."
+    f"were {ratio['estimate']:.1f} times as high if the victim was white (95% interval "
+    f"{ratio['lower']:.1f} to {ratio['upper']:.1f}).\n"
+    "Summing over the victim's race hides that, and reverses the defendant's effect."
 )

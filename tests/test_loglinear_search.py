@@ -74,7 +74,8 @@ def test_stepwise_respects_its_bounds():
         (
             "a*b + b*c + c*d + a*d",
             "abcd",
-            "conditional independence of b and d, given a and c; conditional independence of a and c, given b and d",
+            "conditional independence of b and d, given a and c; "
+            "conditional independence of a and c, given b and d",
         ),
     ],
 )
@@ -83,5 +84,5 @@ def test_meaning(formula, names, words):
 
 
 def test_all_models_of_a_large_table_are_refused():
-    with pytest.raises(ValueError, match=r"8-way table has 56,130,437,209,370,320,359,966 .*stepwise"):
+    with pytest.raises(ValueError, match=r"8 variables has 56,130,437,209,370,320,359,966 .*stepwise"):
         jc.loglinear_models(np.ones((2,) * 8))

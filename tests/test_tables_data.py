@@ -96,6 +96,8 @@ def test_text_stays_text():
         (lambda: jc.Table({"a": [1, 2], "n": [1, None]}, counts="n"), "'n' is missing"),
         (lambda: jc.Table({"a": [1, 1], "n": [3, -1]}, counts="n"), "'n' is negative"),
         (lambda: jc.Table({"a": [1, 2], "b": [1]}), "lengths differ"),
+        (lambda: jc.Table(pd.DataFrame([[1, 2], [3, 4]])), "crosstab or a list of cases"),
+        (lambda: jc.Table(pd.DataFrame({"x": [1, 0]}, ["p", "q"])), "crosstab or a list of cases"),
         (lambda: jc.Table({"a": []}), "no rows"),
         (lambda: jc.Table([[1, np.inf]]), "infinite"),
         (lambda: jc.Table([[1, 2], [3]]), "rectangular"),

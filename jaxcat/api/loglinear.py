@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from jaxcat.api.loglinear_cells import POISSON, CellData, poisson_problem
 from jaxcat.api.loglinear_fit import LoglinearFit
 from jaxcat.frames.formula import split_formula
@@ -54,7 +52,7 @@ def fit_table(table: Table, model: Hierarchy, sampling: Sampling, origin: Cells 
     prepared = CellData(table, model, origin)
     design = prepared.designs["mean"]
     problem = poisson_problem(table, model, design, prepared.cells)
-    summed = origin is not None and not prepared.by_row
+    summed = None if origin is None or prepared.by_row else origin.of_row
     fit = LoglinearFit(
         problem,
         estimate(problem),
@@ -65,7 +63,7 @@ def fit_table(table: Table, model: Hierarchy, sampling: Sampling, origin: Cells 
         table=table,
         hierarchy=model,
         scheme=sampling,
-        rows_summed=np.size(origin.of_row) if origin and summed else 0,
+        rows_summed=0 if summed is None else len(summed),
     )
     fit.announce()
     return fit

@@ -14,6 +14,7 @@ from jaxcat.api.loglinear_cells import CellData, mean_table
 from jaxcat.engine.backend import Array
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
+from jaxcat.inference.refits import check_count
 from jaxcat.inference.results import TestResult, chi_square_test, critical_value, two_sided
 from jaxcat.tables import effects, measures
 from jaxcat.tables.cells import summed
@@ -69,6 +70,12 @@ class LoglinearFit(GLMFit):
         if new is None and not args and not options:
             return self.fittedvalues
         return super().predict(new, *args, **options)
+
+    def residuals(self, kind: str = "response", standardized: bool = False, **options: Any) -> Any:
+        """As for a GLM. The "adjusted" residuals are the standardized Pearson ones."""
+        if kind == "adjusted":
+            return super().residuals("pearson", True).rename(kind)
+        return super().residuals(kind, standardized, **options)
 
     @cached_property
     def nobs(self) -> float:
@@ -148,17 +155,28 @@ class LoglinearFit(GLMFit):
         counts = self.scheme.draw(rng, self._means).ravel()[self.prepared.cells]
         return self.problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
 
+    def simulate(self, n: int = 1, seed: Any = None) -> Any:
+        """`n` columns of counts from the fitted model, under its sampling scheme."""
+        rng = np.random.default_rng(seed)
+        drawn = [self.draw(rng).data["y"] for _ in range(check_count(n, "tables"))]
+        return self.prepared.rows.align(np.column_stack(drawn))
+
+    @property
+    def null_positions(self) -> list[int]:
+        """The parameters of the smallest model: the intercept, and the terms of a fixed margin."""
+        where, fixed = effects.positions(self.hierarchy, self.table.shape), set(self.scheme.fixed or ())
+        return [int(j) for term, at in where.items() if fixed.issuperset(term) for j in at.flat]
+
     def _restriction(self, hypothesis: Any) -> tuple[Array, Array]:
         matrix, values = super()._restriction(hypothesis)
-        for term, at in effects.positions(self.hierarchy, self.table.shape).items():
-            is_fixed = self.scheme.fixed is not None and set(term) <= set(self.scheme.fixed)
-            if is_fixed and np.abs(matrix[:, at.ravel()]).max(initial=0) > 1e-9 * np.abs(matrix).max(
-                initial=0
-            ):
-                raise ValueError(
-                    f"Under {self.sampling} sampling, {self.hierarchy.label(term)} only reproduces totals "
-                    "that the design fixed, so it cannot be tested. Leave it out of the hypothesis."
-                )
+        involved = np.abs(matrix).max(axis=0, initial=0) > 1e-9 * np.abs(matrix).max(initial=0)
+        if self.scheme.fixed is not None and (
+            named := [self.names[j] for j in self.null_positions if involved[j]]
+        ):
+            raise ValueError(
+                f"Under {self.sampling} sampling, {listed(named)} only serves to give the totals that the "
+                "design fixed, so it cannot be tested. Leave it out of the hypothesis."
+            )
         return matrix, values
 
     def _adjusted(self, test: TestResult, smaller: Any) -> TestResult:
@@ -246,7 +264,8 @@ class LoglinearFit(GLMFit):
 
     @property
     def limit_advice(self) -> str:  # type: ignore[override]
-        table, empty = self.table, []
+        table = self.table
+        empty: list[set[str]] = []
         for term in self.hierarchy.terms:
             names, zero = self.hierarchy.named(term), summed(table.counts, term) == 0
             for cell in np.argwhere(zero & (summed(table.possible, term) > 0))[:20] if term else ():

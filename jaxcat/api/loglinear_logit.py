@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.api.categorical import multinomial
 from jaxcat.api.fit import Fit
 from jaxcat.api.glm import glm
 from jaxcat.errors import listed, warn
@@ -41,8 +42,6 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
                 f"Structural zeros rule out some levels of {name!r}, which no logit model allows for."
             )
         frame = table.variables(np.arange(table.counts.size)) | {total: table.counts.ravel()}
-        from jaxcat.api.multinomial import multinomial
-
         return multinomial(f"{quoted(name)} ~ {right}", frame, weights=total)
     chosen = 0 if event is None else position(table.levels, name, event)
     # Where one outcome is impossible, the other says nothing about the odds.

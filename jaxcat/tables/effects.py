@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def check_model(model: Hierarchy, shape: Sequence[int]) -> None:
     check_size(dict(zip(model.names, shape, strict=True)), MAX_MODEL_CELLS, 400, " to fit a model to")
     widest = max(model.margins, key=lambda margin: math.prod(shape[j] for j in margin))
     cells = math.prod(shape[j] for j in widest)
-    cause = f"The margin of {listed(model.named(widest))} has {cells:,} cells. Use lower-order terms."
+    cause = f"The margin of {listed(model.named(widest))} has {cells:,} cells. Drop terms or pool levels."
     check_width(cells, cause)
     check_width(model.size(shape), cause)
 
@@ -89,7 +90,7 @@ def contrasts(
     where = positions(model, tuple(shape))
     out = np.zeros((math.prod(map(len, maps.values())), model.size(shape)))
     for term in terms:
-        parts = [
+        parts: list[Any] = [
             m @ (sum_to_zero(shape[j]) if j in term else np.ones((shape[j], 1))) for j, m in maps.items()
         ]
         at = where[term].transpose([term.index(j) for j in maps if j in term]).ravel()

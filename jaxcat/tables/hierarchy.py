@@ -220,7 +220,7 @@ def all_hierarchies(base: Hierarchy) -> list[Hierarchy]:
     if (k := len(base.names)) > MAX_AXES_FOR_ALL:
         count = f"{_COUNTS[k]:,}" if k < len(_COUNTS) else f"more than {float(_COUNTS[-1]):.0e}"
         raise ValueError(
-            f"A {k}-way table has {count} hierarchical models. All can be fitted for at most "
+            f"A table of {k} variables has {count} hierarchical models. All can be fitted for at most "
             f"{MAX_AXES_FOR_ALL} variables. Use jc.loglinear_stepwise, or sum over some variables."
         )
     models = [set(base.terms)]

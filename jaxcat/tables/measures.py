@@ -66,7 +66,7 @@ def odds(events: np.ndarray, others: np.ndarray, alpha: float) -> Estimate:
 
 
 def risk_difference(name: str, counts: np.ndarray, alpha: float, method: str) -> Estimate:
-    risk = risks(*counts.T, alpha)
+    risk = risks(counts[:, 0], counts[:, 1], alpha)
     difference, se = risk.estimate[0] - risk.estimate[1], np.hypot(*risk.se)
     if method == "wald":
         below = above = critical_value(alpha) * se if se > 0 else np.nan

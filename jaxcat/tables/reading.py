@@ -145,9 +145,15 @@ def is_labelled(data: Any, axes: Any) -> bool:
     if data.ndim == 1:
         return True
     numeric = all(dtype.kind in "iuf" for dtype in data.dtypes)
-    if not numeric or (axes is not None and set(_named(axes)) <= set(map(str, data.columns))):
+    if not numeric or (axes is not None and set(_named(axes)) & set(map(str, data.columns))):
         return False
-    return any(data.columns.names) or data.index.dtype.kind == "O"
+    like_cases = data.index.dtype.kind in "iu" and data.columns.dtype.kind not in "iu"
+    if axes is None and not like_cases and not any(data.columns.names):
+        raise ValueError(
+            "This frame of numbers could be a crosstab or a list of cases. For a crosstab, name its axes "
+            'with .rename_axis(index="a", columns="b"). For cases, use jc.Table.from_cases.'
+        )
+    return any(data.columns.names)
 
 
 def from_labelled(data: Any, axes: Any, structural_zeros: Any) -> Cells:

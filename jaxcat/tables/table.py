@@ -61,12 +61,11 @@ class Table(Counts):
             raise ValueError(
                 "Independence needs at least two variables. For equal shares, fit jc.loglinear(table, [])."
             )
-        return np.meshgrid(
-            *(summed(counts, (j,)) / self.total for j in range(self.ndim)), indexing="ij", sparse=True
-        )  # type: ignore[return-value]
+        shares = [summed(counts, (j,)) / self.total for j in range(self.ndim)]
+        return list(np.meshgrid(*shares, indexing="ij", sparse=True))
 
     def _expected(self) -> np.ndarray:
-        return functools.reduce(np.multiply, self._one_way(), np.float64(self.total))  # type: ignore[return-value]
+        return self.total * functools.reduce(np.multiply, self._one_way())
 
     def _observed_sizes(self) -> list[int]:
         return [int(np.count_nonzero(shares)) for shares in self._one_way()]

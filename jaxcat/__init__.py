@@ -1,19 +1,29 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
 from jaxcat import datasets as datasets
+from jaxcat.api.bootstrap import bootstrap as bootstrap
+from jaxcat.api.bootstrap import bootstrap_test as bootstrap_test
 from jaxcat.api.categorical import multinomial as multinomial
 from jaxcat.api.categorical import ordinal as ordinal
 from jaxcat.api.compare_links import compare_links as compare_links
+from jaxcat.api.comparing import anova as anova
+from jaxcat.api.components import information_components as information_components
+from jaxcat.api.components import principal_components as principal_components
+from jaxcat.api.estimators import least_squares as least_squares
+from jaxcat.api.estimators import method_of_moments as method_of_moments
 from jaxcat.api.fit import Fit as Fit
 from jaxcat.api.glm import glm as glm
 from jaxcat.api.loglinear import loglinear as loglinear
 from jaxcat.api.loglinear_logit import logit_to_loglinear as logit_to_loglinear
 from jaxcat.api.loglinear_search import loglinear_models as loglinear_models
 from jaxcat.api.loglinear_search import loglinear_stepwise as loglinear_stepwise
+from jaxcat.api.many import fit_many as fit_many
 from jaxcat.api.plain import fit as fit
 from jaxcat.api.rasch import rasch as rasch
 from jaxcat.api.regression import Regression as Regression
 from jaxcat.api.ridge import ridge as ridge
+from jaxcat.api.study import cramer_rao as cramer_rao
+from jaxcat.api.study import monte_carlo as monte_carlo
 from jaxcat.api.traced import information as information
 from jaxcat.api.traced import mle as mle
 from jaxcat.api.traced import score as score

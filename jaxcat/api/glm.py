@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,18 @@ from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
 from jaxcat.frames import support
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Prepared, prepare
-from jaxcat.inference.estimation import Problem, estimate
+from jaxcat.frames.response import Response
+from jaxcat.inference.estimation import Optimum, Problem
 from jaxcat.inference.firth import with_firth
+from jaxcat.inference.shapes import estimate_with_link
 from jaxcat.models.families import Family, as_family
 from jaxcat.models.glm import GLM, is_exponential
 from jaxcat.models.links import Link, as_link
 
 
-def _row_data(prepared: Prepared, family: Family) -> tuple[dict[str, Array], str | None]:
+def _row_data(prepared: Prepared, family: Family, response: Response) -> tuple[dict[str, Array], str | None]:
     trials, precision = prepared.columns.get("trials"), prepared.columns.get("var_weights")
-    response, modelled = prepared.response, None
-    assert response is not None
+    modelled = None
     if family.takes == "log_tails":
         y, trials, modelled = support.successes(response, trials, precision, family.quasi)
         precision = None
@@ -93,7 +95,7 @@ def _starts(
 
 
 def _interior(design: Design, offset: Array, level: float) -> Array:
-    """Coefficients that put every predictor on the side of zero where `level` is, and below one if they can."""
+    """Coefficients that put every predictor on `level`'s side of zero, and below one if they can."""
     from scipy.optimize import linprog
 
     x, sign = design.dense(), np.sign(level)
@@ -188,7 +190,15 @@ def glm(
         return fit_glm(model, prepared, penalty, information, optimizer, start, max_iter, firth)
 
 
-def fit_glm(
+def fit_glm(model: GLM, prepared: Prepared, *options: Any, **named: Any) -> GLMFit:
+    """`glm` for data that are prepared already, with the options of `glm_problem`. Call it under `float64`."""
+    problem, finish = glm_problem(model, prepared, *options, **named)
+    fit = finish(problem, estimate_with_link(problem, model.link))
+    fit.announce()
+    return fit
+
+
+def glm_problem(
     model: GLM,
     prepared: Prepared,
     penalty: Any = None,
@@ -197,10 +207,10 @@ def fit_glm(
     start: Any = None,
     max_iter: int = 300,
     firth: bool = False,
-) -> GLMFit:
-    """`glm` for data that are prepared already. Call it under `float64`."""
+) -> tuple[Problem, Callable[[Problem, Optimum], GLMFit]]:
+    """The problem to solve, and the function that makes a fit of it and its optimum."""
     family, designs = model.family, prepared.designs
-    rows, modelled = _row_data(prepared, family)
+    rows, modelled = _row_data(prepared, family, prepared.response)
     parameters = Parameters()
     parameters.add_design(designs["mean"])
     if "scale" in designs:
@@ -240,14 +250,11 @@ def fit_glm(
     )
     if firth and family.dispersion:
         raise ValueError(
-            f"firth=True is for families without a dispersion, such as binomial and poisson, not {family.name}. "
+            f"firth=True is for families without a dispersion, such as binomial, not {family.name}. "
             "For finite estimates use penalty=jc.ridge(...)."
         )
     problem = with_firth(problem) if firth else problem
     assert prepared.response is not None
     title = f"GLM of {prepared.response.name}: {family.name} family, {model.link.name} link"
-    fit = GLMFit(
-        problem, estimate(problem), title, prepared, parameters.labels, hidden, model=model, modelled=modelled
-    )
-    fit.announce()
-    return fit
+    fields = {"terms": parameters.labels, "hidden": hidden, "model": model, "modelled": modelled}
+    return problem, partial(GLMFit, title=title, prepared=prepared, **fields)

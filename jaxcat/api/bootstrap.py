@@ -1,0 +1,263 @@
+"""`jc.bootstrap` and `jc.bootstrap_test`, for any fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxcat.api.fit import Fit, MissingHookError
+from jaxcat.api.loglinear_fit import LoglinearFit
+from jaxcat.api.members import Members
+from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import float64
+from jaxcat.inference import bootstrap as core
+from jaxcat.inference.refits import OK, UNCONVERGED, check_count
+from jaxcat.inference.results import TestResult, critical_value
+from jaxcat.inference.testing import restricted_optimum
+from jaxcat.report.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _statistic(fit: Fit, function: Callable[[Any], Any] | None, values: Array) -> Any:
+    """`function` of the parameters `values`: of a pytree shaped like `init`, or of a Series like `params`."""
+    if function is None:
+        return values[: len(fit.names)]
+    return function(
+        fit._series(values) if fit.problem.unravel is None else fit.problem.unravel(values.copy())
+    )
+
+
+def _numbers(result: Any) -> Array:
+    return np.asarray(list(result.values()) if isinstance(result, Mapping) else result, float).ravel()
+
+
+@dataclass(eq=False, repr=False)
+class Bootstrap(Members):
+    """The `replicates` (a row for each resample) of a statistic whose value in the data is `estimate`.
+
+    `bse`, `bias` and `cov_params` use the resamples whose `status` is "ok". In an interval an infinite
+    replicate keeps its rank, so that the interval may be open-ended; one that is NaN is left out.
+    """
+
+    kind: str
+    estimate: "pd.Series"
+    replicates: "pd.DataFrame"
+    _accelerate: Callable[[], Array]
+
+    @property
+    def _good(self) -> "pd.DataFrame":
+        return self.replicates[self.status == OK].replace([np.inf, -np.inf], np.nan)
+
+    @property
+    def bse(self) -> "pd.Series":
+        return self._good.std(skipna=False)
+
+    @property
+    def bias(self) -> "pd.Series":
+        return self._good.mean(skipna=False) - self.estimate
+
+    def cov_params(self) -> "pd.DataFrame":
+        return self._good.cov(min_periods=len(self._good))
+
+    @cached_property
+    def acceleration(self) -> Array:
+        """The BCa interval's constant for each statistic."""
+        with float64():
+            return self._accelerate()
+
+    def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
+        """Intervals of level `1 - alpha`: "percentile", or "bca" (bias-corrected and accelerated)."""
+        import pandas as pd
+
+        critical_value(alpha)  # refuses a level outside (0, 1)
+        if str(method).lower() not in ("percentile", "bca"):
+            raise ValueError(f'method must be "percentile" or "bca", not {method!r}.')
+        limits = []
+        with np.errstate(all="ignore"):
+            for j, values in enumerate(self.replicates.to_numpy().T):
+                levels = np.array([alpha / 2, 1 - alpha / 2])
+                if method.lower() == "bca":
+                    levels = core.bca_levels(values, self.estimate.iloc[j], self.acceleration[j], levels)
+                limits.append(core.quantiles(values, levels))
+        return pd.DataFrame(limits, self.estimate.index, ["lower", "upper"])
+
+    def to_frame(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
+        table = self.estimate.to_frame("estimate").assign(bias=self.bias, se=self.bse)
+        return table.join(self.conf_int(alpha, method)).rename_axis("term").reset_index()
+
+    def summary(self, alpha: float = 0.05, method: str = "percentile") -> Summary:
+        table = self.to_frame(alpha, method).set_index("term")
+        facts = [("Resamples", len(self.status)), ("Failed", self.n_failed)]
+        notes = [f"The intervals are {100 * (1 - alpha):g}% {method} intervals.", *self._notes()]
+        return Summary(f"{self.kind.capitalize()} bootstrap", facts, table, notes)
+
+    _consequence = (
+        "They are left out of the bias and the standard errors. In the intervals an infinite estimate keeps "
+        "its rank. Where separation is the cause, fit with firth=True."
+    )
+
+
+def _cluster_codes(fit: Any, cluster: Any) -> Array:
+    """A code from zero up for each row of the likelihood."""
+    import pandas as pd
+
+    if fit.prepared is not None:
+        labels = fit.prepared.column(cluster, "cluster")
+    elif hasattr(fit, "tree"):
+        labels = fit.rows.take(
+            fit.tree.rows[fit.tree.response(cluster)] if isinstance(cluster, str) else cluster
+        )
+    else:
+        labels = np.asarray(cluster)
+    labels = labels if getattr(fit, "origin", None) is None else labels[fit.origin]
+    if labels.shape != fit.weights.shape:
+        raise ValueError(f"cluster must have one label for each of the {len(fit.weights):,} rows of the fit.")
+    codes = pd.factorize(labels)[0]
+    if codes.min() < 0 or codes.max() < 1:
+        raise ValueError("cluster must have at least two different labels, and none may be missing.")
+    return codes
+
+
+def _redrawn_table(fit: LoglinearFit, rng: np.random.Generator) -> Any:
+    """A table's units are the things counted and not its cells."""
+    counts = fit.scheme.draw(rng, np.asarray(fit.table.counts, float)).ravel()[fit.prepared.cells]
+    return fit.problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
+
+
+def _model_draw(fit: Any) -> core.Draw:
+    if not hasattr(fit, "draw"):
+        raise MissingHookError("This model cannot draw responses. Use the nonparametric bootstrap.")
+    return fit.draw
+
+
+def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
+    if kind not in ("nonparametric", "cluster", "parametric"):
+        raise ValueError(f'kind must be "nonparametric", "cluster" or "parametric", not {kind!r}.')
+    if (kind == "cluster") != (cluster is not None):
+        raise ValueError('kind="cluster" and cluster= go together: `cluster` has a label for each row.')
+    if kind == "parametric":
+        return _model_draw(fit)
+    if isinstance(fit, LoglinearFit):
+        if cluster is not None:
+            raise ValueError("A table's cells have no clusters. Fit the individual rows with jc.glm instead.")
+        return partial(_redrawn_table, fit)
+    codes = None if cluster is None else _cluster_codes(fit, cluster)
+    return core.Units(fit.problem.objective.likelihood, fit.weights, codes)
+
+
+def _checked(fit: Any, n: Any, seed: Any) -> tuple[int, int]:
+    """The count, and a seed from which the same resamples can be drawn again."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"The bootstrap takes a fit, such as that of jc.glm, not a {type(fit).__name__}.")
+    fit.check_data()
+    reusable = isinstance(seed, int | np.integer)
+    return check_count(n, "resamples"), seed if reusable else int(np.random.default_rng(seed).integers(2**63))
+
+
+def _measure(fit: Fit, function: Callable[[Any], Any] | None, values: Array) -> Array:
+    return _numbers(_statistic(fit, function, values))
+
+
+def bootstrap(
+    fit: Fit,
+    n: int = 1000,
+    kind: str | None = None,
+    *,
+    cluster: Any = None,
+    seed: Any = None,
+    statistic: Callable[[Any], Any] | None = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    """Refit the model of `fit` to `n` resamples.
+
+    `kind` is "nonparametric" (observations; a frequency weight counts as so many), "cluster" (the groups that
+    the column or array `cluster` labels; the default if that is given) or "parametric" (responses drawn from
+    the fit). `statistic` takes the parameters, as `params` or shaped like `init`, and returns a number, an
+    array, a dict or a Series. A `progress` bar shows by default once a run has taken five seconds.
+
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
+    >>> round(float(bootstrap(fit, 200, seed=1).bse["treatment[T.placebo]"]), 1)  # Woolf's is 0.123
+    0.1
+    """
+    import pandas as pd
+
+    n, seed = _checked(fit, n, seed)
+    kind = kind or ("nonparametric" if cluster is None else "cluster")
+    draw, measure = _resampler(fit, kind, cluster), partial(_measure, fit, statistic)
+    with float64():
+        first = _statistic(fit, statistic, fit.reported[0])
+        estimate = _numbers(first)
+        params, status = core.replicate(fit, draw, n, seed, progress)
+        values = np.full((n, len(estimate)), np.nan)
+        for j in np.flatnonzero(~np.isnan(params).all(axis=1)):
+            values[j] = measure(params[j])
+    if statistic is None or hasattr(first, "keys"):
+        names = fit.names if statistic is None else list(first.keys())
+    else:
+        names = [f"statistic[{j}]" for j in range(len(estimate))] if np.ndim(first) else ["statistic"]
+    status[(status == OK) & ~np.isfinite(values[:, np.isfinite(estimate)]).all(axis=1)] = (
+        "statistic not finite"
+    )
+    result = Bootstrap(
+        pd.Series(status, name="status"),
+        kind,
+        pd.Series(estimate, names),
+        pd.DataFrame(values, columns=names),
+        partial(core.acceleration, fit, draw, n, seed, measure),
+    )
+    result.announce()
+    return result
+
+
+@dataclass(eq=False, repr=False)
+class BootstrapTest(Members):
+    """The likelihood-ratio `statistic`, and its `pvalue` among the `replicates` drawn under the hypothesis."""
+
+    asymptotic: TestResult
+    replicates: Array
+
+    @property
+    def statistic(self) -> float:
+        return self.asymptotic.statistic
+
+    @property
+    def df(self) -> float:
+        return self.asymptotic.df
+
+    @property
+    def pvalue(self) -> float:
+        """`(1 + those at least as large) / (1 + all)`, over the replicates that did not fail."""
+        good = self.replicates[self.status == OK]
+        count = np.sum(good >= self.statistic * (1 - 1e-7) - 1e-7)
+        return float((1 + count) / (1 + len(good))) if len(good) else np.nan
+
+    def __repr__(self) -> str:
+        text = f"Bootstrap likelihood-ratio test: statistic = {self.statistic:.6g}, p = {self.pvalue:.4g}"
+        return " ".join([f"{text} from {len(self.status) - self.n_failed:,} draws.", *self._notes()])
+
+    _repr_html_ = None  # type: ignore[assignment]
+    _consequence = "They are left out of the p-value."
+
+
+def bootstrap_test(
+    fit: Fit, hypothesis: Any, n: int = 1000, *, seed: Any = None, progress: bool | None = None
+) -> BootstrapTest:
+    """The likelihood-ratio test of `hypothesis` (see `Fit.lr_test`), referred to `n` draws under it."""
+    import pandas as pd
+
+    n, seed = _checked(fit, n, seed)
+    asymptotic, (matrix, values) = fit.lr_test(hypothesis), fit._restriction(hypothesis)
+    null = restricted_optimum(fit, matrix, values)
+    draw = _model_draw(replace(fit, optimum=null))
+    with float64():
+        statistics = core.null_statistics(fit, null, draw, n, seed, progress)
+    statistics /= 1 if asymptotic.df_denom is None else asymptotic.df
+    status = pd.Series(np.where(np.isnan(statistics), UNCONVERGED, OK), name="status", dtype=object)
+    result = BootstrapTest(status, asymptotic, statistics)
+    result.announce()
+    return result

@@ -1,0 +1,253 @@
+"""What an estimator can achieve and what it does: the Cramer-Rao bound, and Monte Carlo studies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.api.binding import Hooks, bind, parameter_names
+from jaxcat.api.members import Members
+from jaxcat.api.traced import Loglik, mle, traced_objective
+from jaxcat.engine.backend import HOST, Array, PyTree
+from jaxcat.engine.chunks import float64
+from jaxcat.engine.closures import detached
+from jaxcat.engine.conditioning import is_regular
+from jaxcat.engine.constraints import flatten
+from jaxcat.engine.newton import Status
+from jaxcat.errors import listed
+from jaxcat.frames.trees import DataTree
+from jaxcat.inference.estimation import check_information
+from jaxcat.inference.refits import OK, UNCONVERGED, UNIDENTIFIED, check_count, progress_bar
+from jaxcat.inference.results import critical_value
+from jaxcat.report.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CAUSES = {Status.CONVERGED: OK, Status.DRIFTING: "infinite or on a boundary", Status.SINGULAR: UNIDENTIFIED}
+
+
+def _flat(tree: PyTree) -> Array:
+    return flatten(tree, jnp)[0]
+
+
+def _inverse(information: Array) -> Array:
+    """The inverse, or NaN where the information is singular or indefinite."""
+    factor = HOST.cholesky(information)
+    if not (np.isfinite(factor).all() and is_regular(information, factor)):
+        return information * np.nan
+    return HOST.cho_solve(factor, np.eye(len(factor)))
+
+
+def cramer_rao(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree = None,
+    function: Callable[[PyTree], PyTree] | None = None,
+    *,
+    bias: Callable[[PyTree], PyTree] | None = None,
+    weights: Any = None,
+    information: str = "expected",
+    **hooks: Any,
+) -> "pd.DataFrame":
+    """The least covariance `J I^-1 J'` of an estimator of `params`, or of `function(params)`.
+
+    `J` is the derivative of the estimator's expectation, which is its target plus `bias(params)`. `I` is the
+    expected information at `params` for rows like those of `data`, so `hooks` must hold `jc.fit`'s `mean`,
+    `support` or `simulate`. The last gives an estimate, from 256 draws a row.
+
+    >>> bernoulli = lambda p, y: y * jnp.log(p) + (1 - y) * jnp.log1p(-p)
+    >>> round(float(cramer_rao(bernoulli, 0.2, np.zeros(10), support=[0, 1]).iloc[0, 0]), 6)  # p (1 - p) / n
+    0.016
+    """
+    import pandas as pd
+
+    check_information(information)
+    with float64():
+        theta, layout = flatten(params)
+        names = parameter_names(layout)
+        likelihood: Any = bind(loglik, theta, layout, DataTree(data, True), Hooks(**hooks))
+        likelihood = likelihood if weights is None else likelihood.reweighted(np.asarray(weights, float))
+        bent = getattr(likelihood, "model", likelihood).nonaffine
+        if information == "expected" and bent is not None and np.size(bent):
+            raise ValueError(
+                "The mean of the response does not give the expected information of every parameter, since "
+                "some score is not linear in the response. Declare support= or simulate= instead."
+            )
+        inverse = _inverse(likelihood.sweep(theta, 2, information == "expected").information)
+        if np.isnan(inverse).any():
+            raise ValueError(
+                f"The information about {listed(names)} is singular or undefined at these values, so there is no "
+                "bound. Check that the data identify each parameter, and that the values are inside the model."
+            )
+        target, shift = detached(function or (lambda params: params)), detached(bias)
+        if function is not None:
+            found = flatten(target(layout.unravel(theta)))[1]
+            names = [name.replace("params", "function", 1) for name in parameter_names(found)]
+
+        def expectation(theta: Array) -> Array:
+            at = layout.unravel(theta)
+            return _flat(target(at)) + (0.0 if bias is None else _flat(shift(at)))
+
+        plain = function is None and bias is None
+        slope = np.eye(len(theta)) if plain else np.asarray(jax.jacfwd(expectation)(theta))
+    return pd.DataFrame(slope @ inverse @ slope.T, names, names)
+
+
+@dataclass(eq=False, repr=False)
+class MonteCarlo(Members):
+    """The `estimates` of `truth`, a row for each simulated data set, and whether each interval `covered` it.
+
+    `scores` are at the truth, and `information` is the mean observed information there.
+    """
+
+    truth: "pd.Series"
+    estimates: "pd.DataFrame"
+    covered: "pd.DataFrame"
+    scores: "pd.DataFrame"
+    information: "pd.DataFrame"
+
+    _consequence = (
+        "They are left out, so bias, variance and coverage are those given that an estimate exists."
+    )
+
+    @property
+    def _errors(self) -> "pd.DataFrame":
+        return self.estimates[self.status == OK] - self.truth
+
+    @property
+    def bias(self) -> "pd.Series":
+        return self._errors.mean()
+
+    @property
+    def variance(self) -> "pd.Series":
+        return self._errors.var()
+
+    @property
+    def mse(self) -> "pd.Series":
+        return (self._errors**2).mean()
+
+    @property
+    def bound(self) -> "pd.Series":
+        """The Cramer-Rao bound on the variance of an unbiased estimator."""
+        return 0 * self.truth + _inverse(self.information.to_numpy()).diagonal()
+
+    @property
+    def efficiency(self) -> "pd.Series":
+        """`bound / variance`, which a biased estimator can take above one."""
+        return self.bound / self.variance
+
+    @property
+    def coverage(self) -> "pd.Series":
+        return self.covered[self.status == OK].mean()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Every figure, with the Monte Carlo standard errors of the bias and the coverage."""
+        count, coverage = len(self._errors), self.coverage
+        table = self.truth.to_frame("truth").assign(
+            bias=self.bias,
+            bias_se=np.sqrt(self.variance / count),
+            variance=self.variance,
+            mse=self.mse,
+            bound=self.bound,
+            efficiency=self.efficiency,
+            coverage=coverage,
+            coverage_se=np.sqrt(coverage * (1 - coverage) / count),
+        )
+        return table.rename_axis("term").reset_index()
+
+    def summary(self) -> Summary:
+        facts = [("Data sets", len(self.status)), ("Failed", self.n_failed)]
+        table = self.to_frame().set_index("term").dropna(axis=1, how="all")
+        return Summary("Monte Carlo study", facts, table, self._notes())
+
+
+def monte_carlo(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree,
+    simulate: Callable[[Array, PyTree, PyTree], Array],
+    n: int = 1000,
+    *,
+    estimator: Callable[[PyTree], PyTree] | None = None,
+    interval: Callable[[PyTree], tuple[PyTree, PyTree]] | None = None,
+    penalty: Callable[[PyTree], Array] | None = None,
+    alpha: float = 0.05,
+    response: str | int | None = None,
+    seed: Any = None,
+    progress: bool | None = None,
+) -> MonteCarlo:
+    """Estimate the true `params` in `n` simulated data sets, in batches of one compiled program.
+
+    `simulate(key, params, data)` draws the response of `data`, or all the data if `data` is None. By default
+    the estimator is maximum likelihood, started at the truth, with Wald intervals of level `1 - alpha`.
+    Otherwise `estimator(data)` returns a pytree like `params` and `interval(data)` a pair of them, in JAX.
+    """
+    import pandas as pd
+
+    n, reach = check_count(n, "data sets"), critical_value(alpha)
+    if estimator is not None and penalty is not None:
+        raise ValueError("penalty= is for the default estimator. Apply it inside your own estimator instead.")
+    simulate, estimator, interval = map(detached, (simulate, estimator, interval))
+    with float64():
+        (theta, layout), tree = flatten(params), DataTree(data, True)
+        position = None if data is None else tree.response(response)
+
+        def like_params(value: PyTree, source: str) -> Array:
+            if (flat := _flat(value)).shape != theta.shape:
+                raise ValueError(f"{source} gave {flat.size} numbers, but there are {theta.size} parameters.")
+            return flat
+
+        def one(key: Array, rows: tuple[Array, ...]) -> tuple[Array, ...]:
+            sample = simulate(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
+            if position is not None:
+                if jnp.shape(sample) != rows[position].shape:
+                    raise ValueError(
+                        f"simulate returned shape {jnp.shape(sample)}, but the response has {rows[position].shape}."
+                    )
+                y = sample.astype(jnp.promote_types(sample.dtype, rows[position].dtype))
+                sample = tree.join((*rows[:position], y, *rows[position + 1 :]))
+            if estimator is None:
+                solution = mle(loglik, params, sample, penalty=penalty)
+                estimate, status = _flat(solution.estimate), solution.status
+                limits = [estimate + side * reach * jnp.sqrt(solution.cov.diagonal()) for side in (-1, 1)]
+            else:
+                estimate, limits = like_params(estimator(sample), "estimator"), [theta * np.nan] * 2
+                status = jnp.where(jnp.isfinite(estimate).all(), Status.CONVERGED.value, -1)
+            lower, upper = (
+                limits if interval is None else [like_params(x, "interval") for x in interval(sample)]
+            )
+            covered = jnp.where(
+                jnp.isnan(lower) | jnp.isnan(upper), jnp.nan, (lower <= theta) & (theta <= upper)
+            )
+            _, score, information = traced_objective(loglik, params, sample)[0].sweep_working(
+                jnp.asarray(theta)
+            )
+            return estimate, status, covered, score, information
+
+        cells = sum(leaf.size for leaf in tree.rows) or 4096
+        size = int(np.clip((1 << 18) // (cells + theta.size**2), 1, min(n, 256)))
+        batch = jax.jit(lambda key, rows, at: jax.vmap(lambda j: one(jax.random.fold_in(key, j), rows))(at))
+        key = jax.random.key(np.random.default_rng(seed).integers(2**63))
+        parts, total, rows = [], 0.0, jax.device_put(tree.rows)
+        with progress_bar(n, progress) as bar:
+            for first in range(0, n, size):
+                *part, information = (
+                    np.asarray(x)[: n - first] for x in batch(key, rows, np.arange(first, first + size))
+                )
+                parts.append(part)
+                total += information.sum(axis=0)
+                bar.update(len(information))
+    estimates, status, covered, scores = map(np.concatenate, zip(*parts, strict=True))
+    names, causes = parameter_names(layout), _CAUSES | {-1: "estimate not finite"}
+    result = MonteCarlo(
+        pd.Series([causes.get(code, UNCONVERGED) for code in status.tolist()], name="status"),
+        pd.Series(theta, names),
+        *(pd.DataFrame(x, columns=names) for x in (estimates, covered, scores)),
+        pd.DataFrame(total / n, names, names),
+    )
+    result.announce()
+    return result

@@ -1,0 +1,147 @@
+"""The bootstrap of any fit: resamples as frequency weights, their refits, and the intervals from them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import CHUNK
+from jaxcat.engine.likelihood import Likelihood
+from jaxcat.inference.estimation import Optimum
+from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.refits import Refits, Refitter, groups
+
+Draw = Callable[[np.random.Generator], Likelihood]
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Resampling with replacement of observations or, with each row's `cluster` code, of clusters."""
+
+    likelihood: Any
+    weights: Array
+    cluster: Array = None
+
+    def __post_init__(self) -> None:
+        if not self.likelihood.independent:
+            self.likelihood.reweighted(self.weights)  # raises, with the reason
+        if self.cluster is None and (np.abs(self.weights - np.rint(self.weights)) > 1e-9).any():
+            raise ValueError(
+                "The bootstrap takes weights as frequencies, and these are not whole numbers. To resample rows "
+                "together with their weights, pass cluster= with a different label for each row."
+            )
+
+    def __call__(self, rng: np.random.Generator) -> Likelihood:
+        if self.cluster is None and self.likelihood.weights is not None:
+            total = self.weights.sum()
+            return self.likelihood.reweighted(rng.multinomial(round(total), self.weights / total) * 1.0)
+        count = len(self.weights) if self.cluster is None else self.cluster.max() + 1
+        times = np.bincount(rng.integers(count, size=count), minlength=count)
+        return self.likelihood.reweighted(
+            self.weights * (times if self.cluster is None else times[self.cluster])
+        )
+
+    def influences(self, optimum: Optimum, directions: Array) -> tuple[Array, Array]:
+        """Each unit's score along the columns of `directions`, and its frequency."""
+        likelihood, starts = optimum.likelihood, range(0, len(self.weights), CHUNK)
+        rows = np.concatenate(
+            [likelihood.take(slice(i, i + CHUNK)).row_scores(optimum.theta) @ directions for i in starts]
+        )
+        if self.cluster is None:
+            return rows, self.weights
+        sums = np.column_stack([np.bincount(self.cluster, column * self.weights) for column in rows.T])
+        return sums, np.ones(len(sums))
+
+
+def drawn(draw: Draw, n: int, seed: Any) -> Iterator[Likelihood]:
+    rng = np.random.default_rng(seed)
+    return (draw(rng) for _ in range(n))
+
+
+class _Again:
+    """Refits the model of `optimum` from its maximum, or from the start where that is no ordinary one."""
+
+    def __init__(self, fit: Fitted, optimum: Optimum, n: int) -> None:
+        needed = np.isfinite(fit.reported[0]) & (np.arange(len(fit.reported[0])) < len(fit.names))
+        self.refitter = Refitter(fit.problem, optimum.model, n, needed)
+        self.finite = optimum.limit is None
+        ordinary = self.finite and not optimum.bounds and not optimum.on_edge
+        model = optimum.model
+        self.start = optimum.w if ordinary else model.working(model.free(model.to_working(fit.problem.start)))
+
+    def __call__(self, members: list[Any]) -> Refits:
+        return self.refitter.solve(members, self.start, self.finite)
+
+
+def replicate(fit: Fitted, draw: Draw, n: int, seed: Any, progress: bool | None) -> tuple[Array, Array]:
+    """The parameters and the status of `n` refits. Call it under `float64`."""
+    again = _Again(fit, fit.optimum, n)
+    parts = [(r.params, r.status) for r in map(again, groups(drawn(draw, n, seed), n, progress))]
+    params, status = map(np.concatenate, zip(*parts, strict=True))
+    if fit.optimum.limit is None:  # what the model has set aside as infinite, a refit knows nothing about
+        params[:, ~np.isfinite(fit.reported[0])] = np.nan
+    return params, status
+
+
+def dispersions(fit: Fitted, refitter: Refitter, refits: Refits, members: list[Any]) -> Array:
+    """Each member's dispersion, estimated as that of `fit` is."""
+    out = np.ones(len(members))
+    for j in np.flatnonzero(np.isfinite(refits.value)) if fit.dispersion_df is not None else ():
+        optimum = refitter.optimum(refits, members, int(j))
+        out[j] = replace(fit, problem=refitter.problem_for(members[j]), optimum=optimum).dispersion
+    return out
+
+
+def null_statistics(
+    fit: Fitted, null: Optimum, draw: Draw, n: int, seed: Any, progress: bool | None
+) -> Array:
+    """The likelihood-ratio statistic of `n` draws, NaN where either fit failed. Call it under `float64`."""
+    smaller, larger, parts = _Again(fit, null, n), _Again(fit, fit.optimum, n), []
+    larger.start, larger.finite = smaller.start, smaller.finite  # the draws lie around the null model
+    for members in groups(drawn(draw, n, seed), n, progress):
+        full = larger(members)
+        gain = full.value - smaller(members).value
+        gain = np.where(gain < -1e-6, np.nan, np.maximum(gain, 0.0))  # a loss shows a local maximum
+        parts.append(2 * gain / dispersions(fit, larger.refitter, full, members))
+    return np.concatenate(parts)
+
+
+def acceleration(fit: Fitted, draw: Draw, n: int, seed: Any, statistic: Callable[[Array], Array]) -> Array:
+    """The BCa acceleration: a sixth of the skewness of the score in each statistic's own direction.
+
+    For resampled units that is exact (the infinitesimal jackknife); otherwise it is taken over the draws.
+    """
+    optimum, values = fit.optimum, fit.reported[0]
+    root = optimum.root * 1e-4 * np.sqrt(fit.dispersion)
+    slopes = np.array([statistic(values + step) - statistic(values - step) for step in root.T])
+    directions = root @ slopes
+    directions = directions / np.linalg.norm(slopes, axis=0)
+    if isinstance(draw, Units):
+        scores, weights = draw.influences(optimum, directions)
+    else:
+        scores = np.array([member.sweep(optimum.theta).score for member in drawn(draw, n, seed)]) @ directions
+        weights = np.full(n, 1 / n)
+    scores = scores - weights @ scores / weights.sum()
+    return np.nan_to_num(weights @ scores**3 / (weights @ scores**2) ** 1.5 / 6)
+
+
+def quantiles(values: Array, levels: Array) -> Array:
+    """NumPy's default quantiles, but with infinite values in their ranks and NaN left out."""
+    values = np.sort(values[~np.isnan(values)])
+    if not len(values) or np.isnan(levels).any():
+        return levels * np.nan
+    share, below = np.modf(levels * (len(values) - 1))
+    low, high = values[below.astype(int)], values[below.astype(int) + (share > 0)]
+    return np.where(np.isinf(low), low, np.where(np.isinf(high), high, low + share * (high - low)))
+
+
+def bca_levels(values: Array, estimate: float, acceleration: float, levels: Array) -> Array:
+    """The levels at which to take quantiles of `values`, corrected for bias and acceleration."""
+    values = values[~np.isnan(values)]
+    ties = np.isclose(values, estimate, rtol=1e-9, atol=0.0)  # discrete data reproduce the estimate
+    bias = special.ndtri((np.sum((values < estimate) & ~ties) + ties.sum() / 2) / np.float64(len(values)))
+    z = bias + special.ndtri(levels)
+    return special.ndtr(bias + z / np.maximum(1 - acceleration * z, 0.0)) + 0 * estimate

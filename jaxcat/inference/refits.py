@@ -1,0 +1,143 @@
+"""One model fitted to many sets of data: in batches where that works, and by the full solver where not."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.batch import Batcher
+from jaxcat.engine.chunks import serial_blas
+from jaxcat.engine.likelihood import natural
+from jaxcat.engine.newton import Status
+from jaxcat.engine.objective import Objective
+from jaxcat.errors import ConvergenceError
+from jaxcat.inference.estimation import Optimum, Problem, _conditioned, _solve
+from jaxcat.inference.fitted import Fitted
+
+OK, INFINITE, UNIDENTIFIED, UNCONVERGED = "ok", "infinite estimate", "not identified", "not converged"
+
+
+class Refits(NamedTuple):
+    """A row for each member: its parameters as a fit reports them, their standard errors at unit dispersion
+    (if asked for), its working coordinates, and its maximum. `optima` holds those that the full solver found.
+    """
+
+    params: Array
+    se: Array
+    w: Array
+    value: Array
+    status: Array
+    optima: dict[int, Optimum]
+
+
+def check_count(n: Any, what: str) -> int:
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 2:
+        raise ValueError(f"n is the number of {what}, a whole number such as 1000, but it is {n!r}.")
+    return int(n)
+
+
+def joined(parts: Sequence[Refits]) -> Refits:
+    firsts = np.cumsum([0, *(len(part.value) for part in parts)])
+    optima = {
+        int(first) + j: o for first, part in zip(firsts, parts, strict=False) for j, o in part.optima.items()
+    }
+    return Refits(*map(np.concatenate, zip(*(part[:-1] for part in parts), strict=True)), optima)  # type: ignore[call-arg]
+
+
+def conditioned(problem: Problem) -> Objective:
+    """The problem's objective in a basis that suits its design, whatever the response."""
+    return _conditioned(problem.objective, None, problem.start)
+
+
+def progress_bar(count: int, progress: bool | None) -> Any:
+    """A bar that by default shows only once a run has proved long."""
+    from tqdm import tqdm
+
+    return tqdm(total=count, unit="fit", leave=False, delay=0 if progress else 5, disable=progress is False)
+
+
+def groups(members: Iterator[Any], count: int, progress: bool | None) -> Iterator[list[Any]]:
+    """The `count` likelihoods in lists of bounded memory."""
+    with progress_bar(count, progress) as bar, serial_blas():
+        for first in members:
+            size = int(np.clip((1 << 23) // (first.n_rows * first.size + first.size**2), 1, 512))
+            group = [first, *islice(members, size - 1)]
+            yield group
+            bar.update(len(group))
+
+
+class Refitter:
+    """Fits `model`, an objective of `problem` with its basis and restrictions, to `count` other likelihoods.
+
+    `needed` marks the parameters without whose finite estimates a member has failed. Use it under `float64`.
+    """
+
+    def __init__(
+        self, problem: Problem, model: Objective, count: int, needed: Array, errors: bool = False
+    ) -> None:
+        self.problem, self.model, self.needed = replace(problem, optimizer="newton"), model, needed
+        self.batcher = Batcher(model, count, problem.information if errors else None)
+        self.aliased = ~np.isin(
+            np.arange(len(needed)), np.arange(len(needed)) if model.basis is None else model.basis.own
+        )
+
+    def problem_for(self, member: Any) -> Problem:
+        return replace(self.problem, objective=replace(self.problem.objective, likelihood=member))
+
+    def _alone(self, member: Any, start: Array) -> Optimum | str:
+        objective, cause = replace(self.model, likelihood=member), UNCONVERGED
+        problem = self.problem_for(member)
+        for w in (start, self.model.to_working(problem.start)):
+            try:
+                return _solve(problem, objective, w, self.batcher.information == "expected")
+            except ConvergenceError as error:
+                cause = {Status.SINGULAR: UNIDENTIFIED, Status.DRIFTING: INFINITE}.get(error.status, cause)
+                if cause != UNCONVERGED:
+                    break
+        return cause
+
+    def solve(self, members: Sequence[Any], starts: Array, batched: bool = True) -> Refits:
+        """`starts` are working coordinates: one row for all members, or one for each."""
+        count, basis = len(members), self.model.basis
+        starts = np.broadcast_to(starts, (count, starts.shape[-1]))
+        params, se = np.full((2, count, len(self.needed)), np.nan)
+        w, value, status = starts.copy(), np.full(count, np.nan), np.full(count, OK, object)
+        found, done, optima = (
+            self.batcher.solve(members, starts) if batched else None,
+            np.zeros(count, bool),
+            {},
+        )
+        if found is not None:
+            done = found.done
+            w[done], value[done] = found.w[done], found.value[done]
+            params[done] = np.where(self.aliased, np.nan, natural(basis, w[done].T).T)
+            if self.batcher.information is not None:
+                cov = found.cov if basis is None else basis.matrix @ found.cov @ basis.matrix.T
+                se[done] = np.where(self.aliased, np.nan, np.sqrt(cov.diagonal(0, 1, 2)[done]))
+        for j in np.flatnonzero(~done):
+            optimum = self._alone(members[j], starts[j])
+            if isinstance(optimum, str):
+                status[j] = optimum
+                continue
+            fitted, optima[int(j)] = Fitted(self.problem, optimum, ""), optimum
+            params[j], value[j] = fitted.reported[0], optimum.value
+            if self.batcher.information is not None:
+                se[j] = fitted.standard_errors
+            if (optimum.aliased & ~self.aliased).any():
+                # Without some column the others mean something else, as when the reference level is absent.
+                lost = ~optimum.estimable(np.eye(len(self.needed)))
+                params[j, lost], se[j, lost], status[j] = np.nan, np.nan, UNIDENTIFIED
+            elif not np.isfinite(params[j, self.needed]).all():
+                status[j] = INFINITE
+        return Refits(params, se, w, value, status, optima)
+
+    def optimum(self, refits: Refits, members: Sequence[Any], j: int) -> Optimum:
+        """The whole `Optimum` of a member that has a maximum, for results that need its rows."""
+        if j in refits.optima:
+            return refits.optima[j]
+        objective = replace(self.model, likelihood=members[j])
+        z = objective.free(refits.w[j])
+        return Optimum(objective, objective, objective.examine(z), z)

@@ -14,7 +14,6 @@ from jaxcat.api.loglinear_cells import CellData, mean_table
 from jaxcat.engine.backend import Array
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
-from jaxcat.inference.refits import check_count
 from jaxcat.inference.results import TestResult, chi_square_test, critical_value, two_sided
 from jaxcat.tables import effects, measures
 from jaxcat.tables.cells import summed
@@ -157,8 +156,10 @@ class LoglinearFit(GLMFit):
 
     def simulate(self, n: int = 1, seed: Any = None) -> Any:
         """`n` columns of counts from the fitted model, under its sampling scheme."""
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n is the number of tables to draw, so it must be 1 or more, not {n!r}.")
         rng = np.random.default_rng(seed)
-        drawn = [self.draw(rng).data["y"] for _ in range(check_count(n, "tables"))]
+        drawn = [self.draw(rng).data["y"] for _ in range(n)]
         return self.prepared.rows.align(np.column_stack(drawn))
 
     @property

@@ -1,36 +1,28 @@
 """The fit of a generalised linear model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxcat.api.predicting import Predicting
 from jaxcat.api.setup import Parameters
 from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import float64
 from jaxcat.engine.design import Term, own_slots
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import static
 from jaxcat.frames.design import Design
+from jaxcat.inference import gof
 from jaxcat.inference.prediction import Surface
+from jaxcat.inference.residuals import Diagnostics
+from jaxcat.inference.results import TestResult
 from jaxcat.models.glm import GLM
 
-
-class RowDetails(NamedTuple):
-    """For each row in use; a binomial row's `y` and `mean` are proportions."""
-
-    y: Array
-    mean: Array
-    slope: Array
-    variance: Array
-    deviance: Array
-
-    @property
-    def pearson(self) -> Array:
-        with np.errstate(all="ignore"):
-            return np.where(self.variance > 0, (self.y - self.mean) / np.sqrt(self.variance), 0.0)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _terms(designs: Mapping[str, Design]) -> list[Term]:
@@ -49,20 +41,98 @@ class GLMFit(Predicting):
     modelled: str | None = field(default=None, kw_only=True)
 
     @cached_property
-    def details(self) -> RowDetails:
-        likelihood = self.likelihood
-        y = likelihood.data["y"] / likelihood.data.get("trials", 1.0)
-        return RowDetails(y, *likelihood.map_rows(static(GLM.details, self.model), self.optimum.theta))
+    def _rows(self) -> Diagnostics:
+        return Diagnostics(self, self.model)
+
+    def _aligned(self, values: Array, name: str) -> "pd.Series":
+        assert self.prepared is not None
+        return self.prepared.rows.align(np.array(values), name=name)
+
+    @property
+    def fittedvalues(self) -> "pd.Series":
+        """The fitted means, or binomial probabilities, with NaN in the rows that the fit left out."""
+        return self._aligned(self._rows.mean, "fitted")
+
+    def residuals(
+        self, kind: str = "response", standardized: bool = False, *, seed: Any = None
+    ) -> "pd.Series":
+        """The "response", "pearson", "working", "deviance" or (randomised) "quantile" residuals.
+
+        Binomial response residuals are proportions. `standardized` divides by the standard error, which allows
+        for the dispersion and the leverage. With frequency weights, each is that of one observation.
+        """
+        return self._aligned(self._rows.residuals(kind, standardized, seed), kind)
+
+    @property
+    def leverage(self) -> "pd.Series":
+        """The diagonal of the hat matrix; with frequency weights, for one observation of each row."""
+        return self._aligned(self._rows.leverage, "leverage")
+
+    @property
+    def cooks_distance(self) -> "pd.Series":
+        return self._aligned(self._rows.cooks_distance, "cooks_distance")
+
+    def gof(self) -> gof.GoodnessOfFit:
+        """Deviance and Pearson tests on the distinct covariate patterns, and tests that hold in sparse data."""
+        with float64():
+            return gof.goodness_of_fit(self._rows)
+
+    def overdispersion_test(self) -> TestResult:
+        """Test the binomial or Poisson variance against a larger one.
+
+        That is Pearson's X2, or Farrington's form of it if counts are small. A negative binomial fit gives the
+        likelihood-ratio test against the Poisson.
+        """
+        with float64():
+            return gof.overdispersion_test(self._rows)
+
+    def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
+        """`n` columns of new responses from the fitted model, on the caller's index.
+
+        With frequency weights each row is repeated that often, and rows that the fit left out are absent.
+        """
+        import pandas as pd
+
+        assert self.prepared is not None
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n is the number of data sets to draw, so it must be 1 or more, not {n!r}.")
+        law, rows = self._rows.distribution, self.prepared.rows
+        at = np.arange(rows.n_used)[law.expanded(n)]
+        drawn = law.sample(np.random.default_rng(seed), np.tile(at, n)).reshape(n, -1).T
+        if self.model.family.takes == "log_tails" and "var_weights" in self.prepared.columns:
+            drawn = drawn / self.prepared.columns["var_weights"][at, None]
+        if (self.weights == 1).all():
+            return rows.align(drawn)
+        return pd.DataFrame(drawn, rows.numbers[at] if rows.index is None else rows.index[rows.numbers[at]])
+
+    def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
+        """The problem's likelihood, with responses drawn from the fitted model."""
+        return self._rows.distribution.draw(rng)
+
+    @cached_property
+    def _saturated_kernel(self) -> float:
+        return 0.0 if self.model.family.is_relative else float(self.weights @ self._rows.saturated)
 
     @cached_property
     def deviance(self) -> float:
-        if self.model.family.built_in and not self.model.family.shape:  # their saturated value is zero
-            return max(-2 * self.optimum.loglik, 0.0)
-        return float(self.weights @ self.details.deviance)
+        if self.model.family.is_relative:
+            return max(0.0 - 2 * self.optimum.loglik, 0.0)
+        return float(self.weights @ self._rows.unit_deviance)
 
     @cached_property
     def pearson_chi2(self) -> float:
-        return float(self.weights @ self.details.pearson**2)
+        return float(self.weights @ self._rows.oriented_pearson**2)
+
+    @property
+    def llsat(self) -> float:
+        """The log-likelihood of the saturated model, at the dispersion and the shapes of `llf`."""
+        dispersion = self._loglik_dispersion(self.optimum.loglik)
+        return self.llf + self.deviance / (2 * dispersion) if dispersion > 0 else self.llf
+
+    @property
+    def aic_deviance(self) -> float:
+        """AIC in the form `D + 2 p phi`, which quasi-likelihood fits have too."""
+        return self.deviance + 2 * (self.n_params - self.model.family.dispersion) * self.dispersion
 
     @cached_property
     def dispersion(self) -> float:
@@ -94,24 +164,25 @@ class GLMFit(Predicting):
     def n_params(self) -> float:
         return self.optimum.rank + self.model.family.dispersion
 
+    def _loglik_dispersion(self, kernel: float) -> float:
+        """As in R, the dispersion in a log-likelihood is the deviance over the number of observations."""
+        if not self.model.family.dispersion:
+            return 1.0
+        data = self.optimum.likelihood.data
+        counted = 1.0 if self.model.family.name == "gaussian" else data.get("precision", 1.0)
+        return 2 * (self._saturated_kernel - kernel) / float((self.weights * counted).sum())
+
     def full_loglik(self, kernel: float) -> float:
-        """The log-likelihood with all constants, from the engine's. As in R, a dispersion is deviance / n."""
-        family, likelihood, dispersion = self.model.family, self.problem.objective.likelihood, 1.0
-        assert isinstance(likelihood, RegressionLikelihood)
-        if family.quasi:
+        """The log-likelihood with all constants, from the engine's."""
+        family, data = self.model.family, self.optimum.likelihood.data
+        if family.quasi or (family.dispersion and family.constant is None):
             return np.nan
-        if family.constant is None or (family.takes == "log_tails" and "trials" not in likelihood.data):
+        if family.constant is None or (family.name == "binomial" and "trials" not in data):
             return kernel
-        if family.dispersion:
-            counted = 1.0 if family.name == "gaussian" else likelihood.data.get("precision", 1.0)
-            dispersion = -2 * kernel / float((self.weights * counted).sum())
-            if dispersion <= 0:
-                return np.inf
-        data = {**likelihood.data, "dispersion": np.broadcast_to(dispersion, likelihood.n_rows)}
-        constants = replace(likelihood, terms=(), data=data).map_rows(
-            static(GLM.constant, self.model), self.optimum.theta
-        )
-        return kernel / dispersion + float(self.weights @ constants[0])
+        if (dispersion := self._loglik_dispersion(kernel)) <= 0:
+            return np.inf
+        with float64():
+            return kernel / dispersion + float(self.weights @ self.model.constants(data, dispersion))
 
     @cached_property
     def llf(self) -> float:

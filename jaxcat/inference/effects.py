@@ -14,6 +14,7 @@ import numpy as np
 from jaxcat.engine.backend import HOST, Array
 from jaxcat.engine.design import ONES, cross, finish_cross
 from jaxcat.engine.regression import LARGE, RegressionLikelihood
+from jaxcat.errors import warn
 from jaxcat.frames.scenarios import Scenarios
 from jaxcat.inference.prediction import Evaluated, Surface, in_chunks, wald_interval, warn_undetermined
 from jaxcat.inference.results import critical_value, two_sided
@@ -25,7 +26,7 @@ Entry = tuple[dict[str, Any], Array]
 _STEP = 1e-5  # of a central difference of the design, relative to the variable's scale
 
 
-def _pulled(rows: RegressionLikelihood, slopes: Array) -> Array:
+def pulled(rows: RegressionLikelihood, slopes: Array) -> Array:
     """The gradient of a sum over rows, from `slopes`: any by slots (and shapes) by rows."""
     slots, total = rows.model.slots, np.zeros((len(slopes), rows.size))
     for term in rows.resolved_terms():
@@ -41,7 +42,8 @@ class _Averages:
     def __init__(self, surface: Surface) -> None:
         assert surface.fit.prepared is not None
         self.surface, self.optimum = surface, surface.fit.optimum
-        self.data, self.weights = Scenarios(surface.fit.prepared), surface.fit.weights
+        self.data, weights = Scenarios(surface.fit.prepared), surface.fit.prepared.weights
+        self.weights = np.ones(self.data.n) if weights is None else weights
         self.aliased = self.open_limit = False  # whether either has made some result NaN
         self._ranges: dict[str, tuple[float, float, float]] = {}
 
@@ -66,7 +68,7 @@ class _Averages:
             rows, w = self.rows(at, changes), self.weights[at]
             found = self.evaluate(rows, 1)
             away = np.full(len(found.values), w @ found.runs_away)
-            return np.column_stack([found.values @ w, _pulled(rows, found.slopes * w), away])
+            return np.column_stack([found.values @ w, pulled(rows, found.slopes * w), away])
 
         total = self.average(work)
         return total[:, :-1], total[0, -1]
@@ -126,16 +128,16 @@ class _Averages:
             slopes, bends = found.slopes[:, :slots] * w, found.bends[:, :slots] * w
             if linear:  # these move all rows alike, so the sums over rows are taken once for all of them
                 summed = slopes.sum(axis=-1, keepdims=True)
-                pulled = np.stack([_pulled(rows, bend) for bend in bends])
+                by_slot = np.stack([pulled(rows, bend) for bend in bends])
             for name in names:
                 up, down, gap = linear.get(name) or self._around(name, at, changes)
                 moved = ((eta := up.predictors(theta)) - down.predictors(theta)) / gap
                 if name in linear:
-                    own, gradient = summed, np.einsum("ksp,s->kp", pulled, moved[:, 0])
+                    own, gradient = summed, np.einsum("ksp,s->kp", by_slot, moved[:, 0])
                 else:
                     self._check_smooth(name, at, changes, moved, eta)
-                    own, gradient = slopes, _pulled(rows, np.einsum("kstn,sn->ktn", bends, moved))
-                gradient += _pulled(up, own / gap) - _pulled(down, own / gap)
+                    own, gradient = slopes, pulled(rows, np.einsum("kstn,sn->ktn", bends, moved))
+                gradient += pulled(up, own / gap) - pulled(down, own / gap)
                 total = np.column_stack([np.einsum("ksn,sn->k", own, moved), gradient])
                 totals.append(self._withheld(total, up, down))
             return np.stack(totals)
@@ -202,6 +204,10 @@ class _Averages:
             for output in ([{}] if labels is None else [{"category": label} for label in labels])
         ]
         warn_undetermined("Some averages are", self.aliased, self.open_limit)
+        if np.isnan(estimate).any() and not (self.aliased or self.open_limit or self.optimum.limit):
+            warn(
+                "Some averages are NaN, since the model has no prediction at some rows. Try values nearer the data."
+            )
         return pd.DataFrame({k: [key[k] for key in keys] for k in (keys[0] if keys else ())} | figures)
 
 

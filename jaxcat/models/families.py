@@ -6,16 +6,19 @@ is their `constant`. The split keeps the digits of deviances and tests when coun
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from jaxcat.engine.backend import Array, known
 from jaxcat.engine.constraints import positive
 from jaxcat.engine.freeze import pin
+from jaxcat.models import laws
 from jaxcat.models.links import Link
-from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest, log_ratio, safe_log, stirling_error
+from jaxcat.models.special import HALF_LOG_2PI, log_ratio, safe_log, stirling_error
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,11 @@ class Family:
     values; they are estimated with the coefficients. `constant(y, trials, dispersion)` is the part of the
     log-likelihood that `loglik` leaves out. With `dispersion`, `loglik` is at unit dispersion and the
     dispersion is estimated by Pearson's statistic; a `quasi` family has no likelihood beyond that.
-    `simulate(rng, mu, **shape)` draws responses with NumPy, and `cdf(y, mu, **shape)` is for quantile
-    residuals.
+
+    The other functions take NumPy arrays, and a distribution of counts needs none of them.
+    `simulate(rng, mu, **shape)` draws responses. `cdf(y, mu, **shape)` is for quantile residuals, and `sf` for
+    their upper tail. These get `trials=` and `dispersion=` too if the family has them.
+    `variance(mu, **shape)` is for Pearson residuals outside the exponential families.
 
     >>> geometric = Family(lambda y, mu: y * jnp.log(mu) - (y + 1) * jnp.log1p(mu), link="log")
     """
@@ -43,6 +49,8 @@ class Family:
     quasi: bool = False
     simulate: Callable[..., Array] | None = field(default=None, compare=False)
     cdf: Callable[..., Array] | None = field(default=None, compare=False)
+    sf: Callable[..., Array] | None = field(default=None, compare=False)
+    variance: Callable[..., Array] | None = field(default=None, compare=False)
     support: str = "any"
     canonical: str | None = None
 
@@ -53,6 +61,11 @@ class Family:
     @property
     def built_in(self) -> bool:
         return FAMILIES.get(self.name) == self
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether `loglik` is known to be zero in the saturated model."""
+        return self.built_in and not self.shape
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -111,6 +124,13 @@ def inverse_gaussian(y: Array, mu: Array) -> Array:
     return -0.5 * (y / jnp.where(mu > 0, mu, jnp.nan) - 1) ** 2 / y
 
 
+def log_factorial_rest(y: Array) -> Array:
+    """`log(y!) - y log(y) + y`, which stays small however large `y` is. It is NumPy, so it compiles nothing."""
+    small, large = np.minimum(y, 100.0), np.maximum(y, 100.0)
+    series = 0.5 * np.log(large) + HALF_LOG_2PI + np.polyval([1 / 1260, -1 / 360, 1 / 12], large**-2) / large
+    return np.where(y < 100, special.gammaln(small + 1) - special.xlogy(small, small) + small, series)
+
+
 def _binomial_constant(y: Array, trials: Array, dispersion: Array) -> Array:
     if isinstance(trials, float):
         return 0.0 * y
@@ -122,21 +142,24 @@ def _count_constant(y: Array, trials: Array, dispersion: Array) -> Array:
 
 
 def _gaussian_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -0.5 * jnp.log(dispersion) - HALF_LOG_2PI
+    return -0.5 * np.log(dispersion) - HALF_LOG_2PI
 
 
 def _gamma_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -log_factorial_rest(1 / dispersion) - jnp.log(dispersion * y)
+    return -log_factorial_rest(1 / dispersion) - np.log(dispersion * y)
 
 
 def _inverse_gaussian_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -0.5 * jnp.log(dispersion) - 1.5 * jnp.log(y) - HALF_LOG_2PI
+    return -0.5 * np.log(dispersion) - 1.5 * np.log(y) - HALF_LOG_2PI
 
 
 def _family(
     loglik: Callable[..., Array], link: str, takes: str, constant: Any, support: str, **more: Any
 ) -> Family:
-    return Family(loglik, link, name=loglik.__name__, takes=takes, constant=constant, support=support, **more)
+    law = getattr(laws, loglik.__name__)
+    more |= {side: partial(laws.tail, law, side) for side in ("cdf", "sf")}
+    more |= {"simulate": partial(laws.simulate, law), "support": support}
+    return Family(loglik, link, name=loglik.__name__, takes=takes, constant=constant, **more)
 
 
 _BINOMIAL = _family(binomial, "logit", "log_tails", _binomial_constant, "successes", canonical="logit")

@@ -18,6 +18,7 @@ from jaxcat.models.families import Family
 from jaxcat.models.links import LINKS, Link
 
 Data = dict[str, Array]
+COUNTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -85,48 +86,53 @@ class GLM:
             mean = [mu if self.family.takes == "mean" else jnp.log(mu)]
         return self.family.loglik(y, *mean, **self.shapes(shape)[1]) * data.get("precision", 1.0)
 
-    def variance(self, mu: Array, shape: Array, data: Data) -> Array:
-        """The variance of `y / trials` at unit dispersion: the inverse information about the mean."""
-        bend = jax.grad(jax.grad(self.at_mean))
-        information = -sum(p * bend(mu, shape, other) for p, other in self._around(mu, data))
-        return jnp.where(jnp.isfinite(information), 1 / information, 0.0)
+    def at_given_mean(self, eta: Array, shape: Array, data: Data) -> Array:
+        """`loglik` at the mean `data["mean"]`, which may be zero."""
+        return self.at_mean(jnp.where(data["mean"] == 0, 1e-300, data["mean"]), shape, data)
 
-    def saturated(self, shape: Array, data: Data) -> Array:
+    def at_counts(self, eta: Array, shape: Array, data: Data) -> Array:
+        """`loglik` at the `COUNTS_AT_ONCE` counts from `y` on."""
+        counts = data["y"] + jnp.arange(COUNTS_AT_ONCE)
+        values = jax.vmap(lambda y: self.loglik(eta, shape, {**data, "y": y}))(counts)
+        most = data.get("trials", 1.0) if self.family.takes == "log_tails" else jnp.inf
+        return jnp.where((counts <= most) & ~jnp.isnan(values), values, -jnp.inf)
+
+    def saturated(self, eta: Array, shape: Array, data: Data) -> Array:
         """The largest `loglik` that any mean gives this row."""
         observed = data["y"] / data.get("trials", 1.0)
         mu = jnp.where(observed == 0, 1e-300, observed)
         if self.family.built_in:
             return self.at_mean(mu, shape, data)
 
-        # A user's `mu` may be no mean, as in a truncated distribution, so search from there.
+        # A user's `mu` may be no mean, as in a truncated distribution, so search the range of the link.
+        seen = jax.vmap(lambda x: self.link.mean(x, **self.shapes(shape)[0]))(
+            jnp.array([-3.0, 1e-3, 3.0, 30.0])
+        )
+        low = jnp.where((seen < 0).any() & (self.family.bounds[0] < 0) & (not self.whole), -jnp.inf, 1e-300)
+        high = jnp.where((seen > 1).any(), self.family.bounds[1], 1.0)
+
         def search(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             mu, value, step = state
-            trial = self.at_mean(mu + step, shape, data)
-            better = (trial > value) | (jnp.isnan(value) & ~jnp.isnan(trial))
-            return (
-                jnp.where(better, mu + step, mu),
-                jnp.fmax(trial, value),
-                step * jnp.where(better, 1.5, -0.5),
-            )
+            trial = self.at_mean(moved := jnp.clip(mu + step, low, high), shape, data)
+            better = trial > value
+            return jnp.where(better, moved, mu), jnp.fmax(trial, value), step * jnp.where(better, 1.5, -0.5)
 
-        return jax.lax.fori_loop(
-            0, 160, search, (mu, self.at_mean(mu, shape, data), jnp.abs(mu) / 10 + 1e-3)
-        )[1]
+        fitted = self.mean(eta, shape, data)
+        start = fitted, self.loglik(eta, shape, data), mu - fitted + 1e-6 * fitted * (mu == fitted)
+        found = jax.lax.fori_loop(0, 200, search, start)[1]
+        return jnp.fmax(found, self.at_mean(jnp.clip(mu, low, high), shape, data))
 
-    def details(self, eta: Array, shape: Array, data: Data) -> list[Array]:
-        """The mean, its slope in the predictor, the variance, and the row's deviance."""
-        mu, slope = jax.jvp(lambda eta: self.mean(eta, shape, data), (eta,), (jnp.eye(len(eta))[0],))
-        deviance = 2 * (self.saturated(shape, data) - self.loglik(eta, shape, data))
-        return [mu, slope, self.variance(mu, shape, data), jnp.maximum(deviance, 0.0)]
+    def mean_and_slope(self, eta: Array, shape: Array, data: Data) -> tuple[Array, Array]:
+        return jax.jvp(lambda eta: self.mean(eta, shape, data), (eta,), (jnp.eye(len(eta))[0],))
 
-    def constant(self, eta: Array, shape: Array, data: Data) -> Array:
-        """What `loglik` leaves out. As in R, variance weights multiply it, except for the Gaussian."""
-        if self.family.constant is None:
-            return 0.0 * data["y"]
-        precision, dispersion = data.get("precision", 1.0), data.get("dispersion", 1.0)
+    def constants(self, data: Data, dispersion: float) -> Array:
+        """What `loglik` leaves out, on the host. As in R, variance weights multiply it, but for the Gaussian."""
+        assert self.family.constant is not None
+        precision = data.get("precision", 1.0)
         if self.family.name == "gaussian":
             precision, dispersion = 1.0, dispersion / precision
-        return precision * self.family.constant(data["y"], data.get("trials", 1.0), dispersion)
+        found = precision * np.asarray(self.family.constant(data["y"], data.get("trials", 1.0), dispersion))
+        return np.broadcast_to(found, data["y"].shape)
 
     def row_model(self, slots: int = 1, exponential: bool = True) -> RowModel:
         """Only in an `exponential` family does the mean give the expected information."""

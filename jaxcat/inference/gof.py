@@ -1,0 +1,267 @@
+"""Tests of a GLM's fit and of its dispersion, each with a reference law that holds for the data at hand."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.rows import static
+from jaxcat.frames.design import first_rows, patterns
+from jaxcat.inference.effects import pulled
+from jaxcat.inference.estimation import estimate_restricted
+from jaxcat.inference.residuals import Diagnostics
+from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
+from jaxcat.models.glm import GLM
+
+
+@dataclass(frozen=True, repr=False)
+class GoodnessOfFit:
+    """The `deviance` and `pearson` tests on the distinct covariate `patterns`, and a test of the `link`.
+
+    If the cells are `sparse` the first two have no p-value, and `farrington` stands in for Pearson's where it
+    can. `test` is the one to go by; `statistic`, `df` and `pvalue` are its own.
+    """
+
+    deviance: TestResult
+    pearson: TestResult
+    link: TestResult
+    farrington: TestResult | None
+    patterns: int
+    sparse: bool
+    note: str = ""
+
+    @property
+    def test(self) -> TestResult:
+        return self.link if self.sparse else self.deviance
+
+    @property
+    def statistic(self) -> float:
+        return self.test.statistic
+
+    @property
+    def df(self) -> float:
+        return self.test.df
+
+    @property
+    def pvalue(self) -> float:
+        return self.test.pvalue
+
+    def _tests(self) -> list[TestResult]:
+        return [test for test in (self.deviance, self.pearson, self.farrington, self.link) if test]
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        rows = {test.name: (test.statistic, test.df, test.pvalue) for test in self._tests()}
+        return pd.DataFrame(rows.values(), list(rows), ["statistic", "df", "pvalue"])
+
+    def __repr__(self) -> str:
+        lines = [repr(test).replace("p = nan", "no p-value") for test in self._tests()]
+        return "\n".join(
+            [f"Goodness of fit on {self.patterns:,} covariate patterns", *lines, self.note]
+        ).strip()
+
+
+class _Cells(NamedTuple):
+    """Counts as their laws need them: the expected `count` of the rarer outcome, and one over the trials."""
+
+    count: Array
+    share: Array
+
+    @property
+    def chance(self) -> Array:
+        return self.count * self.share
+
+    @property
+    def variance(self) -> Array:
+        return self.count * (1 - self.chance)
+
+    def take(self, at: Any) -> "_Cells":
+        return _Cells(self.count[at], self.share[at])
+
+    def mean_deviance(self) -> Array:
+        """The expected deviance of each cell, which the chi-square law takes to be one."""
+        mu, k = np.minimum(self.count, 10.0), np.arange(40.0)[:, None]
+        n = 1 / np.maximum(self.share, 1e-7)
+        mass = special.binom(n, k) * np.exp(special.xlogy(k, mu / n) + special.xlog1py(n - k, -mu / n))
+        each = 2 * (special.kl_div(k, mu) + special.kl_div(np.maximum(n - k, 0), n - mu))
+        series = 1 + (1 - self.chance * (1 - self.chance)) / (6 * self.variance)
+        return np.where(self.count < 10, np.where(k <= n, mass * each, 0.0).sum(axis=0), series)
+
+    def chi_square_holds(self, df: float) -> bool:
+        """Whether the deviance has nearly the mean of the chi-square law, and Pearson's X2 its variance."""
+        some = self.take(slice(None, None, max(len(self.count) // 4096, 1)))
+        if df <= 0 or np.median(some.share) > 0.34:
+            return False
+        bias = df * (some.mean_deviance().mean() - 1) / np.sqrt(2 * df)
+        kurtosis = np.minimum(1 / some.variance - 6 * some.share, 4.0)
+        return bool(-0.4 < bias < 0.2 and abs(kurtosis.mean()) < 0.8)
+
+
+def _cells(rows: Diagnostics, total: Any, first: Any, dispersion: float) -> tuple[_Cells, Array]:
+    """The cells whose rows `total` adds up, and the direction of the rarer outcome."""
+    family, mean = rows.model.family, rows.mean[first]
+    if family.takes == "log_tails" and family.built_in:
+        trials = total(rows.trials)
+        share = 1 / trials if dispersion == 1 else 0 * trials
+        return _Cells(trials * np.minimum(mean, 1 - mean) / dispersion, share), np.where(
+            mean < 0.5, 1.0, -1.0
+        )
+    # Any other response counts as the Poisson variable with the same coefficient of variation.
+    count = total(rows.working_weights) * (mean / rows.slope[first]) ** 2 / dispersion
+    return _Cells(np.where(family.name == "gaussian", 1e9, count), np.zeros(len(mean))), np.ones(len(mean))
+
+
+def _farrington(
+    name: str, cells: _Cells, residuals: Array, leverage: Array, w: Array, df: float
+) -> TestResult:
+    """Pearson's X2 less its linear part, which makes it independent of the estimates. It holds in sparse data.
+
+    The `residuals` point to the rarer outcome. The reference is the chi-square law with the same first three
+    moments; the statistic is given on the scale of that law.
+    """
+    skew, pairs = (1 - 2 * cells.chance) / np.sqrt(cells.variance), 1 - cells.share
+    excess = w @ (residuals**2 - skew * residuals - 1 + leverage * pairs)
+    kept = df / w.sum()
+    variance = 2 * kept * (w @ pairs)
+    # The cap keeps cells in which two events all but never occur from setting the skewness.
+    third = kept * (w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0))))
+    matched = min(8 * variance**3 / third**2, df) if third > 0 else df
+    return chi_square_test(name, matched + excess * np.sqrt(2 * matched / variance), round(matched, 6))
+
+
+def link_test(rows: Diagnostics) -> TestResult:
+    """Stukel's score test: is the square of the predictor needed, on either side of its middle?"""
+    fit, w = rows.fit, rows.fit.weights
+    likelihood, weights = fit.likelihood, np.maximum(rows.working_weights, 0.0) * w
+    eta = np.where(weights > 0, likelihood.predictors(fit.optimum.theta)[0], 0.0)
+    if rows.model.family.takes != "log_tails" or rows.model.link.bounded:
+        eta = eta - weights @ eta / weights.sum()
+    eta = eta / (np.abs(eta).max() or 1.0)
+    added = np.array([np.maximum(eta, 0.0), np.minimum(eta, 0.0)]) ** 2 * (weights > 0)
+    # What the model's own parameters would absorb of the added columns is no evidence.
+    absorbed = pulled(likelihood, (added * w)[:, None] * rows.information()[0]) @ rows.root
+    score = (
+        added @ (w * rows.scores[0]) - absorbed @ (pulled(likelihood, (rows.scores * w)[None]) @ rows.root)[0]
+    )
+    whole = added * (rows.working_weights * w) @ added.T
+    size = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1.0))
+    left, axes = np.linalg.eigh(np.nan_to_num((whole - absorbed @ absorbed.T) / size / size[:, None]))
+    real = left > 1e-7
+    statistic = ((score / size) @ axes[:, real]) ** 2 @ (1 / left[real]) / fit.dispersion
+    test = chi_square_test("Stukel's link test", statistic, int(real.sum()), fit.dispersion_df)
+    return replace(test, pvalue=np.nan) if fit.optimum.on_edge else test
+
+
+def _residual_df(rows: Diagnostics, cells: float) -> float:
+    """Cells less parameters, without those that a limit fits exactly or sends to infinity."""
+    optimum = rows.fit.optimum
+    infinite = 0 if optimum.limit is None else optimum.limit.null.shape[1]
+    df = cells - optimum.rank + len(rows.model.family.shape) + infinite
+    return int(df) if float(df).is_integer() else df
+
+
+def _live(rows: Diagnostics) -> Array:
+    limit = rows.fit.optimum.limit
+    return np.ones(len(rows.fit.weights), bool) if limit is None else ~limit.perfect
+
+
+def _check_unpenalised(rows: Diagnostics, what: str) -> None:
+    penalty = rows.fit.problem.objective.penalty
+    if penalty is not None and getattr(penalty, "shrinks", True):
+        raise ValueError(f"{what} holds for maximum-likelihood fits. Refit without the penalty.")
+
+
+def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
+    """Call it under `float64`."""
+    _check_unpenalised(rows, "A test of fit")
+    fit, family, w = rows.fit, rows.model.family, rows.fit.weights
+    assert fit.prepared is not None
+    link, pattern = link_test(rows), np.arange(len(w))
+    if rows.exponential:
+        pattern = patterns(list(fit.prepared.designs.values()), [fit.prepared.columns.get("offset")])
+    first, data = first_rows(pattern), fit.likelihood.data
+    live = _live(rows)[first]
+
+    def total(values: Array) -> Array:
+        return np.bincount(pattern, w * values)
+
+    if len(first) == len(w):
+        deviance = w @ rows.unit_deviance
+    else:
+        precision = data.get("precision", 1.0)
+        pooled = (total(precision * data["y"]) / total(precision * rows.trials))[pattern]
+        deviance = 2 * w @ (rows.run(static(GLM.at_given_mean, rows.model), mean=pooled)[0] - rows.logliks)
+    df, squares = (
+        _residual_df(rows, live.sum()),
+        w @ rows.oriented_pearson**2 if rows.has_variance else np.nan,
+    )
+    pearson, sparse, farrington, pure_df, scale = squares, True, None, None, 1.0
+    note = "Only an exponential family has a chi-square law for these statistics."
+    if rows.exponential:
+        residuals = (total(rows.scores[0]) / np.sqrt(total(rows.working_weights)))[live]
+        pearson = residuals @ residuals
+        cells, rarer = _cells(rows, total, first, fit.dispersion)
+        cells = cells.take(live)
+        sparse = not cells.chi_square_holds(df)
+        note = "The cells are too sparse for the chi-square law." if df > 0 else "The model is saturated."
+        if family.dispersion or family.shape:  # the spread within patterns is the only yardstick
+            pure_df = w @ live[pattern] - live.sum()
+            if df > 0 and not (pure_df > 0 and squares > pearson * (1 + 1e-9)):
+                sparse, note = True, "With the spread estimated, these statistics need repeated patterns."
+            pure_df, scale = (None, 1.0) if sparse else (pure_df, (squares - pearson) / pure_df)
+        elif sparse and df > 0 and family.built_in and (1 - cells.share).sum() >= 5:
+            residuals = residuals * (rarer * np.sign(rows.slope[first]))[live]
+            leverage = total(rows.leverage)[live]
+            farrington = _farrington("Farrington's test", cells, residuals, leverage, np.ones(live.sum()), df)
+    tests = [
+        chi_square_test(name, statistic / scale, df, pure_df)
+        for name, statistic in (("Deviance", deviance), ("Pearson X2", pearson))
+    ]
+    if not sparse:
+        return GoodnessOfFit(tests[0], tests[1], link, None, len(first), False)
+    tests = [replace(test, pvalue=np.nan) for test in tests]
+    note += " Go by the link test." if link.df else ""
+    return GoodnessOfFit(tests[0], tests[1], link, farrington, len(first), True, note)
+
+
+def _against_poisson(rows: Diagnostics) -> TestResult:
+    fit = rows.fit
+    far = np.array([1e13 * max(rows.mean.max(), 1.0)])
+    last = np.eye(len(fit.optimum.theta))[-1:]
+    poisson = (
+        fit.optimum
+        if far[0] < fit.reported[0][-1]
+        else estimate_restricted(fit.problem, fit.optimum, last, far)
+    )
+    return mixture_test("LR test against the Poisson", 2 * (fit.optimum.value - poisson.value), 1)
+
+
+def overdispersion_test(rows: Diagnostics) -> TestResult:
+    """Call it under `float64`."""
+    _check_unpenalised(rows, "A test of overdispersion")
+    family, live = rows.model.family, _live(rows)
+    if not family.built_in or family.support not in ("counts", "successes"):
+        raise ValueError(
+            f"Overdispersion is measured against the binomial or Poisson variance, not the {family.name} one."
+        )
+    if family.shape:
+        return _against_poisson(rows)
+    w = rows.fit.weights[live]
+    cells, rarer = _cells(rows, lambda x: np.broadcast_to(x, len(live)), slice(None), 1.0)
+    cells, df = cells.take(live), _residual_df(rows, w.sum())
+    if df <= 0:
+        raise ValueError("The model is saturated, which leaves no spread to test. Use fewer terms.")
+    if (cells.share >= 1).all():
+        raise ValueError(
+            "A binary response cannot be overdispersed. Add up the rows of each cluster and pass trials=, or "
+            "use gof() to test the fit."
+        )
+    residuals = rows.pearson[live]
+    if cells.chi_square_holds(df):
+        return chi_square_test("Pearson test of overdispersion", w @ residuals**2, df)
+    return _farrington(
+        "Farrington's test of overdispersion", cells, residuals * rarer[live], rows.leverage[live], w, df
+    )

@@ -1,0 +1,198 @@
+"""Residuals, leverage and influence of a GLM, all from the derivatives of its row log-likelihood.
+
+In an exponential family a row's score is `(y - mu) mu' / V` and its expected information is `mu'^2 / V`. So
+the kernel that made the fit gives Pearson and working residuals too, and keeps their digits in the tails.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import float64
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.engine.rows import Derivatives, static
+from jaxcat.inference.distribution import Distribution
+from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.prediction import along, in_chunks, part_of
+from jaxcat.models.glm import GLM
+
+KINDS = ("response", "pearson", "working", "deviance", "quantile")
+
+
+@dataclass(eq=False)
+class Diagnostics:
+    """Arrays over the rows in use, each for one observation of the row, at unit dispersion."""
+
+    fit: Fitted
+    model: GLM
+
+    @property
+    def exponential(self) -> bool:
+        return self.fit.optimum.likelihood.has_expectation
+
+    def run(self, function: Any, **data: Array) -> Array:
+        """A row function of the model at the fit, with more `data`."""
+        rows: RegressionLikelihood = self.fit.likelihood
+        rows = replace(rows, data=rows.data | data) if data else rows
+        return rows.map_rows(function, self.fit.optimum.theta)
+
+    @cached_property
+    def _derivatives(self) -> Array:
+        model = self.fit.optimum.likelihood.model
+        return self.run(Derivatives(model, 2, self.exponential and not model.canonical))
+
+    @property
+    def _size(self) -> int:
+        return self.fit.optimum.likelihood.model.slots + self.fit.optimum.likelihood.n_shapes
+
+    @property
+    def scores(self) -> Array:
+        """Slots and shapes by rows."""
+        return self._derivatives[1 : 1 + self._size]
+
+    def information(self, at: slice = slice(None)) -> Array:
+        """Slots and shapes, twice, by rows. It is the expected information if the family has one."""
+        where = np.zeros((self._size, self._size), int)
+        where[np.triu_indices(self._size)] = np.arange(1 + self._size, len(self._derivatives))
+        return self._derivatives[np.maximum(where, where.T), at]
+
+    @property
+    def working_weights(self) -> Array:
+        return self._derivatives[1 + self._size]
+
+    @cached_property
+    def root(self) -> Array:
+        """The root of the inverse of that information, whichever covariance the fit reports."""
+        plain = Fitted(self.fit.problem, self.fit.optimum, self.fit.title)
+        return plain.root("expected" if self.exponential else "observed")
+
+    @cached_property
+    def _mean_and_slope(self) -> Array:
+        return self.run(static(GLM.mean_and_slope, self.model))
+
+    @property
+    def mean(self) -> Array:
+        """For a binomial row, that of one trial."""
+        return self._mean_and_slope[0]
+
+    @property
+    def slope(self) -> Array:
+        """That of the mean in the predictor."""
+        return self._mean_and_slope[1]
+
+    @property
+    def trials(self) -> Array:
+        return self.fit.optimum.likelihood.data.get("trials", 1.0)
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        return Distribution(self.fit, self.model, self.mean)
+
+    @property
+    def response(self) -> Array:
+        """Observed less expected; for a binomial row, as proportions."""
+        y = self.fit.likelihood.data["y"]
+        return y / self.trials - self.mean if self.exponential else (y - self._expected) / self.trials
+
+    @property
+    def _expected(self) -> Array:
+        """A user's `mu` need not be the mean, as in a truncated distribution."""
+        moments = self.distribution.moments
+        return self.mean * self.trials if moments is None else moments[0]
+
+    @property
+    def has_variance(self) -> bool:
+        return self.exponential or self.distribution.moments is not None
+
+    @cached_property
+    def oriented_pearson(self) -> Array:
+        """Pearson residuals, with the opposite sign if the link is a falling one."""
+        if self.exponential:
+            gap, variance = self.scores[0], self.working_weights
+        elif (moments := self.distribution.moments) is not None:
+            gap, variance = self.response * self.trials * np.sign(self.slope), moments[1]
+        else:
+            raise ValueError(
+                f"Pearson residuals need the variance, but the {self.model.family.name} family is no "
+                "exponential family and no distribution of counts. Give it variance=, or use deviance residuals."
+            )
+        with float64():
+            return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))
+
+    @property
+    def pearson(self) -> Array:
+        return np.where(self.slope < 0, -self.oriented_pearson, self.oriented_pearson)
+
+    @property
+    def working(self) -> Array:
+        with float64():
+            if self.exponential:
+                return self.scores[0] / self.working_weights
+            return self.response / self.slope
+
+    @property
+    def logliks(self) -> Array:
+        return self._derivatives[0]
+
+    @cached_property
+    def saturated(self) -> Array:
+        """The largest that each of `logliks` can be."""
+        if self.model.family.is_relative:
+            return np.zeros(len(self.fit.weights))
+        return np.maximum(self.run(static(GLM.saturated, self.model))[0], self.logliks)
+
+    @property
+    def unit_deviance(self) -> Array:
+        return np.maximum(2 * (self.saturated - self.logliks), 0.0)
+
+    @property
+    def deviance(self) -> Array:
+        """Signed by the way that the row pulls its mean."""
+        pull = np.where(self.slope < 0, -self.scores[0], self.scores[0])
+        return np.where(pull < 0, -1.0, 1.0) * np.sqrt(self.unit_deviance)
+
+    @cached_property
+    def leverage(self) -> Array:
+        """Each row's share of the information about the mean. A family's own shapes count as known."""
+        rows, root = self.fit.likelihood, self.root
+        bends = list(rows.shapes[: len(self.model.link.shape)])
+        used, _ = rows.model.slots + len(bends), self._derivatives
+
+        def work(at: slice) -> Array:
+            moved = along(part_of(rows, at), root)
+            if bends:
+                moved = np.concatenate([moved, np.repeat(root[bends, :, None], moved.shape[2], axis=2)])
+            spread = np.einsum("srn,trn->stn", moved, moved)
+            return np.einsum("stn,stn->n", self.information(at)[:used, :used], spread)
+
+        found = np.concatenate(list(in_chunks(work, rows.n_rows, used * rows.size)))
+        return np.where(found > 1 - 1e-9, 1.0, found)
+
+    def standardized(self, residuals: Array, dispersion: float) -> Array:
+        """NaN for a row that fixes its own fit."""
+        with float64():
+            return np.where(self.leverage < 1, residuals / np.sqrt(dispersion * (1 - self.leverage)), np.nan)
+
+    @property
+    def cooks_distance(self) -> Array:
+        free = self.fit.optimum.rank - len(self.model.family.shape)
+        squares = self.standardized(self.oriented_pearson, self.fit.dispersion) ** 2
+        with float64():
+            return squares * self.leverage / (1 - self.leverage) / free
+
+    def residuals(self, kind: str, standardized: bool, seed: Any) -> Array:
+        if kind not in KINDS:
+            raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}.")
+        if kind == "quantile":
+            found = self.distribution.quantile_residuals(np.random.default_rng(seed))
+            return self.standardized(found, 1.0) if standardized else found
+        if not standardized:
+            return np.array(getattr(self, kind))
+        # Over their own standard errors, response and working residuals are Pearson residuals.
+        found = (
+            self.oriented_pearson if kind == "working" else getattr(self, kind.replace("response", "pearson"))
+        )
+        return self.standardized(found, self.fit.dispersion)

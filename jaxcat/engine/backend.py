@@ -49,10 +49,9 @@ class Backend:
     def lower_inverse(self, factor: Array) -> Array:
         return lapack.dtrtri(factor, lower=True)[0] if len(factor) else factor
 
-    def add_at(self, total: Array, index: Any, values: Array) -> Array:
-        """Add `values` at `index`, which may repeat. The host changes `total` in place."""
-        np.add.at(total, index, values)
-        return total
+    def scatter(self, index: Array, values: Array, size: int) -> Array:
+        """A vector of `size` sums: those of the `values` at each `index`."""
+        return np.bincount(index, values, size) if len(index) else np.zeros(size)
 
     def segment_sum(self, codes: Array, size: int, w: Array, values: Array | None) -> Array:
         """For each row of `w`, the sums of `w[i] * values[i]` by code: (len(w), size, columns)."""
@@ -110,8 +109,8 @@ class Traced(Backend):
     def lower_inverse(self, factor: Array) -> Array:
         return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
 
-    def add_at(self, total: Array, index: Any, values: Array) -> Array:
-        return total.at[index].add(values)
+    def scatter(self, index: Array, values: Array, size: int) -> Array:
+        return jnp.zeros(size, values.dtype).at[index].add(values)
 
     def segment_sum(self, codes: Array, size: int, w: Array, values: Array | None) -> Array:
         items = w.T[:, :, None] if values is None else w.T[:, :, None] * values[:, None, :]

@@ -69,6 +69,8 @@ def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Ite
 
 
 def sum_chunks(function: Callable[[slice], list[Array]], n: int, size: int = CHUNK) -> list[Array]:
+    if n <= size and jax.enable_x64.value:
+        return function(slice(0, n))
     parts = map_chunks(function, n, size)
     total = next(parts)
     for part in parts:

@@ -14,50 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import conditioning
+from jaxcat.engine.assembly import Assembly, score_mix
 from jaxcat.engine.backend import HOST, Array, Backend, PyTree, backend_of
 from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
-from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
+from jaxcat.engine.design import ONES, Block, Term, own_slots
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.newton import Sweep
-from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, over_rows, run_rows
+from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, Runner, over_rows
 
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
-
-
-class _Mix:
-    """Linear combinations of the rows of an array, each distinct one computed once."""
-
-    def __init__(self, recipes: list[tuple[tuple[int, float], ...]]) -> None:
-        distinct = {recipe: i for i, recipe in enumerate(dict.fromkeys(recipes))}
-        self.expand = np.array([distinct[recipe] for recipe in recipes])
-        self.rows: Any = sorted({row for recipe in distinct for row, _ in recipe})
-        self.matrix: Array = None
-        if list(distinct) != list(own_slots(self.rows)):
-            column = {row: j for j, row in enumerate(self.rows)}
-            self.matrix = np.zeros((len(distinct), len(column)))
-            for recipe, i in distinct.items():
-                for row, multiplier in recipe:
-                    self.matrix[i, column[row]] += multiplier
-        contiguous = self.rows[-1] - self.rows[0] == len(self.rows) - 1
-        self.rows = slice(self.rows[0], self.rows[-1] + 1) if contiguous else np.array(self.rows)
-
-    def __call__(self, x: Array) -> Array:
-        return x[self.rows] if self.matrix is None else self.matrix.astype(x.dtype) @ x[self.rows]
-
-
-@functools.lru_cache(maxsize=1024)
-def _score_mix(loading: Loading) -> _Mix:
-    return _Mix(list(loading))
-
-
-@functools.lru_cache(maxsize=1024)
-def _information_mix(a: Loading, b: Loading, size: int) -> _Mix:
-    def packed(s: int, t: int) -> int:
-        s, t = min(s, t), max(s, t)
-        return s * size - s * (s + 1) // 2 + t
-
-    return _Mix([tuple(sorted((packed(s, t), u * v) for s, u in i for t, v in j)) for i in a for j in b])
 
 
 def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
@@ -108,6 +74,14 @@ class RegressionLikelihood:
         """Whether the design is held by JAX, so that even an eager sweep runs as one XLA program."""
         return any(isinstance(term.block.values, jax.Array) for term in self.terms)
 
+    @functools.cached_property
+    def _memo(self) -> dict[Any, Any]:
+        """Host work that every sweep would repeat, and that would be most of a small one."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_memo"}
+
     def _cut(self, cut: Callable[[Array], Array]) -> Self:
         data, offset, weights = jax.tree.map(cut, (self.data, self.offset, self.weights))
         terms = tuple(term.take(cut) for term in self.terms)
@@ -138,7 +112,8 @@ class RegressionLikelihood:
             return []
         return [Term(ONES, np.array([self.shapes]), own_slots(range(slots, slots + count)))]
 
-    def _chunk_size(self) -> int:
+    @functools.cached_property
+    def chunk_size(self) -> int:
         outputs = (self.model.slots + self.n_shapes) ** 2
         return (
             4 * CHUNK if outputs <= 9 else CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
@@ -147,8 +122,11 @@ class RegressionLikelihood:
     def _apply(self, ops: Backend, function: RowFunction, eta: Array, theta: Array, weights: Array) -> Array:
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
         if ops is HOST:
-            size = self._chunk_size() if self.large or self.n_rows >= LARGE else SMALL_CHUNK
-            return run_rows(function, eta, shape, self.data, weights, size)
+            size = self.chunk_size if self.large or self.n_rows >= LARGE else SMALL_CHUNK
+            key = function, weights is None
+            if (runner := self._memo.get(key)) is None:
+                runner = self._memo[key] = Runner(function, len(eta), self.n_rows, self.data, weights, size)
+            return runner(eta, shape)
         return over_rows(function, eta, shape, self.data, weights)
 
     def _eta(self, xp: Any, theta: Array) -> Array:
@@ -157,7 +135,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self._chunk(rows)), self.n_rows, self._chunk_size())
+        parts = map_chunks(lambda rows: function(self._chunk(rows)), self.n_rows, self.chunk_size)
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -179,7 +157,7 @@ class RegressionLikelihood:
         """Carry each row's derivatives by slot (and shape) over to the parameters: rows by parameters."""
         out = np.zeros((self.size, self.n_rows))
         for term in self.resolved_terms() + (self._shape_terms() if len(by_slot) > self.model.slots else []):
-            mix, columns = _score_mix(term.loading), term.block.dense(self.n_rows).T
+            mix, columns = score_mix(term.loading), term.block.dense(self.n_rows).T
             for index, slope in zip(term.index.T, mix(by_slot)[mix.expand], strict=True):
                 out[index] += columns * slope
         return out.T
@@ -203,76 +181,47 @@ class RegressionLikelihood:
             basis.mixed, self.size + np.cumsum(basis.mixed) - 1, basis.own
         ), self.size + basis.mixed.sum()
 
-    def _sums(self, ops: Backend, function: Any, theta: Array, basis: Basis | None) -> list[Array]:
-        """This chunk's value, then its sums for each term's score, then for each pair's information."""
+    def _assembly(self, ops: Backend, basis: Basis | None) -> Assembly:
+        if ops is HOST and basis in self._memo:
+            return self._memo[basis]
+        simple = basis is None and all(term.pick is None for term in self.terms)
+        # Only the terms' layout is needed, which one row shows as well as all.
+        sample = self if simple else (self._chunk if ops is HOST else self.take)(slice(0, 1))
+        size = self.size if basis is None else self._positions(basis)[1]
+        terms = sample._working_terms(ops.xp, basis) + self._shape_terms()
+        assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size)
+        return self._memo.setdefault(basis, assembly) if ops is HOST else assembly
+
+    def _sums(self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None) -> list[Array]:
+        ops = assembly.ops
         terms = self._working_terms(ops.xp, basis)
-        wrt = terms + self._shape_terms()
         if isinstance(function, _Given):
             given, padding = self.data["given"], np.zeros((1 + self.n_shapes, self.n_rows))
             out = np.vstack([padding[:1], given["v"].T, padding[1:], given["w"].T])
         else:
             eta = _predict(ops.xp, terms, theta, self.model.slots, self.n_rows, self.offset)
             out = self._apply(ops, function, eta, theta, self.weights)
-        size = self.model.slots + self.n_shapes
-        sums = [] if function.order == 1 else [out[0].sum()]
-        if function.order:
-            slopes = out if function.order == 1 else out[1 : 1 + size]
-            sums += [cross(ops, term.block, _score_mix(term.loading)(slopes), ONES) for term in wrt]
-        if function.order == 2:
-            for i, a in enumerate(wrt):
-                for b in wrt[i:]:
-                    w = _information_mix(a.loading, b.loading, size)(out[1 + size :])
-                    sums.append(cross(ops, a.block, w, b.block))
-        return sums
-
-    def _assemble(self, ops: Backend, sums: list[Array], order: int, basis: Basis | None) -> Sweep:
-        xp, parts = ops.xp, iter(sums)
-        value = None if order == 1 else next(parts)
-        if order == 0:
-            return Sweep(value, None, None)
-        plain = basis is None and all(term.pick is None for term in self.terms)
-        # Only the terms' layout is needed, which one row shows as well as all.
-        sample = self if plain else (self._chunk if ops is HOST else self.take)(slice(0, 1))
-        wrt = sample._working_terms(xp, basis) + self._shape_terms()
-        used, size = (None, self.size) if basis is None else self._positions(basis)
-        score, information = xp.zeros(size, sums[0].dtype), None
-        for term in wrt:
-            total = finish_cross(xp, term.block, next(parts), ONES)[_score_mix(term.loading).expand, :, 0]
-            score = ops.add_at(score, term.index, total.T)
-        if order == 2:
-            half = xp.zeros(size * size, score.dtype)
-            for i, a in enumerate(wrt):
-                for b in wrt[i:]:
-                    mix = _information_mix(a.loading, b.loading, self.model.slots + self.n_shapes)
-                    total = finish_cross(xp, a.block, next(parts), b.block)[mix.expand]
-                    where = a.index.T[:, None, :, None] * size + b.index.T[None, :, None, :]
-                    half = ops.add_at(half, where.ravel(), (total / 2 if a is b else total).ravel())
-            information = half.reshape(size, size) + half.reshape(size, size).T
-        if basis is not None:
-            score, information = score[used], None if information is None else information[used][:, used]
-        return Sweep(value, score, information)
+        blocks = [term.block for term in terms] + [ONES] * bool(self.shapes)
+        return assembly.sums(blocks, out, function.order)
 
     def totals(self, function: Any, w: Array, basis: Basis | None = None) -> Sweep:
         """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`."""
-        ops, theta = backend_of(w), w
-        if basis is not None:
-            used, size = self._positions(basis)
-            theta = ops.add_at(ops.xp.zeros(size, w.dtype), used, w)
-        if ops is not HOST:
-            size = min(self._chunk_size(), CHUNK)
-            sums = scan_chunks(
-                lambda cut: self._cut(cut)._sums(ops, function, theta, basis), self.n_rows, size
-            )
-        elif self.on_device and not isinstance(function, _Given):
+        ops, n, size = backend_of(w), self.n_rows, self.chunk_size
+        if ops is HOST and self.on_device and not isinstance(function, _Given):
             with float64():
                 return Sweep(*jax.device_get(_device_totals(self, function, w, basis)))
+        assembly, used = self._assembly(ops, basis), None if basis is None else self._positions(basis)[0]
+        theta = w if used is None else ops.scatter(used, w, assembly.size)
+        if ops is HOST:
+            sums = sum_chunks(lambda rows: self._chunk(rows)._sums(assembly, function, theta, basis), n, size)
         else:
-            sums = sum_chunks(
-                lambda rows: self._chunk(rows)._sums(ops, function, theta, basis),
-                self.n_rows,
-                self._chunk_size(),
+            sums = scan_chunks(
+                lambda cut: self._cut(cut)._sums(assembly, function, theta, basis), n, min(size, CHUNK)
             )
-        return self._assemble(ops, sums, function.order, basis)
+        value, score, information = assembly.finish(sums, function.order, w.dtype)
+        if used is None or score is None:
+            return Sweep(value, score, information)
+        return Sweep(value, score[used], None if information is None else information[used][:, used])
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2 and not self.model.canonical

@@ -133,25 +133,41 @@ def _aligned(rows: int, columns: int) -> Array:
     return raw[start : start + rows * columns].reshape(rows, columns)
 
 
+class Runner:
+    """`over_rows` for `n` rows of NumPy data, `size` rows at a time. Call it under `float64`."""
+
+    def __init__(
+        self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array, size: int
+    ) -> None:
+        leaves, tree = jax.tree.flatten(data)
+        self.kernel = _kernel(
+            function, slots, tree, tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves), size
+        )
+        self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves]
+        self.slots, self.n, self.weights, self.size = slots, n, weights, size
+        self.height = slots + 1 + sum(map(len, self.columns))
+        self.template = self._packed(0) if n <= size == SMALL_CHUNK else None
+
+    def _packed(self, start: int) -> Array:
+        packed, at = _aligned(self.height, self.size), self.slots + 1
+        rows, used = slice(start, start + self.size), min(self.size, self.n - start)
+        packed[self.slots, :used] = 1.0 if self.weights is None else self.weights[rows]
+        for column in self.columns:
+            packed[at : (at := at + len(column)), :used] = column[:, rows]
+        packed[:, used:] = 0.0
+        return packed
+
+    def __call__(self, eta: Array, shape: Array) -> Array:
+        results = []
+        for start in range(0, max(self.n, 1), self.size):
+            packed = self._packed(start) if self.template is None else self.template.copy()
+            packed[: self.slots, : self.n - start] = eta[:, start : start + self.size]
+            results.append(self.kernel(packed, shape) if shape.size else self.kernel(packed))
+        return (np.asarray(results[0]) if len(results) == 1 else np.concatenate(results, axis=1))[:, : self.n]
+
+
 def run_rows(
     function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
 ) -> Array:
-    """`over_rows` for NumPy arrays, `size` rows at a time. Call it under `float64`."""
-    slots, n = eta.shape
-    leaves, tree = jax.tree.flatten(data)
-    specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
-    kernel = _kernel(function, slots, tree, specs, size)
-    columns = [
-        leaf[None] if leaf.ndim == 1 else leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves
-    ]
-    results = []
-    for start in range(0, max(n, 1), size):
-        rows, used, at = slice(start, start + size), min(size, n - start), slots + 1
-        packed = _aligned(at + sum(map(len, columns)), size)
-        packed[:slots, :used] = eta[:, rows]
-        packed[slots, :used] = 1.0 if weights is None else weights[rows]
-        for column in columns:
-            packed[at : (at := at + len(column)), :used] = column[:, rows]
-        packed[:, used:] = 0.0
-        results.append(kernel(packed, shape) if shape.size else kernel(packed))
-    return (np.asarray(results[0]) if len(results) == 1 else np.concatenate(results, axis=1))[:, :n]
+    """One call of a `Runner`."""
+    return Runner(function, len(eta), eta.shape[1], data, weights, size)(eta, shape)

@@ -1,0 +1,117 @@
+"""From the rows' derivatives by slot to the score `X' g` and the information `X' W X`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.backend import Array, Backend
+from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
+from jaxcat.engine.newton import Sweep
+
+
+class Mix:
+    """Linear combinations of the rows of an array. Each distinct one is computed once; `expand` repeats them."""
+
+    def __init__(self, recipes: list[tuple[tuple[int, float], ...]]) -> None:
+        distinct = {recipe: i for i, recipe in enumerate(dict.fromkeys(recipes))}
+        self.expand: Any = (
+            slice(None) if len(distinct) == len(recipes) else np.array([distinct[r] for r in recipes])
+        )
+        rows = sorted({row for recipe in distinct for row, _ in recipe})
+        self.rows: Any = (
+            slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else np.array(rows)
+        )
+        self.matrix: Array = None
+        if tuple(distinct) != own_slots(rows):
+            column = {row: j for j, row in enumerate(rows)}
+            self.matrix = np.zeros((len(distinct), len(rows)))
+            for recipe, i in distinct.items():
+                for row, multiplier in recipe:
+                    self.matrix[i, column[row]] += multiplier
+
+    def __call__(self, x: Array) -> Array:
+        if self.matrix is None:
+            return x[self.rows]
+        return self.matrix.astype(x.dtype, copy=False) @ x[self.rows]
+
+
+@functools.lru_cache(maxsize=1024)
+def score_mix(loading: Loading) -> Mix:
+    return Mix(list(loading))
+
+
+@functools.lru_cache(maxsize=1024)
+def _information_mix(a: Loading, b: Loading, size: int) -> Mix:
+    def packed(s: int, t: int) -> int:
+        s, t = min(s, t), max(s, t)
+        return s * size - s * (s + 1) // 2 + t
+
+    return Mix([tuple(sorted((packed(s, t), u * v) for s, u in i for t, v in j)) for i in a for j in b])
+
+
+class Assembly:
+    """The layout of `terms` that feed `slots` slots from `size` coefficients, whatever their rows."""
+
+    def __init__(self, ops: Backend, terms: Sequence[Term], slots: int, size: int) -> None:
+        self.ops, self.terms, self.slots, self.size = ops, terms, slots, size
+        self.singles = [score_mix(term.loading) for term in terms]
+        self.pairs = [
+            (i, j, _information_mix(terms[i].loading, terms[j].loading, slots))
+            for i in range(len(terms))
+            for j in range(i, len(terms))
+        ]
+
+    def _joined(self, parts: list[Array], dtype: Any) -> Array:
+        xp = self.ops.xp
+        return (
+            parts[0].ravel()
+            if len(parts) == 1
+            else xp.concatenate([xp.zeros(0, dtype), *(p.ravel() for p in parts)])
+        )
+
+    @functools.cached_property
+    def _entries(self) -> Array:
+        return self._joined([term.index.T for term in self.terms], int)
+
+    @functools.cached_property
+    def _cells(self) -> Array:
+        index = [term.index.T for term in self.terms]
+        cells = [
+            index[i][:, None, :, None] * self.size + index[j][None, :, None, :] for i, j, _ in self.pairs
+        ]
+        return self._joined(cells, int)
+
+    def sums(self, blocks: Sequence[Block], out: Array, order: int) -> list[Array]:
+        """What one chunk adds, given the `blocks` of its terms and the output of `Derivatives`."""
+        if order == 0:
+            return [out[0].sum()]
+        slopes = out if order == 1 else out[1 : 1 + self.slots]
+        sums = [
+            cross(self.ops, block, mix(slopes), ONES) for block, mix in zip(blocks, self.singles, strict=True)
+        ]
+        if order == 2:
+            bends = out[1 + self.slots :]
+            sums += [cross(self.ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs]
+            sums.append(out[0].sum())
+        return sums
+
+    def finish(self, sums: list[Array], order: int, dtype: Any) -> Sweep:
+        """The sweep from the totals of `sums` over all chunks."""
+        if order == 0:
+            return Sweep(sums[0], None, None)
+        ops, terms, size = self.ops, self.terms, self.size
+        parts = [
+            finish_cross(ops.xp, t.block, s, ONES)[mix.expand]
+            for t, s, mix in zip(terms, sums, self.singles, strict=False)
+        ]
+        score = ops.scatter(self._entries, self._joined(parts, dtype), size)
+        if order == 1:
+            return Sweep(None, score, None)
+        parts = []
+        for (i, j, mix), total in zip(self.pairs, sums[len(terms) :], strict=False):
+            total = finish_cross(ops.xp, terms[i].block, total, terms[j].block)[mix.expand]
+            parts.append(total * 0.5 if i == j else total)
+        half = ops.scatter(self._cells, self._joined(parts, dtype), size * size).reshape(size, size)
+        return Sweep(sums[-1], score, half + half.T)

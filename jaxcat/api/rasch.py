@@ -9,7 +9,7 @@ import numpy as np
 from jaxcat.api.rasch_fit import RaschFit
 from jaxcat.api.rasch_solve import solve
 from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
+from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.freeze import pin
 from jaxcat.frames.items import read_responses
 from jaxcat.models.links import Link, as_link
@@ -69,7 +69,7 @@ def rasch(
     >>> fit.params.round(4).tolist()  # half of log(30 / 10)
     [-0.5493, 0.5493]
     """
-    with float64():
+    with float64(), serial_blas():
         model = _model(method, link, ability, ability_shape or {}, sigma)
         data = read_responses(responses, items, weights)
         if clash := set(data.items) & set(model.extras):

@@ -1,10 +1,9 @@
 """From coded responses to the maximum of a Rasch likelihood: limits, a start, and checked quadrature."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.special import logsumexp
 
@@ -12,7 +11,6 @@ from jaxcat.api.setup import Parameters, user_start
 from jaxcat.engine.backend import Array
 from jaxcat.engine.constraints import Constraints, positive
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.plain import PlainLikelihood, Snapshot
 from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference import linkage as linking
@@ -83,19 +81,15 @@ def resolved(model: RaschModel, theta: Array, codes: Array, edges: Array, tolera
 
 
 def _integrated(
-    problem_for: Callable[[RaschModel, Array], Problem],
-    model: RaschModel,
-    start: Array,
-    codes: Array,
-    whole: Callable[[Array], Array] = np.asarray,
+    problem_for: Callable[[RaschModel, Array], Problem], model: RaschModel, start: Array, codes: Array
 ) -> tuple[Problem, Optimum]:
-    """Maximise, and again with more nodes until they suffice at the maximum. `whole` gives all parameters."""
+    """Maximise, and again with more nodes until they suffice at the maximum."""
     edges = COARSE
     for _ in range(8):
-        edges = resolved(model, whole(start), codes, edges)
+        edges = resolved(model, start, codes, edges)
         problem = problem_for(replace(model, rule=on_panels(edges)), start)
         optimum = estimate(problem)
-        if len(resolved(model, whole(start := optimum.theta), codes, edges, _ACCEPTED)) == len(edges):
+        if len(resolved(model, start := optimum.theta, codes, edges, _ACCEPTED)) == len(edges):
             return problem, optimum
     raise ConvergenceError(_UNRESOLVED, None, start)
 
@@ -202,35 +196,20 @@ def identifying_rows(model: RaschModel, linkage: linking.Linkage) -> Array:
     return np.pad(rows, [(0, 0), (0, len(model.extras))])
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class _Anchored:
-    """A normal marginal model in its mean and standard deviation alone, with the items `known`."""
-
-    model: RaschModel
-    known: Array
-
-    def whole(self, theta: Array) -> Array:
-        xp = np if isinstance(theta, np.ndarray) else jax.numpy
-        items = len(self.known) - len(self.model.link.shape)
-        return xp.concatenate([self.known[:items] - theta[0], theta[1:], self.known[items:]])
-
-    def __call__(self, theta: Array, rows: tuple[Array, ...]) -> Array:
-        return self.model(self.whole(theta), rows)
-
-
 def normal_population(items: Calibration, codes: Array, weights: Array) -> tuple[RaschModel, Array, float]:
     """The normal distribution of ability that fits best given the items: its model, parameters and mean."""
-    model, known = RaschModel("mml", items.link), np.nan_to_num(items.difficulty, posinf=0, neginf=0)
-    anchored = _Anchored(model, np.concatenate([known, items.shape]))
-    start = np.array(_rough_spread(items.usable(codes), weights, known))
-    codes, kinds = items.kinds(codes)
-    counts = np.bincount(kinds, weights)
+    model, codes, count = RaschModel("mml", items.link), items.usable(codes), len(items.difficulty)
+    known = np.nan_to_num(items.difficulty, posinf=0, neginf=0)
+    mean, sd = _rough_spread(codes, weights, known)
+    start = np.concatenate([known - mean, [sd], items.shape])
+    # Only sigma moves, and all the difficulties together, which is a change of the mean.
+    eye = np.eye(len(start))
+    fixed = np.vstack([eye[1:count] - eye[0], eye[count + 1 :]])
 
     def problem_for(model: RaschModel, start: Array) -> Problem:
-        snapshot = Snapshot(replace(anchored, model=model), None, SMALL_CHUNK)  # type: ignore[arg-type]
-        likelihood = PlainLikelihood(snapshot, (codes,), 2, len(codes), True, counts)
-        return Problem(Objective(likelihood, Constraints(2, ((1, 0.0, np.inf),))), start, ["mean", "sigma"])
+        likelihood = PersonLikelihood.of(model, codes, weights)
+        objective = Objective(likelihood, Constraints(len(start), ((count, 0.0, np.inf),)))
+        return Problem(objective.restricted(fixed, fixed @ start), start, ["mean"] * count + model.extras)
 
-    theta = _integrated(problem_for, model, start, codes, anchored.whole)[1].theta
-    return model, anchored.whole(theta), float(theta[0])
+    theta = _integrated(problem_for, model, start, codes)[1].theta
+    return model, theta, float(known[0] - theta[0])

@@ -5,10 +5,12 @@ function is a `loglik(params, data)` for `jc.mle` and `jc.fit`.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcat.engine.backend import Array
@@ -31,8 +33,9 @@ def _all_items(difficulty: Array, data: Array) -> Array:
     return difficulty if len(difficulty) == data.shape[1] else jnp.append(difficulty, -difficulty.sum())
 
 
-def _is_mixed(responses: Array) -> Array:
-    return (responses == 1).any() & (responses == 0).any()
+def informative(responses: Array) -> Array:
+    """One person's responses, all missing if the score is zero or perfect, since it is then certain."""
+    return jnp.where((responses == 1).any() & (responses == 0).any(), responses, np.int8(-1))
 
 
 def conditional_loglik(params: Array, data: Array) -> Array:
@@ -49,10 +52,9 @@ def conditional_loglik(params: Array, data: Array) -> Array:
     easiness = -_all_items(params, data)
 
     def person(responses: Array) -> Array:
-        solved = (responses == 1) & _is_mixed(responses)
-        answered = solved | (responses == 0) & _is_mixed(responses)
-        value = solved.astype(easiness.dtype) @ easiness - log_esf(easiness, answered, solved.sum())
-        return jnp.where(_is_mixed(responses), value, 0.0)
+        solved, failed = informative(responses) == 1, informative(responses) == 0
+        value = solved.astype(easiness.dtype) @ easiness - log_esf(easiness, solved | failed, solved.sum())
+        return jnp.where(solved.any(), value, 0.0)
 
     return jax.vmap(person)(data)
 
@@ -71,10 +73,15 @@ def response_logs(link: Link, shape: Params, eta: Array) -> Array:
     return jnp.stack([tail(0), tail(1)])
 
 
+def response_table(link: Link, params: Params, abilities: Array) -> Array:
+    """The log chances of solving, and of failing, by item and by ability."""
+    cell = partial(response_logs, link, params.get("link", {}))
+    return jax.vmap(jax.vmap(cell, 0, 1), 0, 1)(abilities - params["difficulty"][:, None])
+
+
 def loglik_at(link: Link, params: Params, abilities: Array, data: Array) -> Array:
     """The log-likelihood of each person in `data` (or of one) at each of the `abilities`."""
-    eta = abilities - params["difficulty"][:, None]
-    table = jax.vmap(jax.vmap(lambda eta: response_logs(link, params.get("link", {}), eta), 0, 1), 0, 1)(eta)
+    table = response_table(link, params, abilities)
     given = jnp.concatenate([data == 1, data == 0], axis=-1).astype(table.dtype)
     return given @ table.reshape(-1, len(abilities))
 
@@ -140,7 +147,7 @@ def likeliest_ability(link: Link, params: Params, responses: Array) -> Array:
     """The maximum for a person with both kinds of response. A grid picks the mode if there are several."""
     grid = search_grid(params["difficulty"])
     start = grid[jnp.argmax(loglik_at(link, params, grid, responses))]
-    responses = jnp.where(_is_mixed(responses), responses, -1)
+    responses = informative(responses)
     return find_root(jax.grad(lambda ability: person_loglik(link, params, responses, ability)), start)
 
 
@@ -158,7 +165,7 @@ def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
     fixed = lax.stop_gradient(params)
 
     def person(responses: Array) -> Array:
-        responses = jnp.where(_is_mixed(responses), responses, -1)
+        responses = informative(responses)
         best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
         bend = jax.grad(slope, 3)(link, fixed, responses, best)
         # One more Newton step follows the maximum as the parameters move, which makes three derivatives exact.

@@ -1,14 +1,16 @@
 """The Rasch log-likelihoods as the engine sees them: flat parameters, and one row a person."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import HOST, Array, backend_of
+from jaxcat.engine.latent import Maximised, Summed
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.newton import Sweep
 from jaxcat.engine.plain import PlainLikelihood, Snapshot
@@ -28,8 +30,8 @@ class RaschModel:
     """
 
     method: str = jax.tree.static()
-    link: Link = jax.tree.static()
-    ability: Callable[..., Array] = jax.tree.static(default=rasch.standard_normal)
+    link: Link = field(metadata={"static": True})
+    ability: Callable[..., Array] = field(default=rasch.standard_normal, metadata={"static": True})
     ability_shapes: tuple[str, ...] = jax.tree.static(default=())
     sigma: float | None = None
     rule: Quadrature | None = None
@@ -60,6 +62,25 @@ class RaschModel:
             return rasch.joint_loglik(self.params(theta), rows[0], self.link)
         return rasch.marginal_loglik(self.params(theta), rows[0], self.link, self.ability, self.rule)
 
+    def joint(self, theta: Array, rows: tuple[Array, ...]) -> Array:
+        """Marginal ML: the log-probability of each person's responses together with each node."""
+        abilities, prior = rasch.ability_grid(self.ability, self.params(theta), self.rule)
+        return rasch.loglik_at(self.link, self.params(theta), abilities, *rows) + prior
+
+    def terms(self, theta: Array, rows: tuple[Array, ...]) -> Array:
+        """Marginal ML: each item's part in `joint`."""
+        abilities, _ = rasch.ability_grid(self.ability, self.params(theta), self.rule)
+        (solved, failed), y = rasch.response_table(self.link, self.params(theta), abilities), rows[0][:, None]
+        return jnp.where(y == 1, solved.T, jnp.where(y == 0, failed.T, 0.0))
+
+    def best(self, theta: Array, row: tuple[Array, ...]) -> Array:
+        """Joint ML: one person's ability."""
+        return rasch.likeliest_ability(self.link, self.params(theta), *row)
+
+    def given(self, theta: Array, row: tuple[Array, ...], ability: Array) -> Array:
+        """Joint ML: one person's log-likelihood at an `ability`."""
+        return rasch.person_loglik(self.link, self.params(theta), rasch.informative(*row), ability)
+
 
 def alike(codes: Array, by_score: bool) -> tuple[Array, Array]:
     """The first person of each kind, and each person's kind.
@@ -89,9 +110,13 @@ class PersonLikelihood(PlainLikelihood):
     @classmethod
     def of(cls, model: RaschModel, codes: Array, weights: Array = None) -> Self:
         persons, items = codes.shape
-        # A chunk's second derivatives take persons * items * (items or nodes) numbers.
-        chunk = 128 if model.method == "mml" or items <= 128 else 32 if items <= 256 else 16
-        snapshot = Snapshot(model, None, chunk)  # type: ignore[arg-type]
+        # A chunk's second derivatives take persons * items * (items, nodes or one) numbers.
+        function: Any = model
+        snapshot = {
+            "cml": Snapshot(function, None, 64 if items <= 128 else 32 if items <= 256 else 16),
+            "mml": Summed(function, None, 64, items),
+            "jml": Maximised(function, None, 128, items),
+        }[model.method]
         return cls(snapshot, (codes,), items + len(model.extras), persons, True, weights)
 
     @property
@@ -125,6 +150,3 @@ class PersonLikelihood(PlainLikelihood):
             None if score is None else score + (slope if basis is None else slope @ basis.matrix),
             information,
         )
-
-    def with_model(self, model: Any) -> Self:
-        return replace(self, snapshot=replace(self.snapshot, loglik=model))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from jaxcat.api.categorical_fit import CategoricalFit
+from jaxcat.api.categorical_layout import Layout
 from jaxcat.api.categorical_order import solve
 from jaxcat.api.ordinal_fit import OrdinalFit
-from jaxcat.api.categorical_layout import Layout
 from jaxcat.api.setup import split_call, user_start
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64

@@ -18,11 +18,11 @@ from jaxcat.frames.outcomes import ROW_WEIGHTS, Outcomes
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.rows import Rows
 from jaxcat.inference import prediction
-from jaxcat.inference.category_gof import category_bins, grouped_test
+from jaxcat.inference.category_gof import goodness_of_fit
+from jaxcat.inference.gof import GoodnessOfFit
 from jaxcat.inference.prediction import Surface
 from jaxcat.inference.results import critical_value
 from jaxcat.models.categorical import CategoryModel, Multinomial
-from jaxcat.models.links import Link
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,12 +62,12 @@ class CategoricalFit(Predicting):
         return self.outcomes.levels
 
     @property
-    def link(self) -> Link:
-        return self.layout.model.link
+    def model(self) -> CategoryModel:
+        return self.layout.model
 
     @property
     def ratio_kind(self) -> str | None:
-        return "odds" if self.link.name == "logit" else None
+        return "odds" if self.model.link.name == "logit" else None
 
     def surface(self, kind: str = "response") -> Surface:
         _check(kind, self._kinds)
@@ -96,8 +96,8 @@ class CategoricalFit(Predicting):
 
         Other kinds are the likeliest "class" and the "link" scale; an ordinal model also has "cumulative"
         `P(Y <= r)`, "hazard" `P(Y = r | Y >= r)` and the "mean" of its `scores`. With `interval=True` the
-        columns are `estimate`, `se`, `lower` and `upper`, each over the levels. A class comes instead with the
-        classes that hold a new response with probability `1 - alpha` or more.
+        columns are `estimate`, `se`, `lower` and `upper`, each over the levels. A class comes instead with
+        the classes that hold a new response with probability `1 - alpha` or more.
         """
         if kind == "class":
             return self._predict_class(self.predict(new, offset=offset), alpha if interval else None)
@@ -112,10 +112,11 @@ class CategoricalFit(Predicting):
     def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
         """Warn if the model itself is why the `lost` rows have no prediction."""
 
-    def _classes(self, codes: Array, chances: Array) -> "pd.Categorical":
+    def _classes(self, codes: Array, chances: Array = None) -> "pd.Categorical":
+        """The levels with these `codes`, missing where the code is -1 or the `chances` are NaN."""
         import pandas as pd
 
-        codes = np.where(np.isnan(chances).any(axis=1), -1, codes)
+        codes = codes if chances is None else np.where(np.isnan(chances).any(axis=1), -1, codes)
         return pd.Categorical.from_codes(codes, list(self.levels), self._ordered)
 
     def _class_range(self, chances: Array, alpha: float) -> dict[str, Any]:
@@ -186,15 +187,18 @@ class CategoricalFit(Predicting):
     def pearson_chi2(self) -> float:
         return float((_pearson(*self._table()) ** 2).sum())
 
-    def gof(self, groups: int = 5) -> Any:
-        counts, chances = self._table()
-        bins = category_bins(counts.sum(axis=0), self._ordered)
-        return grouped_test(
-            self.surface(), self._curves(first_rows(self._pattern)), counts, chances, bins, groups
-        )
+    def gof(self, groups: int = 5) -> GoodnessOfFit:
+        """The deviance and Pearson tests, and one that holds in sparse data too, where those have no p-value.
+
+        That one compares observed with expected counts in up to `groups` ranges of each level's probability.
+        """
+        if not isinstance(groups, int | np.integer) or groups < 2:
+            raise ValueError(f"groups must be a whole number from 2 up, not {groups!r}.")
+        rows, statistics = self._curves(first_rows(self._pattern)), (self.deviance, self.pearson_chi2)
+        return goodness_of_fit(self.surface(), rows, *self._table(), statistics, self._ordered, groups)
 
     def residuals(self, kind: str = "response") -> Any:
-        """One row for each row given. "response" and "pearson" have a column a level, and "deviance" has no sign.
+        """One row for each row given: "response" and "pearson" with a column a level, or unsigned "deviance".
 
         A row of counts is compared as a whole, and any other row as one observation, whatever its weight.
         """
@@ -229,24 +233,29 @@ class CategoricalFit(Predicting):
         return self.layout.likelihood(self.frames, Outcomes(y, weights, origin, self.levels))[0]
 
     def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
-        """`n` new responses for each row, as the columns `sim_1`, `sim_2`, ...
+        """`n` columns of new responses from the fitted model, on the caller's index.
 
-        They are levels. If the fit has weights or counts, each is instead a count for every level.
+        With frequency weights each row is repeated that often, and rows that the fit left out are absent.
+        For a matrix of counts each of the `n` is a count for every level.
         """
         import pandas as pd
 
         if not isinstance(n, int | np.integer) or n < 1:
-            raise ValueError(f"n is the number of simulations, a whole number from 1 up, not {n!r}.")
-        rng, names, rows = np.random.default_rng(seed), [f"sim_{i + 1}" for i in range(n)], self.frames.rows
-        draws = (rng.multinomial(*self._population) for _ in names)
-        if self.outcomes.weights is not None:
-            frame = rows.align(np.hstack(list(draws)))
-            return frame.set_axis(pd.MultiIndex.from_product([names, self.levels]), axis=1)
-        codes = rows.align(np.column_stack([draw.argmax(axis=1) for draw in draws]), names)
-        columns = {
-            k: self._classes(x.fillna(0).to_numpy(int), x.to_numpy(float)[:, None]) for k, x in codes.items()
-        }
-        return pd.DataFrame(columns, codes.index)
+            raise ValueError(f"n is the number of data sets to draw, so it must be 1 or more, not {n!r}.")
+        rng, rows, (totals, chances) = np.random.default_rng(seed), self.frames.rows, self._population
+        if self.outcomes.origin is not None:
+            frame = rows.align(np.hstack([rng.multinomial(totals, chances) for _ in range(n)]))
+            return frame.set_axis(pd.MultiIndex.from_product([range(n), self.levels]), axis=1)
+        if (size := float(totals.sum()) * n) > 2e8:
+            raise ValueError(
+                f"That is {size:,.0f} responses. Fit a matrix of counts, which is drawn as counts."
+            )
+        at = np.repeat(np.arange(len(totals)), totals)
+        below = np.cumsum(chances, axis=1)[at, :-1]
+        codes = np.column_stack([(rng.random((len(at), 1)) >= below).sum(axis=1) for _ in range(n)])
+        index = rows.numbers[at] if rows.index is None else rows.index[rows.numbers[at]]
+        frame = rows.align(codes).fillna(-1) if (totals == 1).all() else pd.DataFrame(codes, index)
+        return pd.DataFrame({j: self._classes(x.to_numpy(int)) for j, x in frame.items()}, frame.index)
 
     def irregularities(self) -> list[tuple[str, type[Warning]]]:
         empty, name = self.outcomes.empty, self.frames.response.name
@@ -259,8 +268,8 @@ class CategoricalFit(Predicting):
         return [*super()._facts(), ("Residual df", self.df_resid), ("Deviance", self.deviance)]
 
     def _meaning(self) -> str:
-        assert isinstance(self.layout.model, Multinomial)
-        reference = self.levels[self.layout.model.reference]
+        assert isinstance(self.model, Multinomial)
+        reference = self.levels[self.model.reference]
         return f"The coefficients are for the log-odds of each level against {reference}."
 
     def _notes(self) -> list[str]:

@@ -89,9 +89,10 @@ class Layout:
             count * (1 + sum(len(design.names) for design in specific)),
             "Merge levels of the response, or give fewer terms a slope for each level.",
         )
-        # A cumulative row picks the thresholds below and above its category, and `count` stands for none.
+        # A cumulative row picks the thresholds below and above its category. At either end the unused
+        # slot repeats the other, so that a column which the thresholds span is seen to be aliased.
         picked = isinstance(self.model, Cumulative) and not every
-        picks = [np.roll(np.arange(count + 1), 1), np.arange(count + 1)] if picked else []
+        picks = [np.clip(np.arange(count + 1) - k, 0, count - 1) for k in (1, 0)] if picked else []
         slots = range(2 if picked else count)
         index = parameters.add(self.cut_names)
         parameters.terms += [Term(ONES, index[:, None], own_slots([s]), pick) for s, pick in enumerate(picks)]

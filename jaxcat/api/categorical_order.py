@@ -18,7 +18,8 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
-from jaxcat.inference.estimation import Optimum, Problem, estimate
+from jaxcat.inference.estimation import Optimum, Problem
+from jaxcat.inference.shapes import estimate_with_link
 from jaxcat.models.categorical import Cumulative
 
 _NO_WEIGHT = 1e-200
@@ -58,14 +59,14 @@ def _guarded(
 def solve(
     layout: Layout, prepared: Prepared, outcomes: Outcomes, problem: Problem
 ) -> tuple[Problem, Optimum, Array]:
-    """The problem that was solved, its optimum, and the row in use behind each of its rows, if they differ."""
+    """The problem that was solved, its optimum, and the `origin` of its rows among those in use."""
     crossing = may_cross(layout, prepared)
     try:
-        optimum = estimate(problem)
+        optimum = estimate_with_link(problem, layout.model.link)
         if not crossing or optimum.limit is None:
             return problem, optimum, outcomes.origin
     except ConvergenceError:
         if not crossing:
             raise
     problem, origin = _guarded(layout, prepared, outcomes, problem)
-    return problem, estimate(problem), origin
+    return problem, estimate_with_link(problem, layout.model.link), origin

@@ -57,8 +57,8 @@ class OrdinalFit(CategoricalFit):
         names = numbers if rows.index is None else rows.index[numbers]
         return (
             f"The curves of the categories cross in {len(numbers):,} of the rows, so the model gives no "
-            f"probabilities there, and predictions are NaN: rows {listed(names)}. Give fewer terms a slope for "
-            'each level, or use model="sequential", whose curves cannot cross.'
+            f"probabilities there, and predictions are NaN: rows {listed(names)}. Give fewer terms a slope "
+            'for each level, or use model="sequential", whose curves cannot cross.'
         )
 
     def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
@@ -75,8 +75,8 @@ class OrdinalFit(CategoricalFit):
             )
             found = [(message, kind) if "end of its range" in text else (text, kind) for text, kind in found]
         elif self.optimum.limit is None and may_cross(self.layout, self.frames):
-            if crossings := self._crossings(self._curves(), self.frames.rows):
-                found.append((crossings, FitWarning))
+            crossings = self._crossings(self._curves(), self.frames.rows)
+            found += [(crossings, FitWarning)] if crossings else []
         return found
 
     def _class_range(self, chances: Array, alpha: float) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class OrdinalFit(CategoricalFit):
         return proportionality.table(self, information)
 
     def _meaning(self) -> str:
-        model = self.layout.model
+        model = self.model
         cut = "(threshold - x'beta) / exp(scale)" if model.scaled else "threshold - x'beta"
         adjacent = isinstance(model, Adjacent)
         formula = f"log(p[r] / p[r + 1]) = {cut}" if adjacent else f"{_LEFT_SIDES[model.name]} = F({cut})"

@@ -1,15 +1,18 @@
-"""A test of fit for several categories that holds however sparse the covariate patterns are.
+"""Tests of fit for several categories, one of which holds however sparse the covariate patterns are.
 
 Like Hosmer and Lemeshow's, it compares observed with expected counts in cells of similar fitted probability.
 Their differences are referred to their own covariance, less the part that the estimates explain. That makes
 it the score test of one more parameter a cell, with a chi-square distribution for any model.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.inference.gof import GoodnessOfFit, _Cells
 from jaxcat.inference.prediction import Surface, along, in_chunks, part_of
 from jaxcat.inference.results import TestResult, chi_square_test
 
@@ -30,7 +33,7 @@ def _cells(chances: Array, totals: Array, bins: Array, groups: int) -> Array:
     return cells
 
 
-def category_bins(totals: Array, ordered: bool, most: int = 6) -> Array:
+def _bins(totals: Array, ordered: bool, most: int = 6) -> Array:
     """Pool rare categories: ordered ones with their neighbours, into `most` bins at most."""
     least = max(_VARIANCE, totals.sum() / most if ordered and len(totals) > most else 0.0)
     bins, current, filled = np.zeros(len(totals), np.intp), 0, 0.0
@@ -41,8 +44,7 @@ def category_bins(totals: Array, ordered: bool, most: int = 6) -> Array:
     return np.minimum(bins, max(current - 1, 0)) if filled < _VARIANCE else bins
 
 
-@float64()
-def grouped_test(
+def _grouped_test(
     surface: Surface, rows: RegressionLikelihood, counts: Array, chances: Array, bins: Array, groups: int
 ) -> TestResult:
     """`counts` and `chances` are `rows` by categories, and each of `bins` gets up to `groups` cells."""
@@ -72,3 +74,42 @@ def grouped_test(
     real = variances > 1e-3  # a contrast that the parameters all but absorb is far from normal
     parts = ((gap[:size] - explained @ gap[size:]) / spread) @ axes[:, real]
     return chi_square_test(name, float((parts**2 / variances[real]).sum()), int(real.sum()))
+
+
+@float64()
+def goodness_of_fit(
+    surface: Surface,
+    rows: RegressionLikelihood,
+    counts: Array,
+    chances: Array,
+    statistics: tuple[float, float],
+    ordered: bool,
+    groups: int,
+) -> GoodnessOfFit:
+    """`rows` are the covariate patterns, and `statistics` their deviance and Pearson's X2."""
+    optimum, penalty = surface.fit.optimum, surface.fit.problem.objective.penalty
+    if penalty is not None and getattr(penalty, "shrinks", True):
+        raise ValueError("A test of fit holds for maximum-likelihood fits. Refit without the penalty.")
+    grouped = _grouped_test(surface, rows, counts, chances, _bins(counts.sum(axis=0), ordered), groups)
+    # Cells that a limit fits as empty count for nothing, and nor do the parameters that empty them.
+    live = (chances > 1e-15) | (counts > 0) | (optimum.limit is None)
+    infinite = 0 if optimum.limit is None else optimum.limit.null.shape[1]
+    df = max(int(live.sum()) - len(counts) - optimum.rank + infinite, 0)
+    live &= live.sum(axis=1, keepdims=True) > 1
+    totals = np.broadcast_to(counts.sum(axis=1, keepdims=True), live.shape)[live]
+    cells = _Cells(totals * np.minimum(chances, 1 - chances)[live], 1 / totals)
+    tests = [
+        chi_square_test(name, x, df) for name, x in zip(("Deviance", "Pearson X2"), statistics, strict=True)
+    ]
+    if np.isnan(grouped.df):
+        note = "The curves of the categories touch or cross, so none of these tests holds."
+    elif df == 0:
+        note = "The model is saturated."
+    elif cells.chi_square_holds(df):
+        return GoodnessOfFit(tests[0], tests[1], grouped, None, len(counts), False)
+    else:
+        note = "The cells are too sparse for the chi-square law." + " Go by the grouped test." * bool(
+            grouped.df
+        )
+    deviance, pearson = (replace(test, pvalue=np.nan) for test in tests)
+    return GoodnessOfFit(deviance, pearson, grouped, None, len(counts), True, note)

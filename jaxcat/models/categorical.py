@@ -42,7 +42,7 @@ def interval_loglik(
     lower, upper = jnp.where(first, upper, lower), jnp.where(last, lower, upper)
     both = ~first & ~last
     # A plain cdf knows no more of the upper tail than of the lower, and rounds it to zero much sooner.
-    high = last if {"cdf", "inverse"} & set(link.functions) else last | (both & (lower + upper > 0))
+    high = last if link.is_plain and not link.symmetric else last | (both & (lower + upper > 0))
     near, far = (
         jnp.where(high, *link.log_tails(end, ~high, high, **shape)[::-1])
         for end in (jnp.where(high, lower, upper), jnp.where(high, upper, lower))

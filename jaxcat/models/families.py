@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import special
@@ -18,7 +19,7 @@ from jaxcat.engine.constraints import positive
 from jaxcat.engine.freeze import pin
 from jaxcat.models import laws
 from jaxcat.models.links import Link
-from jaxcat.models.special import HALF_LOG_2PI, log_ratio, safe_log, stirling_error
+from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest, log_ratio, safe_log, stirling_error
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,14 @@ def binomial(y: Array, trials: Array, log_p: Array, log_q: Array) -> Array:
 
 def poisson(y: Array, log_mu: Array) -> Array:
     """`y log(mu) - mu`, less its largest value."""
-    plain = y * (jnp.where(y > 0, log_mu, 0.0) - safe_log(y)) - (jnp.exp(log_mu) - y)
+    plain = y * (jnp.where((y > 0) | jnp.isfinite(log_mu), log_mu, 0.0) - safe_log(y)) - (jnp.exp(log_mu) - y)
     return known(jnp.where(y > 1e3, _count_kernel(y, log_mu), plain), plain)
 
 
 def negative_binomial(y: Array, mu: Array, theta: Array) -> Array:
     """Mean `mu` and variance `mu + mu^2 / theta`. It keeps its digits as `theta` runs to the Poisson limit."""
     mu, some = jnp.where(mu >= 0, mu, jnp.nan), jnp.where(y > 0, y, 1.0)
-    held = jnp.where(y > 0, mu, 1.0)
+    held = jnp.where((y > 0) | (mu > 1e-100), mu, 1.0)
     counts = y * log_ratio(held * (theta + some), some * (theta + held), theta * (held - some))
     spread = stirling_error(y + theta) - stirling_error(theta) - 0.5 * jnp.log1p(y / theta)
     return counts + theta * log_ratio(theta + y, theta + mu, y - mu) + spread
@@ -124,8 +125,14 @@ def inverse_gaussian(y: Array, mu: Array) -> Array:
     return -0.5 * (y / jnp.where(mu > 0, mu, jnp.nan) - 1) ** 2 / y
 
 
-def log_factorial_rest(y: Array) -> Array:
-    """`log(y!) - y log(y) + y`, which stays small however large `y` is. It is NumPy, so it compiles nothing."""
+def _log(x: Array) -> Array:
+    return jnp.log(x) if isinstance(x, jax.Array) else np.log(x)
+
+
+def _factorial_rest(y: Array) -> Array:
+    """`log_factorial_rest`, with NumPy for NumPy arguments, so that a log-likelihood needs no compilation."""
+    if isinstance(y, jax.Array):
+        return log_factorial_rest(y)
     small, large = np.minimum(y, 100.0), np.maximum(y, 100.0)
     series = 0.5 * np.log(large) + HALF_LOG_2PI + np.polyval([1 / 1260, -1 / 360, 1 / 12], large**-2) / large
     return np.where(y < 100, special.gammaln(small + 1) - special.xlogy(small, small) + small, series)
@@ -134,23 +141,23 @@ def log_factorial_rest(y: Array) -> Array:
 def _binomial_constant(y: Array, trials: Array, dispersion: Array) -> Array:
     if isinstance(trials, float):
         return 0.0 * y
-    return log_factorial_rest(trials) - log_factorial_rest(y) - log_factorial_rest(trials - y)
+    return _factorial_rest(trials) - _factorial_rest(y) - _factorial_rest(trials - y)
 
 
 def _count_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -log_factorial_rest(y)
+    return -_factorial_rest(y)
 
 
 def _gaussian_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -0.5 * np.log(dispersion) - HALF_LOG_2PI
+    return -0.5 * _log(dispersion) - HALF_LOG_2PI
 
 
 def _gamma_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -log_factorial_rest(1 / dispersion) - np.log(dispersion * y)
+    return -_factorial_rest(1 / dispersion) - _log(dispersion * y)
 
 
 def _inverse_gaussian_constant(y: Array, trials: Array, dispersion: Array) -> Array:
-    return -0.5 * np.log(dispersion) - 1.5 * np.log(y) - HALF_LOG_2PI
+    return -0.5 * _log(dispersion) - 1.5 * _log(y) - HALF_LOG_2PI
 
 
 def _family(

@@ -26,8 +26,11 @@ from jaxcat.api.ridge import ridge as ridge
 from jaxcat.api.study import cramer_rao as cramer_rao
 from jaxcat.api.study import monte_carlo as monte_carlo
 from jaxcat.api.traced import information as information
+from jaxcat.api.traced import lr_statistic as lr_statistic
 from jaxcat.api.traced import mle as mle
 from jaxcat.api.traced import score as score
+from jaxcat.api.traced import score_statistic as score_statistic
+from jaxcat.api.traced import wald_statistic as wald_statistic
 from jaxcat.engine.constraints import interval as interval
 from jaxcat.engine.constraints import ordered as ordered
 from jaxcat.engine.constraints import positive as positive

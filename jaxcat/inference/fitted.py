@@ -1,18 +1,23 @@
 """All that the inference knows about a fit. `Fit` adds the methods that users call."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import HOST, Array
+from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.likelihood import natural
 from jaxcat.errors import AliasedWarning, BoundaryWarning, InfiniteEstimateWarning, listed, warn
 from jaxcat.frames.prepare import Prepared
-from jaxcat.inference.estimation import Optimum, Problem
+from jaxcat.inference.estimation import Optimum, Problem, check_information
+from jaxcat.inference.sandwich import Sandwich
+
+
+class MissingHookError(AttributeError, ValueError):
+    """The model does not say enough about itself for this result."""
 
 
 @dataclass(eq=False, repr=False)
@@ -21,6 +26,7 @@ class Fitted:
 
     `terms` maps each term of the formulas to its parameters' positions. The last `hidden` parameters are
     nuisances that `params` leaves out. `guard` raises if the caller has changed the data since the fit.
+    With a `sandwich`, the covariance is robust.
     """
 
     problem: Problem
@@ -30,6 +36,7 @@ class Fitted:
     terms: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     hidden: int = 0
     guard: Callable[[], None] | None = None
+    sandwich: Sandwich | None = field(default=None, kw_only=True)
 
     @property
     def names(self) -> list[str]:
@@ -69,21 +76,91 @@ class Fitted:
         """The degrees of freedom of an estimated dispersion, which turn z into t and chi-square into F."""
         return None
 
+    @cached_property
+    def nobs(self) -> float:
+        """The number of observations, which is the sum of the frequency weights."""
+        total = float(self.weights.sum())
+        return int(total) if total.is_integer() else total
+
+    @property
+    def shrunken(self) -> bool:
+        """Whether a penalty trades bias for variance. Firth's does not."""
+        penalty = self.problem.objective.penalty
+        return penalty is not None and getattr(penalty, "shrinks", True)
+
+    @cached_property
+    def edf(self) -> float:
+        """The effective number of parameters: the trace of the information over the penalised information."""
+        optimum, penalty = self.optimum, self.problem.objective.penalty
+        if penalty is None or not self.shrunken:
+            return optimum.rank
+        with float64():
+            bend = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
+        return optimum.rank - float((optimum.working_root * (bend @ optimum.working_root)).sum())
+
+    @property
+    def n_params(self) -> float:
+        """The number of free parameters, as AIC and BIC count them."""
+        return self.edf
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - self.edf + self.hidden
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood at the estimate, without any penalty."""
+        return self.optimum.loglik
+
+    def full_loglik(self, kernel: float) -> float:
+        """A log-likelihood of the engine's, with the constants that `llf` has."""
+        return kernel + (self.llf - self.optimum.loglik)
+
+    @property
+    def deviance(self) -> float:
+        raise MissingHookError(
+            "The deviance needs a saturated model. Pass saturated= to the fit, or use a jc.Family."
+        )
+
+    def need_likelihood(self, what: str) -> None:
+        if self.sandwich is not None:
+            raise ValueError(
+                f"{what} assumes that the likelihood is right, which a robust fit does not. Use Wald tests "
+                "and intervals, or the fit as it was before robust()."
+            )
+
     def contrasts(self, matrix: Array) -> Array:
         """Rows over the shown parameters, extended to all."""
         return np.pad(matrix, [(0, 0), (0, self.hidden)])
 
+    def _inverse_root(self, information: str) -> Array:
+        """The root of the inverse information, in working coordinates."""
+        if information == self.information:
+            return self.optimum.working_root
+        check_information(information)
+        self.check_data()
+        with float64():
+            return self.optimum.root_from(information == "expected")
+
+    @cached_property
+    def _roots(self) -> dict[str, Array]:
+        return {}
+
     def root(self, information: str | None = None) -> Array:
         """`R` with `R R'` the covariance of all parameters, from either kind of information."""
-        optimum = self.optimum
-        if information not in (None, self.information):
-            replace(self.problem, information=information or "")  # refuses an unknown kind
-            self.check_data()
-            with float64():
-                factor = optimum.objective.examine(optimum.z, information == "expected").factor
-                tangents = optimum.objective.tangents(optimum.z, HOST.lower_inverse(factor).T)
-            return natural(optimum.objective.basis, tangents) * np.sqrt(self.dispersion)
-        return optimum.root * np.sqrt(self.dispersion)
+        optimum, sandwich = self.optimum, self.sandwich
+        information = information or (sandwich and sandwich.information) or self.information
+        if information not in self._roots:
+            root = self._inverse_root(information)
+            if sandwich is None:
+                root = root * np.sqrt(self.dispersion)
+            elif np.isfinite(root).all():
+                self.check_data()
+                root = sandwich.root(
+                    optimum.objective, optimum.w, root, self.weights.sum(), self.edf - self.hidden
+                )
+            self._roots[information] = natural(optimum.objective.basis, root)
+        return self._roots[information].copy()
 
     @cached_property
     def reported(self) -> tuple[Array, Array]:
@@ -126,14 +203,17 @@ class Fitted:
             which = listed(f"{names[j]} = {bound:g}" for j, bound in optimum.bounds.items())
             found.append(
                 (
-                    f"The maximum is on the boundary, at {which}, which has no standard error. The others are those of the limiting model.",
+                    f"The maximum is on the boundary, at {which}, which has no standard error. "
+                    "The others are those of the limiting model.",
                     BoundaryWarning,
                 )
             )
         if optimum.on_edge:
             found.append(
                 (
-                    "The maximum is on the boundary, with a fitted mean at the end of its range. Wald inference does not hold there, so it is withheld. Use profile intervals, or another link.",
+                    "The maximum is on the boundary, with a fitted mean at the end of its range. Wald "
+                    "inference does not hold there, so it is withheld. Use profile intervals, or another "
+                    "link.",
                     BoundaryWarning,
                 )
             )

@@ -71,8 +71,27 @@ def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
     return np.array(rows)[:, :-1], -np.array(rows)[:, -1] + 0.0
 
 
+def written(row: Array, constant: float, names: Sequence[str]) -> str:
+    """A linear combination as text.
+
+    >>> written(np.array([-1.0, 0.0, 2.0]), -0.5, ["a", "b", "c"])
+    '-a + 2 * c - 0.5'
+    """
+    parts = [
+        (row[j], names[j] if abs(row[j]) == 1 else f"{abs(row[j]):g} * {names[j]}")
+        for j in np.flatnonzero(row)
+    ]
+    parts += [(constant, f"{abs(constant):g}")] if constant or not parts else []
+    text = "".join(f" {'-' if size < 0 else '+'} {part}" for size, part in parts)
+    return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
 def as_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
     """`(C, xi)` from text, a list of texts, a pair `(C, xi)` or `C` alone."""
+    if callable(hypothesis):
+        raise TypeError(
+            "Only wald_test and delta take a function. Give linear equations as text, or (C, xi)."
+        )
     if isinstance(hypothesis, list | tuple) and hypothesis and all(isinstance(h, str) for h in hypothesis):
         hypothesis = ", ".join(hypothesis)
     if isinstance(hypothesis, str):
@@ -82,8 +101,8 @@ def as_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
     matrix, values = np.atleast_2d(np.asarray(matrix, float)), np.asarray(values, float).ravel()
     if matrix.ndim != 2 or matrix.shape[1] != len(names) or len(values) not in (1, len(matrix)):
         raise ValueError(
-            f"C has shape {matrix.shape} and xi has {len(values)} entries. C needs one column for each of the "
-            f"{len(names)} parameters, and xi one entry for each row of C."
+            f"C has shape {matrix.shape} and xi has {len(values)} entries. C needs one column for each "
+            f"of the {len(names)} parameters, and xi one entry for each row of C."
         )
     if not np.isfinite(matrix).all() or not np.isfinite(values).all():
         raise ValueError("C and xi must be finite.")

@@ -1,6 +1,7 @@
 """The result of a test, and the reference distributions."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -25,9 +26,15 @@ class TestResult:
         label = "statistic" if self.df_denom is None else "F"
         return f"{self.name}: {label} = {self.statistic:.6g} on {df} df, p = {self.pvalue:.4g}"
 
+    def to_frame(self) -> Any:
+        """The test as a frame of one row."""
+        import pandas as pd
+
+        return pd.DataFrame([{key: np.nan if x is None else x for key, x in asdict(self).items()}])
+
 
 def chi_square_test(name: str, statistic: float, df: float, df_denom: float | None = None) -> TestResult:
-    """The test of a chi-square statistic, or its F form if the dispersion has `df_denom` degrees of freedom."""
+    """The test of a chi-square statistic, or its F form if the dispersion has `df_denom` df."""
     statistic = float(np.maximum(statistic, 0.0))
     if df == 0:
         return TestResult(name, statistic, 0, np.nan, df_denom)
@@ -46,6 +53,15 @@ def critical_value(alpha: float, df: float | None = None) -> float:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha}.")
     return float(-special.ndtri(alpha / 2) if df is None else -special.stdtrit(df, alpha / 2))
+
+
+def wald_columns(values: Array, errors: Array, alpha: float, df: float | None = None) -> dict[str, Array]:
+    """The columns of a tidy table of estimates: their tests against zero, and their intervals."""
+    reach = critical_value(alpha, df) * errors
+    with np.errstate(all="ignore"):
+        z = values / errors
+    tests = {"estimate": values, "se": errors, "statistic": z, "pvalue": two_sided(z, df)}
+    return tests | {"lower": values - reach, "upper": values + reach}
 
 
 def mixture_test(name: str, statistic: float, df: float, on_boundary: int = 1) -> TestResult:

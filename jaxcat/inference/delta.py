@@ -1,0 +1,90 @@
+"""Functions of the parameters: their values, limits and slopes, for the delta method."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.chunks import float64
+from jaxcat.engine.closures import detached
+from jaxcat.errors import listed
+from jaxcat.inference.fitted import Fitted
+
+
+class Estimates(NamedTuple):
+    """`values` with their `slopes` in all parameters. Only the `regular` have Wald inference."""
+
+    labels: Sequence[str]
+    values: Array
+    slopes: Array
+    regular: Array
+
+
+def linear(fit: Fitted, labels: Sequence[str], matrix: Array, shift: Array = 0.0) -> Estimates:
+    """`matrix @ theta + shift`. It may be finite although some of its parameters are not."""
+    optimum = fit.optimum
+    values, regular = optimum.evaluate(matrix)
+    known = ~matrix[:, optimum.aliased].any(axis=1) | optimum.estimable(matrix)
+    return Estimates(labels, np.where(known, values + shift, np.nan), matrix, regular & known)
+
+
+def _of_theta(fit: Fitted, function: Callable[[PyTree], Any]) -> Callable[[Array], PyTree]:
+    """`function` of the flat parameters. A named model passes a vector, or a dict if names are asked for."""
+    fresh, unravel, names = detached(function), fit.problem.unravel, fit.problem.names
+
+    def call(theta: Array) -> PyTree:
+        if unravel is not None:
+            return fresh(unravel(theta))
+        try:
+            return fresh(theta[: len(fit.names)])
+        except (TypeError, IndexError, AttributeError) as error:
+            by_position = error
+        try:
+            return fresh(dict(zip(names, theta, strict=True)))
+        except KeyError as error:
+            if not isinstance(error.args[0], str):
+                raise by_position from None
+            raise ValueError(f"{error} is no parameter. The parameters are {listed(names, 20)}.") from None
+
+    return call
+
+
+def _labels(result: PyTree) -> list[str]:
+    labels = []
+    for path, leaf in jax.tree.leaves_with_path(result):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        for index in np.ndindex(np.shape(leaf)):
+            place = ",".join(map(str, index))
+            labels.append(f"{name}[{place}]" if name and place else name or place or "value")
+    return labels
+
+
+def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
+    """Any JAX function of the estimate, flattened, with its Jacobian."""
+    call, optimum = _of_theta(fit, function), fit.optimum
+
+    def flat(theta: Array) -> Array:
+        return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(call(theta))])
+
+    with float64():
+        theta = jnp.array(optimum.theta)
+        labels, values = _labels(call(theta)), np.array(flat(theta))
+        try:
+            slopes = np.array(jax.jacfwd(flat)(theta))
+        except jax.errors.JAXTypeError as error:
+            raise TypeError("The function must be written with jax.numpy, not numpy or math.") from error
+        smooth = np.isfinite(slopes).all(axis=1)
+        slopes = np.where(smooth[:, None], slopes, 0.0)
+        found = linear(fit, labels, slopes)
+        ordinary = np.isfinite(found.values) & ~slopes[:, list(optimum.bounds)].any(axis=1)
+        if optimum.limit is not None:  # a slope of zero at one point does not show that it stays finite
+            away = optimum.limit.null @ optimum.limit.inner
+            ordinary &= np.isclose(flat(theta + away), values, rtol=1e-8)
+        if not ordinary.all():
+            limits = np.where(optimum.aliased, 0.0, fit.reported[0])
+            aliased = slopes[:, optimum.aliased].any(axis=1)
+            values = np.where(ordinary, values, np.where(aliased, np.nan, flat(jnp.array(limits))))
+    return Estimates(labels, values, slopes, found.regular & ordinary & smooth & np.isfinite(values))

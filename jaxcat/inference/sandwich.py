@@ -1,0 +1,122 @@
+"""Covariances that hold when the likelihood is wrong: the sandwich, by rows or by clusters."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.chunks import float64, map_chunks, sum_chunks
+from jaxcat.engine.likelihood import Basis, natural
+from jaxcat.engine.plain import NEEDS_ROWS
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.engine.rows import Derivatives, RowModel
+
+
+@dataclass(frozen=True)
+class _Outer:
+    """`Derivatives`, with the score's outer product in the place of the information."""
+
+    model: RowModel
+    order: int = 2
+
+    def __call__(self, eta: Array, shape: Array, data: PyTree) -> list[Array]:
+        value, score = Derivatives(self.model, 2)(eta, shape, data)[:2]
+        return [value, score, *(score[i] * score[i:] for i in range(len(score)))]
+
+
+def _scores(part: Any, theta: Array, basis: Basis | None) -> tuple[Array, Array]:
+    """Some rows' scores in working coordinates, and their weights."""
+    weights = np.ones(part.n_rows) if part.weights is None else np.asarray(part.weights)
+    scores = part.row_scores(theta)
+    # At a maximum a score is NaN only in a row that has no weight, or that is flat at probability one.
+    if not np.isfinite(scores.sum()):
+        scores = np.where(np.isfinite(scores), scores, 0.0)
+    return scores if basis is None else scores @ basis.matrix, weights
+
+
+def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Array, Array]:
+    """The weighted sums of the rows' scores and of their outer products. Call it under `float64`."""
+    if isinstance(likelihood, RegressionLikelihood):
+        return likelihood.totals(_Outer(likelihood.model), w, basis)[1:]
+
+    def one(rows: slice) -> list[Array]:
+        scores, weights = _scores(likelihood.take(rows), natural(basis, w), basis)
+        return [weights @ scores, scores.T @ (scores * weights[:, None])]
+
+    score, products = sum_chunks(one, likelihood.n_rows)
+    return score, products
+
+
+def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Array, mean: Array) -> Array:
+    """The sum of the outer products of the clusters' total scores, with `mean` taken from each score."""
+    order = None if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+
+    def totals(labels: Array, scores: Array) -> Array:
+        return np.add.reduceat(scores, np.flatnonzero(np.diff(labels, prepend=-1)))
+
+    def one(rows: slice) -> tuple[Array, Array, Array]:
+        at = rows if order is None else order[rows]
+        scores, weights = _scores(likelihood.take(at), natural(basis, w), basis)
+        sums = totals(codes[at], (scores - mean) * weights[:, None])
+        # Only the first and the last cluster of a chunk can go on in another.
+        ends = [0, -1][: len(sums)]
+        return sums[1:-1].T @ sums[1:-1], codes[at][ends], sums[ends]
+
+    products, labels, parts = 0.0, [], []
+    for whole, ends, sums in map_chunks(one, len(codes)):
+        products, labels, parts = products + whole, [*labels, ends], [*parts, sums]
+    rest = totals(np.concatenate(labels), np.concatenate(parts))
+    return products + rest.T @ rest
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """Which robust covariance. Each of `clusters` numbers the rows' clusters; several are crossed.
+
+    The bread is the inverse of the `information` named, or of the fit's own kind.
+    """
+
+    kind: str = "HC0"
+    information: str | None = None
+    clusters: Sequence[Array] = ()
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("HC0", "HC1"):
+            raise ValueError(f'A robust covariance is "HC0" or "HC1", not {self.kind!r}.')
+        if any(codes.max() < 1 for codes in self.clusters):
+            raise ValueError("All rows are in one cluster. Cluster-robust errors need many clusters.")
+
+    def __str__(self) -> str:
+        counts = " by ".join(f"{codes.max() + 1:,}" for codes in self.clusters)
+        return f"cluster-robust ({self.kind}, {counts} clusters)" if counts else f"robust ({self.kind})"
+
+    def _meat(self, objective: Any, w: Array, n: float) -> Array:
+        likelihood, basis = objective.likelihood, objective.basis
+        # The scores of a shrunken estimate do not sum to zero, and it is their spread that counts.
+        shrunken = objective.penalty is not None and getattr(objective.penalty, "shrinks", True)
+        mean = likelihood.sweep(w, 2, False, basis).score / n if shrunken else np.zeros(len(w))
+        if not self.clusters:
+            return outer_products(likelihood, w, basis)[1] - n * np.outer(mean, mean)
+        meat: Array = 0.0
+        for ways in range(1, len(self.clusters) + 1):
+            for crossed in itertools.combinations(self.clusters, ways):
+                codes = crossed[0]
+                for other in crossed[1:]:
+                    codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
+                share = (-1) ** (ways + 1) * (codes.max() + 1) / codes.max()
+                meat = meat + share * _cluster_products(likelihood, w, basis, codes, mean)
+        return meat
+
+    def root(self, objective: Any, w: Array, bread: Array, n: float, rank: float) -> Array:
+        """The root of the covariance in working coordinates, given that of the inverse information."""
+        if not objective.likelihood.independent:
+            raise ValueError(f"There is no robust covariance for this fit. {NEEDS_ROWS}")
+        with float64():
+            spread, axes = np.linalg.eigh(bread.T @ self._meat(objective, w, n) @ bread)
+        spread = np.where(spread > 1e-13 * spread.max(initial=0.0), spread, 0.0)
+        if self.kind == "HC1":
+            spread = spread * ((n - bool(self.clusters)) / (n - rank) if n > rank else np.nan)
+        return bread @ (axes * np.sqrt(spread))

@@ -12,7 +12,7 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Encoded, Prepared
 from jaxcat.frames.rows import Rows
-from jaxcat.inference.estimation import Optimum, Problem
+from jaxcat.inference.estimation import Optimum, Problem, estimate
 from jaxcat.models.families import as_family
 from jaxcat.models.glm import GLM
 from jaxcat.models.links import as_link
@@ -20,7 +20,7 @@ from jaxcat.tables import effects
 from jaxcat.tables.cells import Counts, cell_index
 from jaxcat.tables.hierarchy import Hierarchy, quoted
 from jaxcat.tables.reading import Cells
-from jaxcat.tables.scaling import starting_values
+from jaxcat.tables.scaling import scale, starting_values
 
 POISSON = GLM(as_family("poisson").frozen(), as_link("log").frozen())
 
@@ -40,6 +40,17 @@ def mean_table(optimum: Optimum, cells: np.ndarray, shape: tuple[int, ...]) -> n
     means, found = np.zeros(shape), np.exp(optimum.likelihood.predictors(optimum.theta)[0])
     means.flat[cells] = found if optimum.limit is None else found * ~optimum.limit.perfect
     return means
+
+
+def fitted_counts(table: Counts, model: Hierarchy) -> np.ndarray:
+    """The fit alone, with no standard errors. That is the scaled table whenever the scaling converges."""
+    scaled = scale(table.counts, table.possible, model, 1e-10, 200)
+    if scaled.converged:
+        return scaled.fitted
+    effects.check_model(model, table.shape)
+    cells = np.flatnonzero(table.possible)
+    optimum = estimate(poisson_problem(table, model, effects.design(model, table.levels, cells), cells))
+    return mean_table(optimum, cells, table.shape)
 
 
 @dataclass(frozen=True, eq=False)

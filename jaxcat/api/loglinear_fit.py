@@ -11,6 +11,7 @@ from jaxcat.api import loglinear_logit
 from jaxcat.api.fit import Fit
 from jaxcat.api.glm_fit import GLMFit
 from jaxcat.api.loglinear_cells import CellData, mean_table
+from jaxcat.api.loglinear_df import adjust_row, df_between
 from jaxcat.engine.backend import Array
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
@@ -182,11 +183,29 @@ class LoglinearFit(GLMFit):
 
     def _adjusted(self, test: TestResult, smaller: Any) -> TestResult:
         """Count the df between two models in the cells that the smaller does not fit as zero."""
-        if not isinstance(smaller, LoglinearFit) or smaller.optimum.limit is None:
+        if not isinstance(smaller, LoglinearFit):
             return test
-        live, levels = smaller._means > 0, smaller.table.levels
-        larger = effects.rank(Hierarchy.of(self, smaller.table.names), levels, live)
-        return chi_square_test(test.name, test.statistic, larger - (int(live.sum()) - smaller.df_resid))
+        self.scheme.check(model := Hierarchy.of(smaller, self.table.names))
+        if smaller.optimum.limit is None:
+            return test
+        return chi_square_test(test.name, test.statistic, df_between(self.table, model, self.hierarchy))
+
+    def anova(self, test: str | None = None) -> Any:
+        """The analysis of deviance, with the terms added in sequence and the df adjusted for zero margins."""
+        frame, terms = super().anova(test), {self.hierarchy.label(t): t for t in self.hierarchy.terms}
+        model = Hierarchy.spanning(self.table.names, [self.scheme.fixed or ()])
+        for label in frame.index if self.optimum.limit is not None else ():
+            before, model = model, model.adding(terms.get(label, ()))
+            adjust_row(frame, label, self.table, model, (before, model) if label in terms else ())
+        return frame
+
+    def drop1(self, terms: Any = None, test: str | None = None) -> Any:
+        """The test of dropping each of the highest terms, with the df adjusted for zero margins."""
+        frame, model = super().drop1(terms, test), self.hierarchy
+        for margin in model.margins if self.optimum.limit is not None else ():
+            if margin and (label := model.label(margin)) in frame.index:
+                adjust_row(frame, label, self.table, smaller := model.dropping(margin), (smaller, model))
+        return frame
 
     def lr_test(self, hypothesis: Any, *args: Any, **options: Any) -> TestResult:
         return self._adjusted(super().lr_test(hypothesis, *args, **options), hypothesis)
@@ -225,7 +244,7 @@ class LoglinearFit(GLMFit):
         """Every effect, by term and level, with its standard error, Wald test and 95% interval."""
         return self._effects.copy()
 
-    def odds_ratios(self, row: str | None = None, column: str | None = None, *, alpha: float = 0.05) -> Any:
+    def odds_ratios(self, row: str | None = None, column: str | None = None, *, alpha: float = 0.05) -> Any:  # type: ignore[override]
         """The local odds ratios that the model implies for two variables, with all others held fixed.
 
         They are listed by the levels of the variables that they depend on. With no names, those of every

@@ -5,30 +5,15 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from jaxcat.api.loglinear import fit_table, read_table
-from jaxcat.api.loglinear_cells import mean_table, poisson_problem
+from jaxcat.api.loglinear_cells import fitted_counts
 from jaxcat.api.loglinear_fit import LoglinearFit
 from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.frames.design import MAX_COLUMNS
-from jaxcat.inference.estimation import estimate
 from jaxcat.tables import effects, measures
 from jaxcat.tables.hierarchy import Axes, Hierarchy, all_hierarchies
 from jaxcat.tables.sampling import Sampling, saturated_loglik
-from jaxcat.tables.scaling import scale
 from jaxcat.tables.table import Table
-
-
-def fitted_counts(table: Table, model: Hierarchy) -> np.ndarray:
-    """A search needs no standard errors, so it stops at the scaled table whenever that is the maximum."""
-    scaled = scale(table.counts, table.possible, model, 1e-10, 200)
-    if scaled.converged:
-        return scaled.fitted
-    effects.check_model(model, table.shape)
-    cells = np.flatnonzero(table.possible)
-    optimum = estimate(poisson_problem(table, model, effects.design(model, table.levels, cells), cells))
-    return mean_table(optimum, cells, table.shape)
 
 
 def _row(table: Table, model: Hierarchy, scheme: Sampling, best: float) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def contrasts(
             m @ (sum_to_zero(shape[j]) if j in term else np.ones((shape[j], 1))) for j, m in maps.items()
         ]
         at = where[term].transpose([term.index(j) for j in maps if j in term]).ravel()
-        out[:, at] = functools.reduce(np.kron, parts, np.ones((1, 1)))
+        out[:, at] = functools.reduce(np.kron, [np.ones((1, 1)), *parts])
     return out
 
 

@@ -15,6 +15,7 @@ from jaxcat.engine.backend import Array, PyTree
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.closures import detached
 from jaxcat.engine.constraints import flatten
+from jaxcat.engine.implicit import Solution
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.newton import Status
 from jaxcat.engine.objective import Objective
@@ -194,7 +195,7 @@ def fit(
     """
     hooks = Hooks(mean, support, simulate, saturated, response)
     with float64():
-        theta, layout = flatten(init)
+        theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
         if not len(theta) or not np.isfinite(theta).all():
             raise ValueError("init must hold a finite starting value for each parameter.")
         tree = DataTree(data, True)

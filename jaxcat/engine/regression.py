@@ -19,7 +19,9 @@ from jaxcat.engine.backend import HOST, Array, Backend, PyTree, backend_of
 from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
 from jaxcat.engine.design import ONES, Block, Term, own_slots
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.newton import Sweep
+from jaxcat.engine.placement import is_worth_moving
 from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, Runner, over_rows
 
 LARGE = 1 << 16
@@ -54,6 +56,7 @@ class RegressionLikelihood:
     offset: Array = None
     weights: Array = None
     large: bool = jax.tree.static(default=False)  # a part of large data keeps the kernel of the whole
+    whole: bool = jax.tree.static(default=False)  # no chunks in a trace, whose reverse mode would copy them
 
     independent = True
 
@@ -80,7 +83,33 @@ class RegressionLikelihood:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_memo"}
+        return {key: value for key, value in vars(self).items() if key not in ("_memo", "_resident", "merged")}
+
+    @functools.cached_property
+    def _resident(self) -> Self | None:
+        """This likelihood on the accelerator, if its design is there or is worth moving."""
+        values = sum(term.block.values.size for term in self.terms if term.block.values is not None)
+        if not self.on_device and not is_worth_moving(values):
+            return None
+        with float64():
+            terms = tuple(replace(term, block=term.block.resident) for term in self.terms)
+            data, offset, weights = self.data, self.offset, self.weights
+            where = next(term.block.values.sharding for term in terms if term.block.values is not None)
+            if len(where.device_set) == 1:
+                terms, data, offset, weights = jax.device_put((terms, data, offset, weights), where)
+        return replace(self, terms=terms, data=data, offset=offset, weights=weights)
+
+    @functools.cached_property
+    def merged(self) -> Self | None:
+        """A likelihood with the same totals, in which the equal rows of a large design of factors are one."""
+        if self.n_rows < LARGE or self.offset is not None or any(t.block.values is not None for t in self.terms):
+            return None
+        columns = [t.block.codes for t in self.terms if t.block.codes is not None] + jax.tree.leaves(self.data)
+        if not all(isinstance(x, np.ndarray) for x in columns) or (found := merge_rows(columns, self.weights)) is None:
+            return None
+        small = replace(self.take(found[0]), weights=found[1], large=False)
+        vars(small)["merged"] = None
+        return small
 
     def _cut(self, cut: Callable[[Array], Array]) -> Self:
         data, offset, weights = jax.tree.map(cut, (self.data, self.offset, self.weights))
@@ -207,17 +236,19 @@ class RegressionLikelihood:
     def totals(self, function: Any, w: Array, basis: Basis | None = None) -> Sweep:
         """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`."""
         ops, n, size = backend_of(w), self.n_rows, self.chunk_size
-        if ops is HOST and self.on_device and not isinstance(function, _Given):
-            with float64():
-                return Sweep(*jax.device_get(_device_totals(self, function, w, basis)))
+        if ops is HOST and (n >= LARGE or self.on_device) and not isinstance(function, _Given):
+            if self.merged is not None:
+                return self.merged.totals(function, w, basis)
+            if self._resident is not None:
+                with float64():
+                    return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
         assembly, used = self._assembly(ops, basis), None if basis is None else self._positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
         if ops is HOST:
             sums = sum_chunks(lambda rows: self._chunk(rows)._sums(assembly, function, theta, basis), n, size)
         else:
-            sums = scan_chunks(
-                lambda cut: self._cut(cut)._sums(assembly, function, theta, basis), n, min(size, CHUNK)
-            )
+            size = n if self.whole else min(size, CHUNK)
+            sums = scan_chunks(lambda cut: self._cut(cut)._sums(assembly, function, theta, basis), n, size)
         value, score, information = assembly.finish(sums, function.order, w.dtype)
         if used is None or score is None:
             return Sweep(value, score, information)
@@ -273,13 +304,14 @@ class RegressionLikelihood:
             x = term.block.values
             if x is None or term.block.codes is not None or term.pick is not None or x.shape[1] < 2:
                 continue
-            head = x[:256]
-            j = jnp.argmax((head == head[0]).all(axis=0) & (head[0] != 0))
-            constant = (x[:, j] == x[0, j]).all() & (x[0, j] != 0)
+            head = x[:256] if jax.device_count() == 1 else x  # a slice would move rows between devices
+            top = head.max(axis=0)
+            j = jnp.argmax((top == head.min(axis=0)) & (top != 0))
+            constant = (x[:, j] == top[j]).all() & (top[j] != 0)
             uses = sum((other.index[..., None] == term.index.ravel()).sum() for other in self.terms)
             center = jnp.where(constant & (uses == term.index.size), head.mean(axis=0).at[j].set(0.0), 0.0)
             terms[i] = replace(term, block=replace(term.block, center=center))
-            shift = center / jnp.where(constant, x[0, j], 1.0)
+            shift = center / jnp.where(constant, top[j], 1.0)
             index = jnp.asarray(term.index)
             matrix = matrix.at[index[j], index].add(-shift[:, None].astype(matrix.dtype))
         return replace(self, terms=tuple(terms)), matrix

@@ -14,25 +14,25 @@ from threadpoolctl import threadpool_limits
 RESULTS = Path(__file__).parent / "results"
 
 
-def seconds(call, budget=1.5, most=200):
+def seconds(call, budget=1.0, most=200, compiles=True):
     """The median time of a warm call, the time of the first call, and the result.
 
-    A call that alone takes several budgets is timed once: warming up is a small part of it.
+    Unless it `compiles`, a call that takes several budgets is timed once: warming up is a small part of it.
     """
     times = []
     while len(times) < most and (len(times) < 2 or sum(times[1:]) < budget):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-        if times[0] > 5 * budget:
+        if times[0] > 3 * budget and not compiles:
             break
     return float(np.median(times[1:] or times)), times[0], result
 
 
-def peer_seconds(call, budget=1.0):
+def peer_seconds(call, budget=0.7, compiles=False):
     """A peer's better time of one BLAS thread and all, and its result. A slow peer gets all threads only."""
-    warm, _, result = seconds(call, budget)
-    if warm < 3 * budget:
+    warm, _, result = seconds(call, budget, compiles=compiles)
+    if warm < 3 * budget and not compiles:
         with threadpool_limits(1, "blas"):
             warm = min(warm, seconds(call, budget)[0])
     return warm, result
@@ -64,7 +64,10 @@ class Row:
     note: str = ""
 
     def __str__(self):
-        peers = ", ".join(f"{k} {v:.4g} s ({v / self.jaxcat:.1f}x, gap {self.gaps.get(k, 0):.0e})" for k, v in self.peers.items())
+        peers = ", ".join(
+            f"{k} {v:.4g} s ({v / self.jaxcat:.1f}x, gap {self.gaps.get(k, 0):.0e})"
+            for k, v in self.peers.items()
+        )
         return f"{self.work}: {self.jaxcat:.4g} s (first {self.first or 0:.3g}); {peers}. {self.note}"
 
 
@@ -76,7 +79,10 @@ def compare(work, ours, peers, target=None, note="", tolerance=1e-6):
     warm, first, estimate = seconds(ours)
     row = Row(work, warm, first, target=target, note=note)
     for name, peer in peers.items():
-        row.peers[name], theirs = peer_seconds(peer) if isinstance(peer, Callable) else peer
+        compiles = "glmax" in name or "jit" in name
+        row.peers[name], theirs = (
+            peer_seconds(peer, compiles=compiles) if isinstance(peer, Callable) else peer
+        )
         gap = np.abs(np.ravel(theirs) - np.ravel(estimate)) / np.maximum(np.abs(np.ravel(estimate)), 1)
         row.gaps[name] = float(gap.max())
         if not row.gaps[name] <= tolerance:

@@ -15,6 +15,7 @@ from jax import lax
 from threadpoolctl import ThreadpoolController
 
 from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.placement import host_device
 
 T = TypeVar("T")
 CHUNK = 8192
@@ -49,8 +50,8 @@ def serial_blas() -> Iterator[None]:
 
 @contextmanager
 def float64() -> Iterator[None]:
-    """The setting of all eager work: double precision, with NaN as an ordinary value."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    """The setting of all eager work: double precision, NaN as an ordinary value, and the CPU by default."""
+    with jax.enable_x64(True), np.errstate(all="ignore"), jax.default_device(host_device()):
         yield
 
 

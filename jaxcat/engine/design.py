@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcat.engine.backend import Array, Backend
+from jaxcat.engine.placement import resident
 
 Loading = tuple[tuple[tuple[int, float], ...], ...]
 """For each column of coefficients, the (slot, multiplier) pairs through which it enters the predictors."""
@@ -36,6 +38,14 @@ class Block:
     @property
     def width(self) -> int:
         return self.depth * (self.levels if self.table is None else self.table.shape[1])
+
+    @cached_property
+    def resident(self) -> "Block":
+        """The block with its values on the accelerator. They cross once, however many likelihoods use them."""
+        return replace(self, values=None if self.values is None else resident(self.values))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "resident"}
 
     def take(self, cut: Callable[[Array], Array]) -> "Block":
         """The rows that `cut` selects, with the centring applied."""

@@ -25,6 +25,7 @@ def run_newton(
 def subsample(objective: Objective) -> Objective | None:
     """The objective on a spread of rows, weighted up to the whole; None where that would not pay."""
     likelihood = objective.likelihood
+    likelihood = getattr(likelihood, "merged", None) or likelihood
     n = likelihood.n_rows
     m = CHUNK * int(np.clip(np.ceil(max(n / 40, 30 * likelihood.size) / CHUNK), 1, 32))
     if (

@@ -83,7 +83,9 @@ class RegressionLikelihood:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_memo", "_resident", "merged")}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_memo", "_resident", "merged")
+        }
 
     @functools.cached_property
     def _resident(self) -> Self | None:
@@ -102,10 +104,19 @@ class RegressionLikelihood:
     @functools.cached_property
     def merged(self) -> Self | None:
         """A likelihood with the same totals, in which the equal rows of a large design of factors are one."""
-        if self.n_rows < LARGE or self.offset is not None or any(t.block.values is not None for t in self.terms):
+        if (
+            self.n_rows < LARGE
+            or self.offset is not None
+            or any(t.block.values is not None for t in self.terms)
+        ):
             return None
-        columns = [t.block.codes for t in self.terms if t.block.codes is not None] + jax.tree.leaves(self.data)
-        if not all(isinstance(x, np.ndarray) for x in columns) or (found := merge_rows(columns, self.weights)) is None:
+        columns = [t.block.codes for t in self.terms if t.block.codes is not None] + jax.tree.leaves(
+            self.data
+        )
+        if (
+            not all(isinstance(x, np.ndarray) for x in columns)
+            or (found := merge_rows(columns, self.weights)) is None
+        ):
             return None
         small = replace(self.take(found[0]), weights=found[1], large=False)
         vars(small)["merged"] = None
@@ -318,6 +329,8 @@ class RegressionLikelihood:
 
     def reach(self, step: Array) -> Array:
         xp = backend_of(step).xp
+        if xp is np and self.on_device:
+            return float(_device_reach(self._resident, step))
         moved = (replace(self, offset=None).predictors(step) ** 2).sum(axis=0)
         return xp.nan_to_num(moved.mean() / moved.max())
 
@@ -332,3 +345,6 @@ class _Given:
 @functools.partial(jax.jit, static_argnums=1)
 def _device_totals(likelihood: RegressionLikelihood, function: Any, w: Array, basis: Basis | None) -> Sweep:
     return likelihood.totals(function, w, basis)
+
+
+_device_reach = jax.jit(RegressionLikelihood.reach)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcat.engine.chunks import CHUNK, float64, map_chunks, serial_blas
 from jaxcat.engine.design import Block
+from jaxcat.engine.placement import resident
 from jaxcat.frames.columns import Column, infinite_error, library, read_column
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.source import Source, is_frame
@@ -65,6 +66,7 @@ def _from_array(x: Any, label: str) -> Any:
         raise TypeError(f"{label!r} is being traced by JAX. Inside jit, vmap or grad, use jaxcat.mle.")
     if isinstance(x, jax.Array) and [device.platform for device in x.devices()] != ["cpu"]:
         with float64():
+            x = resident(x)
             x = x[:, None] if x.ndim == 1 else x
     elif library(x) in ("pandas", "polars", "pyarrow"):
         return _stack({label: read_column(x, label)})

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.placement import is_worth_moving, resident
 from jaxcat.frames.arrays import SMALL, scan
 from jaxcat.frames.columns import library, read_column
 from jaxcat.frames.source import Source, is_frame
@@ -44,7 +45,9 @@ def _widened(leaf: Array) -> Array:
     """In 64 bits, since JAX takes functions of narrower numbers in float32. A small array is copied."""
     dtype = {"f": np.float64, "i": np.int64, "u": np.int64}.get(leaf.dtype.kind, leaf.dtype)
     if isinstance(leaf, jax.Array) and [device.platform for device in leaf.devices()] != ["cpu"]:
-        return leaf.astype(dtype)
+        return resident(leaf).astype(dtype)
+    if is_worth_moving(leaf.size):
+        return resident(np.asarray(leaf, dtype))
     return np.array(leaf, dtype, copy=True if leaf.size <= SMALL else None).view()
 
 

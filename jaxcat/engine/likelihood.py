@@ -90,6 +90,11 @@ class Likelihood(Protocol):
         """Roughly how many rows a step in the parameters moves, as a share of all rows."""
 
 
+def has_design(likelihood: Likelihood) -> bool:
+    """Whether the engine sees the columns behind the parameters, and can form their `gram` matrix."""
+    return hasattr(likelihood, "gram")
+
+
 def natural(basis: Basis | None, w: Array) -> Array:
     """Parameters, or directions in the columns of `w`, from their working coordinates."""
     return w if basis is None else basis.matrix @ w

@@ -20,6 +20,8 @@ from jaxcat.engine.chunks import CHUNK
 
 RowFunction = Callable[[Array, Array, PyTree], Any]
 SMALL_CHUNK = 512
+# On small data the compilation is the whole cost, and JAX 0.10 has a code generator that halves it.
+_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 
 @jax.tree_util.register_dataclass
@@ -123,7 +125,7 @@ def _kernel(function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...]
             leaves.append(leaf.T.reshape(size, *dims).astype(dtype))
         return over_rows(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), packed[slots])
 
-    return jax.jit(rows)
+    return jax.jit(rows, compiler_options=_QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
 
 
 def _aligned(rows: int, columns: int) -> Array:

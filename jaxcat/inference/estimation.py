@@ -12,7 +12,7 @@ from jaxcat.engine.backend import HOST, Array, PyTree
 from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.conditioning import is_regular, well_conditioned
 from jaxcat.engine.first_order import climb
-from jaxcat.engine.likelihood import Likelihood, along, natural
+from jaxcat.engine.likelihood import Likelihood, along, has_design, natural
 from jaxcat.engine.maximise import maximise, run_newton, subsample
 from jaxcat.engine.newton import Control, Point, Result, Status
 from jaxcat.engine.objective import Objective
@@ -165,7 +165,17 @@ class Optimum:
         if null is None:
             return np.ones(len(contrasts), bool)
         size = np.abs(contrasts) @ np.abs(null)
-        return (np.abs(contrasts @ null) <= 1e-7 * size + 1e-10).all(axis=1)
+        length = self._column_lengths
+        rounding = np.outer(
+            np.abs(contrasts / length).max(axis=1), np.abs(null * length[:, None]).max(axis=0)
+        )
+        return (np.abs(contrasts @ null) <= 1e-7 * size + 1e-12 * rounding).all(axis=1)
+
+    @cached_property
+    def _column_lengths(self) -> Array:
+        likelihood: Any = self.model.likelihood
+        length = np.sqrt(likelihood.gram().diagonal()) if has_design(likelihood) else np.ones(likelihood.size)
+        return np.where(length > 0, length, 1.0)
 
 
 def _conditioned(objective: Objective, sample: Objective | None, theta: Array) -> Objective:
@@ -215,7 +225,7 @@ def _runaways(problem: Problem, objective: Objective, result: Result) -> dict[in
     ):
         limit = bounds.limit(j, z[j] > origin[j])
         further = objective.sweep(z + np.sign(z - origin) * np.eye(len(z))[j]).value
-        is_shape = isinstance(objective.likelihood, RegressionLikelihood)
+        is_shape = has_design(objective.likelihood)
         if (np.isfinite(limit) or is_shape) and abs(further - result.point.sweep.value) < 1e-6:
             found[int(free[j])] = limit
     return found
@@ -245,7 +255,7 @@ def _suspects(objective: Objective, point: Point) -> Array:
     now, unit = variances(information)
     before, _ = variances(objective.sweep(point.x - point.step).information)
     loose = now > 1e9 * unit
-    if objective.basis is not None and not isinstance(objective.likelihood, RegressionLikelihood):
+    if objective.basis is not None and not has_design(objective.likelihood):
         loose |= (
             now * np.abs(objective.likelihood.sweep(objective.theta(point.x)).information.diagonal()) > 1e13
         )
@@ -264,11 +274,7 @@ def _failure(problem: Problem, objective: Objective, result: Result) -> Converge
 
 
 def _checked(objective: Objective, result: Result) -> Result:
-    whitened = (
-        None
-        if isinstance(objective.likelihood, RegressionLikelihood) or objective.subspace
-        else objective.basis
-    )
+    whitened = None if has_design(objective.likelihood) or objective.subspace else objective.basis
     if result.status == Status.CONVERGED and not is_regular(
         result.point.sweep.information, result.point.factor, whitened
     ):

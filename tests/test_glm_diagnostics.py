@@ -220,5 +220,5 @@ def test_overdispersion_of_small_counts_has_its_size_and_power():
         return jc.glm(y, x, *family, **options).overdispersion_test().pvalue
 
     assert 0.025 < rejections(lambda rng: pvalue(rng.poisson(mean), "poisson"), 400) < 0.075
-    assert 0.025 < rejections(lambda rng: pvalue(rng.binomial(3, mean), trials=3), 400) < 0.075
+    assert 0.025 < rejections(lambda rng: pvalue(rng.binomial(3, mean / (1 + mean)), trials=3), 400) < 0.075
     assert rejections(lambda rng: pvalue(rng.poisson(mean * rng.gamma(1, 1, 300)), "poisson"), 50) > 0.8

@@ -146,7 +146,7 @@ def test_very_large_weights_and_offsets():
     close([*heavy.bse * 1e7, heavy.deviance / 1e14], [*expected["se"], expected["deviance"]], 1e-7)
     for shift in (-1e4, 1e4):
         fit = jc.glm("count ~ x + g", DATA, "poisson", offset=np.log(DATA.t) + shift)
-        close(fit.params + [shift, 0, 0, 0], expected["coef"], 1e-7)
+        close(fit.params + shift * np.eye(4)[0], expected["coef"], 1e-7)
         close(fit.residuals("pearson"), expected["pearson_residuals"], 1e-6)
 
 

@@ -1,6 +1,7 @@
 """The fit of a generalised linear model."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from jaxcat.engine.chunks import float64
 from jaxcat.engine.design import Term, own_slots
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import static
+from jaxcat.errors import ConvergenceError
 from jaxcat.frames.design import Design
 from jaxcat.inference import gof
 from jaxcat.inference.prediction import Surface
@@ -58,8 +60,8 @@ class GLMFit(Predicting):
     ) -> "pd.Series":
         """The "response", "pearson", "working", "deviance" or (randomised) "quantile" residuals.
 
-        Binomial response residuals are proportions. `standardized` divides by the standard error, which allows
-        for the dispersion and the leverage. With frequency weights, each is that of one observation.
+        Binomial response residuals are proportions. `standardized` divides by the standard error, with
+        its dispersion and leverage. With frequency weights, each is that of one observation.
         """
         return self._aligned(self._rows.residuals(kind, standardized, seed), kind)
 
@@ -73,15 +75,15 @@ class GLMFit(Predicting):
         return self._aligned(self._rows.cooks_distance, "cooks_distance")
 
     def gof(self) -> gof.GoodnessOfFit:
-        """Deviance and Pearson tests on the distinct covariate patterns, and tests that hold in sparse data."""
+        """Deviance and Pearson tests on the distinct covariate patterns, and tests for sparse data."""
         with float64():
             return gof.goodness_of_fit(self._rows)
 
     def overdispersion_test(self) -> TestResult:
         """Test the binomial or Poisson variance against a larger one.
 
-        That is Pearson's X2, or Farrington's form of it if counts are small. A negative binomial fit gives the
-        likelihood-ratio test against the Poisson.
+        That is Pearson's X2, or Farrington's form of it if counts are small. A negative binomial fit gives
+        the likelihood-ratio test against the Poisson.
         """
         with float64():
             return gof.overdispersion_test(self._rows)
@@ -136,7 +138,7 @@ class GLMFit(Predicting):
 
     @cached_property
     def dispersion(self) -> float:
-        """Pearson's statistic over its degrees of freedom, if the family has a dispersion, and otherwise 1."""
+        """Pearson's statistic over its degrees of freedom, if the family has a dispersion, or else 1."""
         if not self.model.family.dispersion:
             return 1.0
         return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
@@ -200,6 +202,8 @@ class GLMFit(Predicting):
     def _facts(self) -> list[tuple[str, Any]]:
         facts = super()._facts()[: 1 if self.model.family.quasi else None]
         facts += [("Residual df", self.df_resid), ("Deviance", self.deviance)]
+        with suppress(ConvergenceError):  # without an intercept, the null model may have no valid mean
+            facts.append(("Null deviance", self.null_deviance))
         if self.model.family.dispersion:
             facts.append(("Dispersion", self.dispersion))
         if self.hidden:

@@ -38,8 +38,8 @@ class Predicting(Fit):
         """
         if interval not in (True, False, None, "confidence"):
             raise ValueError(
-                f'interval must be True or "confidence", not {interval!r}. Set the level with alpha=, and for '
-                "the spread of new responses use simulate()."
+                f'interval must be True or "confidence", not {interval!r}. Set the level with alpha=, and '
+                "for the spread of new responses use simulate()."
             )
         return prediction.predict(self.surface(kind), new, alpha if interval else None, offset=offset)
 
@@ -77,8 +77,8 @@ class Predicting(Fit):
     ) -> "pd.DataFrame":
         """Compare the marginal means at `values` of a variable, which by default are its levels.
 
-        `pairs` is "reference" (each with the first), "sequential" or "all". `kind` is "difference", "ratio" or
-        "odds_ratio"; ratios have their tests and intervals on the log scale.
+        `pairs` is "reference" (each with the first), "sequential" or "all". `kind` is "difference", "ratio"
+        or "odds_ratio"; ratios have their tests and intervals on the log scale.
         """
         with float64():
             return effects.marginal_contrasts(self.surface(), variable, values, at, pairs, kind, alpha)

@@ -120,8 +120,8 @@ class Distribution:
         family = self.model.family
         if family.quasi:
             raise ValueError(
-                f"{purpose} a distribution, but the {family.name} family has only a mean and a variance. Use a "
-                "family with a likelihood, such as negative_binomial for overdispersed counts."
+                f"{purpose} a distribution, but the {family.name} family has only a mean and a variance. Use "
+                "a family with a likelihood, such as negative_binomial for overdispersed counts."
             )
         if family.dispersion and not self.fit.dispersion > 0:
             raise ValueError(

@@ -205,9 +205,7 @@ class _Averages:
         ]
         warn_undetermined("Some averages are", self.aliased, self.open_limit)
         if np.isnan(estimate).any() and not (self.aliased or self.open_limit or self.optimum.limit):
-            warn(
-                "Some averages are NaN, since the model has no prediction at some rows. Try values nearer the data."
-            )
+            warn("Some averages are NaN, as the model has no prediction at some rows. Keep nearer the data.")
         return pd.DataFrame({k: [key[k] for key in keys] for k in (keys[0] if keys else ())} | figures)
 
 

@@ -83,21 +83,25 @@ class _Cells(NamedTuple):
 
     def mean_deviance(self) -> Array:
         """The expected deviance of each cell, which the chi-square law takes to be one."""
-        mu, k = np.minimum(self.count, 10.0), np.arange(40.0)[:, None]
-        n = 1 / np.maximum(self.share, 1e-7)
-        mass = special.binom(n, k) * np.exp(special.xlogy(k, mu / n) + special.xlog1py(n - k, -mu / n))
+        found = 1 + (1 - self.chance * (1 - self.chance)) / (6 * self.variance)
+        (mu, share), k = self.take(self.count < 10), np.arange(40.0)[:, None]
+        n = 1 / np.maximum(share, 1e-7)
+        odds = np.maximum(n - k, 0.0) / (k + 1) * mu / (n - mu)
+        mass = (1 - mu / n) ** n * np.cumprod(np.vstack([np.ones(len(n)), odds[:-1]]), axis=0)
         each = 2 * (special.kl_div(k, mu) + special.kl_div(np.maximum(n - k, 0), n - mu))
-        series = 1 + (1 - self.chance * (1 - self.chance)) / (6 * self.variance)
-        return np.where(self.count < 10, np.where(k <= n, mass * each, 0.0).sum(axis=0), series)
+        found[self.count < 10] = (mass * each).sum(axis=0)
+        return found
 
     def chi_square_holds(self, df: float) -> bool:
         """Whether the deviance has nearly the mean of the chi-square law, and Pearson's X2 its variance."""
         some = self.take(slice(None, None, max(len(self.count) // 4096, 1)))
         if df <= 0 or np.median(some.share) > 0.34:
             return False
-        bias = df * (some.mean_deviance().mean() - 1) / np.sqrt(2 * df)
-        kurtosis = np.minimum(1 / some.variance - 6 * some.share, 4.0)
-        return bool(-0.4 < bias < 0.2 and abs(kurtosis.mean()) < 0.8)
+        if not abs(np.minimum(1 / some.variance - 6 * some.share, 4.0).mean()) < 0.8:  # the excess kurtosis
+            return False
+        return bool(
+            -0.4 < (some.mean_deviance().mean() - 1) * np.sqrt(df / 2) < 0.2
+        )  # in standard deviations
 
 
 def _cells(rows: Diagnostics, total: Any, first: Any, dispersion: float) -> tuple[_Cells, Array]:
@@ -117,7 +121,7 @@ def _cells(rows: Diagnostics, total: Any, first: Any, dispersion: float) -> tupl
 def _farrington(
     name: str, cells: _Cells, residuals: Array, leverage: Array, w: Array, df: float
 ) -> TestResult:
-    """Pearson's X2 less its linear part, which makes it independent of the estimates. It holds in sparse data.
+    """Pearson's X2 less its linear part, which frees it of the estimates. It holds in sparse data.
 
     The `residuals` point to the rarer outcome. The reference is the chi-square law with the same first three
     moments; the statistic is given on the scale of that law.
@@ -223,7 +227,8 @@ def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
     if not sparse:
         return GoodnessOfFit(tests[0], tests[1], link, None, len(first), False)
     tests = [replace(test, pvalue=np.nan) for test in tests]
-    note += " Go by the link test." if link.df else ""
+    if link.df:
+        note += " Go by Farrington's test and the link test." if farrington else " Go by the link test."
     return GoodnessOfFit(tests[0], tests[1], link, farrington, len(first), True, note)
 
 

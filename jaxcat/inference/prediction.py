@@ -26,7 +26,7 @@ _ITEMS = 1 << 21  # in the largest temporary of a chunk
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """What a fit predicts: a hashable row `function(eta, shape, data)` with one output, or one for each label.
+    """What a fit predicts: a hashable row `function(eta, shape, data)` with one output, or one a label.
 
     `terms(designs)` gives the engine's terms, without `pick`, for any rows; they fill `slots` predictors.
     The column "offset", times `offset_loading` (by default, into the first slot), is added to those. `data`
@@ -151,7 +151,7 @@ def wald_interval(values: Array, reach: Array, bounds: tuple[float, float]) -> t
 def _mapped_interval(
     surface: Surface, rows: RegressionLikelihood, found: Evaluated, reach: Array
 ) -> tuple[Array, Array]:
-    """The image of the predictor's interval. An end beyond a pole or outside the domain is the bound itself."""
+    """The image of the predictor's interval. An end beyond a pole or outside the domain is the bound."""
     eta, function = rows.predictors(surface.fit.optimum.theta), static(_derivatives, surface.function, 1)
     reach = reach * np.where(found.slopes[:, 0] < 0, -1.0, 1.0)
     lower, upper = (surface.run(function, rows, eta + side * reach)[:1] for side in (-1, 1))

@@ -117,7 +117,7 @@ class Diagnostics:
         else:
             raise ValueError(
                 f"Pearson residuals need the variance, but the {self.model.family.name} family is no "
-                "exponential family and no distribution of counts. Give it variance=, or use deviance residuals."
+                "exponential family and no law of counts. Give it variance=, or use deviance residuals."
             )
         with float64():
             return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))

@@ -20,7 +20,7 @@ def dense_designs(rows: RegressionLikelihood) -> Array:
 
 
 def _witnesses(limit: Limit, moves: Array) -> list[Array]:
-    """Directions towards the limit that, with `limit.inner`, give each of `moves` every sign that it can have.
+    """Directions towards the limit that, with `limit.inner`, give each of `moves` every sign it can have.
 
     A move keeps its sign exactly if it is a positive combination of margins, and otherwise its residual from
     the nearest such combination is a direction that opposes it. Either answer settles many moves at once.
@@ -82,5 +82,5 @@ def at_limit(
 
 
 def estimable(optimum: Optimum, designs: Array) -> Array:
-    """Which rows of `dense_designs` have predictors that do not depend on which aliased column was dropped."""
+    """Which rows of `dense_designs` do not depend on which aliased column was dropped."""
     return np.all([optimum.estimable(design) for design in designs], axis=0)

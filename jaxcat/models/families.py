@@ -19,7 +19,8 @@ from jaxcat.engine.constraints import positive
 from jaxcat.engine.freeze import pin
 from jaxcat.models import laws
 from jaxcat.models.links import Link
-from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest, log_ratio, safe_log, stirling_error
+from jaxcat.models.negative_binomial import negative_binomial
+from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest, safe_log
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Family:
     dispersion is estimated by Pearson's statistic; a `quasi` family has no likelihood beyond that.
 
     The other functions take NumPy arrays, and a distribution of counts needs none of them.
-    `simulate(rng, mu, **shape)` draws responses. `cdf(y, mu, **shape)` is for quantile residuals, and `sf` for
-    their upper tail. These get `trials=` and `dispersion=` too if the family has them.
+    `simulate(rng, mu, **shape)` draws responses. `cdf(y, mu, **shape)` is for quantile residuals, and `sf`
+    for their upper tail. These get `trials=` and `dispersion=` too if the family has them.
     `variance(mu, **shape)` is for Pearson residuals outside the exponential families.
 
     >>> geometric = Family(lambda y, mu: y * jnp.log(mu) - (y + 1) * jnp.log1p(mu), link="log")
@@ -101,15 +102,6 @@ def poisson(y: Array, log_mu: Array) -> Array:
     """`y log(mu) - mu`, less its largest value."""
     plain = y * (jnp.where((y > 0) | jnp.isfinite(log_mu), log_mu, 0.0) - safe_log(y)) - (jnp.exp(log_mu) - y)
     return known(jnp.where(y > 1e3, _count_kernel(y, log_mu), plain), plain)
-
-
-def negative_binomial(y: Array, mu: Array, theta: Array) -> Array:
-    """Mean `mu` and variance `mu + mu^2 / theta`. It keeps its digits as `theta` runs to the Poisson limit."""
-    mu, some = jnp.where(mu >= 0, mu, jnp.nan), jnp.where(y > 0, y, 1.0)
-    held = jnp.where((y > 0) | (mu > 1e-100), mu, 1.0)
-    counts = y * log_ratio(held * (theta + some), some * (theta + held), theta * (held - some))
-    spread = stirling_error(y + theta) - stirling_error(theta) - 0.5 * jnp.log1p(y / theta)
-    return counts + theta * log_ratio(theta + y, theta + mu, y - mu) + spread
 
 
 def gaussian(y: Array, mu: Array) -> Array:

@@ -32,7 +32,7 @@ def _frame(columns: Mapping[str, Array], labels: Any = None) -> "pd.DataFrame":
 class Estimating(Fitted):
     """Covariances, intervals, contrasts and the delta method."""
 
-    def _positions(self, names: Names) -> list[int]:
+    def _named_positions(self, names: Names) -> list[int]:
         """The positions of parameters, hidden ones included, or of those of a term."""
         if names is None:
             return list(range(len(self.names)))
@@ -76,7 +76,7 @@ class Estimating(Fitted):
         root = np.where(self.reported[1][:, None], self.root(information), np.nan)[: len(self.names)]
         return _frame(dict(zip(self.names, root @ root.T, strict=True)), self.names)
 
-    def _table(
+    def _inference_table(
         self, found: delta.Estimates, errors: Array, alpha: float, method: str = "wald", shift: Array = 0.0
     ) -> "pd.DataFrame":
         """Estimates with their Wald inference, and with intervals by `method`."""
@@ -93,10 +93,10 @@ class Estimating(Fitted):
             columns["lower"], columns["upper"] = np.reshape(ends, (-1, 2)).T + shift
         return _frame(columns, found.labels)
 
-    def _parameters(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
+    def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
         labels, (values, regular) = [self.problem.names[j] for j in at], self.reported
         slopes = submodels.units(self, at).T if method == "profile" else None
-        return self._table(
+        return self._inference_table(
             delta.Estimates(labels, values[at], slopes, regular[at]), self.standard_errors[at], alpha, method
         )
 
@@ -106,7 +106,7 @@ class Estimating(Fitted):
         A "profile" interval holds the values that `lr_test` does not reject. It is open-ended where the
         likelihood is, and exists for infinite and boundary estimates too.
         """
-        return self._parameters(self._positions(params), alpha, method)[["lower", "upper"]]
+        return self._parameter_table(self._named_positions(params), alpha, method)[["lower", "upper"]]
 
     def profile(
         self, params: Names = None, values: Any = None, alpha: float = 0.01, points: int = 21
@@ -117,7 +117,7 @@ class Estimating(Fitted):
         """
         self.need_likelihood("A profile")
         rows = []
-        for j in self._positions(params):
+        for j in self._named_positions(params):
             if params is None and self.optimum.aliased[j]:
                 continue
             curve = Profile(self, submodels.units(self, [j])[:, 0], self.problem.names[j])
@@ -128,7 +128,7 @@ class Estimating(Fitted):
             dict(zip(("term", "value", "statistic", "signed_root"), zip(*rows, strict=True), strict=False))
         )
 
-    def _errors(self, found: delta.Estimates) -> Array:
+    def _delta_errors(self, found: delta.Estimates) -> Array:
         return np.linalg.norm(found.slopes @ self.root(), axis=1)
 
     def delta(self, function: Callable[[PyTree], Any], alpha: float = 0.05) -> "pd.DataFrame":
@@ -137,7 +137,7 @@ class Estimating(Fitted):
         It may return a number, an array or a dict. For a named model it may index its argument by name.
         """
         found = delta.linearised(self, function)
-        return self._table(found, self._errors(found), alpha)
+        return self._inference_table(found, self._delta_errors(found), alpha)
 
     def contrast(self, contrasts: Any, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
         """Linear combinations of parameters: text such as "a - b, a + 2 * c", a matrix, or a dict of those.
@@ -154,7 +154,7 @@ class Estimating(Fitted):
             )
             rows, shifts = [*rows, *matrix], [*shifts, *-values]
         found = delta.linear(self, labels, self.contrasts(np.array(rows)), np.array(shifts))
-        return self._table(found, self._errors(found), alpha, method, np.array(shifts))
+        return self._inference_table(found, self._delta_errors(found), alpha, method, np.array(shifts))
 
     @property
     def ratio_kind(self) -> str | None:
@@ -175,9 +175,9 @@ class Estimating(Fitted):
         at = (
             sorted({j for each in slopes.values() for j in each})
             if params is None
-            else self._positions(params)
+            else self._named_positions(params)
         )
-        table = self._parameters(at, alpha, method)
+        table = self._parameter_table(at, alpha, method)
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "lower", "upper"]])
         return ratios.assign(pvalue=table["pvalue"]).rename(columns={"estimate": f"{kind}_ratio"})

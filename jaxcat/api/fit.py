@@ -1,5 +1,6 @@
 """`Fit`: what every eager entry point returns. It names things, and hands the work to `inference`."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -125,7 +126,7 @@ class Fit(Comparing, Estimating):
             test = self.null_test() if self.terms and self.df_model and not self.shrunken else None
         except (ConvergenceError, ValueError):  # the summary does not depend on a second fit
             return []
-        return [] if test is None else [f"All slopes zero. {test}."]
+        return [] if test is None else [f"{replace(test, name=f'{test.name} against the null model')}."]
 
     def summary(self, alpha: float = 0.05, method: str = "wald") -> Summary:
         """The fit as a table, which prints as text and shows as HTML. `method` is that of `conf_int`."""

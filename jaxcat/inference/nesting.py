@@ -58,6 +58,13 @@ def _observed(fit: Fitted) -> Any:
     return likelihood if used.all() else likelihood.take(np.flatnonzero(used))
 
 
+def _vectors(fit: Fitted) -> dict[str, Array]:
+    """The data with one number a row, by name, of a plain loglik."""
+    tree = getattr(fit, "tree", None)
+    leaves = zip(tree.positions, tree.rows, strict=True) if tree is not None else ()
+    return {tree.labels[position]: leaf for position, leaf in leaves if leaf.ndim == 1}  # type: ignore[union-attr]
+
+
 def check_same_data(large: Fitted, small: Fitted) -> None:
     """Refuse fits that differ in their rows, weights or response."""
     likelihoods = [_observed(fit) for fit in (large, small)]
@@ -79,6 +86,13 @@ def check_same_data(large: Fitted, small: Fitted) -> None:
         raise ValueError(f"The fits use different rows, although both use {counts[0]:,}. {advice}")
     if _differences(*(fit.weights[fit.weights > 0] for fit in (large, small))):
         raise ValueError("The fits have different weights. Fit both with the same.")
+    ours, theirs = _vectors(large), _vectors(small)
+    if changed := [
+        name
+        for name in ours
+        if name in theirs and len(ours[name]) == len(theirs[name]) and _differences(ours[name], theirs[name])
+    ]:
+        raise ValueError(f"The fits have different data, in {listed(changed)}. Fit both to the same.")
     data = [getattr(likelihood, "data", {}) for likelihood in likelihoods]
     for key, what in {"y": "responses", "trials": "trials", "precision": "variance weights"}.items():
         a, b = (part.get(key, 1.0) for part in data)
@@ -187,7 +201,7 @@ def _probes(fit: Fitted) -> list[Array]:
         spread = HOST.lower_inverse(point.factor).T
         if not np.isfinite(spread).all():
             spread = np.diag(np.abs(point.sweep.information.diagonal()) ** -0.5)
-        step = np.nan_to_num(spread, posinf=1.0) @ rng.uniform(0.5, 1.5, len(start))
+        step = np.nan_to_num(spread, posinf=1.0) @ rng.uniform(0.5, 1.5, len(point.x))
         step *= np.sqrt(fit.dispersion) if fit.dispersion > 0 else 1.0
         moved = (model.working(point.x + size * step) for size in (1.0, -0.1, 0.01, -1e-4))
         inside = (w for w in moved if np.isfinite(model.sweep_working(w).value))

@@ -13,6 +13,8 @@ def number(value: Any, digits: int = 4) -> str:
     """A figure with `digits` decimals, or in scientific notation where that would hide it."""
     if isinstance(value, str | int | np.integer):
         return str(value)
+    if np.isnan(value):
+        return "NaN"
     fixed = value == 0 or not np.isfinite(value) or 10.0 ** (1 - digits) <= abs(value) < 1e9
     return f"{value:.{digits}f}" if fixed else f"{value:.{digits - 1}e}"
 
@@ -20,7 +22,7 @@ def number(value: Any, digits: int = 4) -> str:
 def _cell(column: str, value: float) -> str:
     if column.startswith("P>") and np.isfinite(value):
         return f"{value:.4f}" if value >= 1e-4 else "<0.0001"
-    return f"{value:.2f}" if column in ("z", "t") else number(value)
+    return f"{value:.2f}" if column in ("z", "t") and abs(value) < 1e9 else number(value)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +57,11 @@ class Summary:
             aligned(self._rows(), "<" + ">" * self.table.shape[1]),
         )
         width = max(60, *map(len, facts + table))
-        notes = [line for note in self.notes for line in textwrap.wrap(note, width)]
+        notes = [
+            line
+            for note in self.notes
+            for line in textwrap.wrap(note, max(width, 100), break_on_hyphens=False)
+        ]
         return "\n".join([self.title, "=" * width, *facts, "-" * width, *table, "=" * width, *notes])
 
     __repr__ = __str__

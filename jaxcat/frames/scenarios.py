@@ -56,6 +56,10 @@ class Scenarios:
         kept = self.prepared.rows.kept
         return self.prepared._store[name].take(at if kept is None else kept[at]).numbers(name)
 
+    def codes(self, name: str) -> np.ndarray:
+        """A factor in the rows in use, as positions in its `levels`."""
+        return self.prepared._store[name].take(self.numbers).coded().codes_in(self.levels[name] or ())
+
     def is_linear(self, name: str) -> bool:
         """Whether the variable is a term of its own and nothing else, so that it moves all rows alike."""
         if any(e.name is None and name in e.columns.values() for e in self._expressions):

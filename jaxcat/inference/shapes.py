@@ -66,14 +66,19 @@ def _follow(
         except ConvergenceError:
             break
         if step.value < path[-1].value - _LEVEL:  # past a peak, which Newton can now reach
-            return estimate(replace(problem, start=theta)) if len(path) > 1 else None
+            try:
+                return estimate(replace(problem, start=theta, max_iter=100)) if len(path) > 1 else None
+            except ConvergenceError:
+                break
         path.append(step)
-    if len(path) < 3 or path[-1].value - first.value < 10 * _LEVEL or path[-1].value - path[-2].value > 1e-3:
+    if len(path) < 3 or path[-1].value - first.value < 10 * _LEVEL:
         return None
     # In some limits the latent scale grows without end, and the coefficients with it.
-    older, old, last = (step.theta for step in path[-3:])
-    growing = (np.abs(last) > 1.5 * np.abs(old)) & (np.abs(old) > 1.5 * np.abs(older)) & (np.abs(last) > 1)
-    bounds = {int(k): float(np.sign(last[k]) * np.inf) for k in np.flatnonzero(growing)}
+    older, old, last = (np.abs(step.theta) for step in path[-3:])
+    growing = (last > 1.5 * old) & (old > 1.5 * older) & (np.arange(len(last)) != j)
+    if path[-1].value - path[-2].value > 1e-3 and not (last > 1e4 * older)[growing].any():
+        return None
+    bounds = {int(k): float(np.sign(path[-1].theta[k]) * np.inf) for k in np.flatnonzero(growing)}
     return replace(path[-1], model=model, bounds=path[-1].bounds | bounds | {j: ends[int(sign > 0)]})
 
 
@@ -81,6 +86,9 @@ def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Opti
     """The maximum that `start` leads to. None if it leads to a singular point, which the caller tries too."""
     where = positions(problem, link)
     first = _hold(problem, model, {j: start[j] for j in where.values()}, start)
+    if first.limit is not None and first.objective.bounds.size == 0:
+        # The data are separated completely, so they leave the shapes open.
+        return replace(first, model=model, bounds=dict.fromkeys(where.values(), np.nan))
     origin = first.theta if first.limit is None else start
     try:
         return estimate(replace(problem, start=origin, max_iter=min(problem.max_iter, 50)))
@@ -92,9 +100,6 @@ def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Opti
             for sign in (1.0, -1.0) if last[j] > origin[j] else (-1.0, 1.0):
                 if (found := _follow(problem, model, first, j, sign, link.range_of(name))) is not None:
                     return found
-        if first.limit is not None and first.objective.bounds.size == 0:
-            # The data are separated completely, so they leave the shapes open.
-            return replace(first, model=model, bounds=dict.fromkeys(where.values(), np.nan))
         if problem.max_iter <= 50:
             raise
     return estimate(replace(problem, start=origin))
@@ -113,6 +118,8 @@ def _search(problem: Problem, link: Link) -> Optimum:
         start = problem.start.copy()
         start[j] = value + sign * max(abs(start[j] - value), 1.0)
         candidates.append(_climb(problem, model, link, start))
+    if (open_fit := candidates[0]) is not None and np.isnan(open_fit.bounds.get(j, 0.0)):
+        return open_fit
     at_point = replace(_hold(problem, model, {j: value}, problem.start), model=model, bounds={j: value})
     better = [c for c in candidates if c is not None and c.value > at_point.value + _LEVEL / 100]
     return max(better, key=lambda candidate: candidate.value, default=at_point)

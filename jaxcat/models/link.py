@@ -125,7 +125,12 @@ class Link:
             if problem := link.integration_problem(link.start):
                 raise ValueError(problem)
         elif not link.shape and len(link.functions) == 1 and "log_tails" not in link.functions:
-            link.symmetric = is_symmetric(copy.copy(link))
+            ((kind, function),) = link.functions.items()
+            exact = _counterparts("cdf" if link.is_plain else kind, jnp.result_type(float)).get(function)
+            if exact is None:
+                link.symmetric = is_symmetric(copy.copy(link))
+            else:
+                link.functions = {"log_tails": exact}
         return link
 
     def _pinned(self) -> Self:
@@ -230,6 +235,24 @@ class _Held:
 
     def __call__(self, eta: Array, **shape: Array) -> Any:
         return self.function(eta, **dict(self.held), **shape)
+
+
+@functools.cache
+def _counterparts(kind: str, dtype: Any) -> dict[Function, Function]:
+    """Our tails for JAX's own normal and logistic functions, which are slower and lose digits far out.
+
+    The keys compare by the program that they trace to, so only those very functions are replaced.
+    """
+    from jax.scipy import special
+    from jax.scipy.stats import norm
+
+    theirs: dict[str, dict[Function, Function]] = {
+        "cdf": dict.fromkeys((norm.cdf, special.ndtr), tails.normal),
+        "logcdf": dict.fromkeys((norm.logcdf, special.log_ndtr), tails.normal)
+        | {jax.nn.log_sigmoid: tails.logistic},
+        "logsf": {norm.logsf: tails.normal},
+    }
+    return {pin(f, 1, ()): ours for f, ours in theirs[kind].items()}
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,40 @@ def _log1mexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return log1mexp(x), dx * (grown / jnp.where(x > -0.02, series, grown - 1))
 
 
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Horner's rule, highest power first. Unlike `jnp.polyval` it traces no loop."""
+    total = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+# Chebyshev's fit (mpmath.chebyfit) to (hazard(x) - x) (x + 5), in (x - 5) / (x + 5).
+_EXCESS = (
+    6.518298354985978e-08, -1.7176002905704404e-07, -3.9541289020967604e-07, 1.6599317771528405e-06,
+    8.233703605434115e-08, -7.022722617313296e-06, 8.231653388404943e-06, 1.282152054321213e-05,
+    -4.428663838769809e-05, 2.304412859521576e-05, 0.00010909378019183885, -0.00023692323545743986,
+    -3.7995032198159737e-06, 0.0007603041828119704, -0.0010813220777337084, -0.0007880557216475147,
+    0.004398055696114125, -0.004041601765265648, -0.006933591804814949, 0.02223241133187009,
+    -0.014677291898301708, -0.04060626213472945, 0.11308979128397195, -0.08631347402150004,
+    -0.1849722441526999, 0.7386350010143911, -1.404603790452801, 1.865039671258421,
+)  # fmt: skip
+
+
+@jax.custom_jvp
+def normal_hazard(x: Array) -> tuple[Array, Array]:
+    """`phi(x) / (1 - Phi(x))` for `x >= 0`, and its excess over `x`. It needs neither `erfc` nor `exp`."""
+    u = 1 / (x + 5)
+    excess = u * polynomial(_EXCESS, 1 - 10 * u)
+    return x + excess, excess
+
+
+@normal_hazard.defjvp
+def _normal_hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    hazard, excess = normal_hazard(*primals)
+    return (hazard, excess), (tangents[0] * (hazard * excess), tangents[0] * (hazard * excess - 1))
+
+
 def safe_log(x: Array) -> Array:
     """`log(x)`, but 0 at 0: for a logarithm that is about to be multiplied by `x`."""
     return jnp.log(jnp.where(x > 0, x, 1.0))
@@ -46,9 +81,7 @@ def stirling_error(x: Array) -> Array:
     small = x < 12
     low = jnp.where(small, x, 1.0)
     high = jnp.where(small, x + 12, x)
-    series = jnp.polyval(
-        jnp.array([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]), high**-2, unroll=8
-    )
+    series = polynomial([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], high**-2)
     rising = math.prod(low + k for k in range(1, 12))
     back = (low + 11.5) * jnp.log(low + 12) - (low + 0.5) * jnp.log(low) - jnp.log(rising) - 12
     return series / high + jnp.where(small, back, 0.0)

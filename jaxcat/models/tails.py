@@ -3,10 +3,9 @@
 import math
 
 import jax.numpy as jnp
-from jax import lax
 
 from jaxcat.engine.backend import Array
-from jaxcat.models.special import HALF_LOG_2PI
+from jaxcat.models.special import HALF_LOG_2PI, normal_hazard, polynomial
 
 Tails = tuple[Array, Array]
 
@@ -28,15 +27,8 @@ def logistic(x: Array) -> Tails:
 
 def normal(x: Array) -> Tails:
     a = lower_half(x)
-    mass = lax.erfc(-a / math.sqrt(2)) / 2
-    # Far out the mass, and sooner its square, underflows. There it is the density times Mills' ratio.
-    far = a < (-20 if a.dtype == jnp.float64 else -8)
-    t = -1 / jnp.where(far, a, -20.0)
-    series = 1.0
-    for k in range(17, 0, -2):
-        series = 1 - k * t * t * series
-    small = jnp.log(jnp.where(far, t * series, mass)) - jnp.where(far, a * a / 2 + HALF_LOG_2PI, 0.0)
-    return by_side(x, small, jnp.log1p(-mass))
+    log_density, (hazard, _) = -a * a / 2 - HALF_LOG_2PI, normal_hazard(-a)
+    return by_side(x, log_density - jnp.log(hazard), jnp.log1p(-jnp.exp(log_density) / hazard))
 
 
 def cauchy(x: Array) -> Tails:
@@ -66,7 +58,7 @@ def aranda_ordaz(x: Array, lam: Array) -> Tails:
     small = z < -3.5
     grown = -gumbel_minimum(jnp.where(small, x, 0.0))[1]
     t = lam * grown
-    shrink = t * jnp.polyval(jnp.array([(-1) ** k / (k + 1) for k in range(12, 0, -1)]), t, unroll=12)
+    shrink = t * polynomial([(-1) ** k / (k + 1) for k in range(12, 0, -1)], t)
     safe = jnp.where(small, 1.0, lam)
     hazard = -logistic(jnp.where(small, 0.0, x) + jnp.log(safe))[1] / safe
     log_hazard = jnp.where(small, x + jnp.log1p(shrink), jnp.log(hazard))
@@ -82,7 +74,7 @@ def log_gamma_kernel(x: Array, q: Array) -> Array:
     """`(1 + q x - exp(q x)) / q^2`, which is the normal's `-x^2 / 2` at `q = 0`."""
     small = jnp.abs(q * x) < 0.3
     z, far = jnp.where(small, q * x, 0.0), jnp.where(small, 1.0, q * x)
-    series = jnp.polyval(jnp.array([1 / math.factorial(k) for k in range(15, 1, -1)]), z, unroll=14)
+    series = polynomial([1 / math.factorial(k) for k in range(13, 1, -1)], z)
     return jnp.where(small, -x * x * series, (1 + far - jnp.exp(far)) / jnp.where(small, 1.0, q) ** 2)
 
 

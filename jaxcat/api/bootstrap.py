@@ -1,10 +1,12 @@
 """`jc.bootstrap` and `jc.bootstrap_test`, for any fit."""
 
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxcat.api.fit import Fit, MissingHookError
@@ -12,7 +14,11 @@ from jaxcat.api.loglinear_fit import LoglinearFit
 from jaxcat.api.members import Members
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
+from jaxcat.engine.closures import detached
+from jaxcat.frames.clusters import cluster_codes
 from jaxcat.inference import bootstrap as core
+from jaxcat.inference.delta import _labels
+from jaxcat.inference.nesting import Nesting, nest
 from jaxcat.inference.refits import OK, UNCONVERGED, check_count
 from jaxcat.inference.results import TestResult, critical_value
 from jaxcat.inference.testing import restricted_optimum
@@ -22,17 +28,30 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _statistic(fit: Fit, function: Callable[[Any], Any] | None, values: Array) -> Any:
-    """`function` of the parameters `values`: of a pytree shaped like `init`, or of a Series like `params`."""
+def _measure(fit: Fit, function: Callable[[Any], Any] | None, by_name: bool, values: Array) -> Any:
+    """`function` of the parameters `values`, as a pytree."""
+    shown, unravel = values[: len(fit.names)].copy(), fit.problem.unravel
     if function is None:
-        return values[: len(fit.names)]
-    return function(
-        fit._series(values) if fit.problem.unravel is None else fit.problem.unravel(values.copy())
-    )
+        return shown
+    result = function(unravel(values.copy()) if unravel else fit._series(values) if by_name else shown)
+    return OrderedDict(result.items()) if hasattr(result, "keys") else result
 
 
-def _numbers(result: Any) -> Array:
-    return np.asarray(list(result.values()) if isinstance(result, Mapping) else result, float).ravel()
+def _flat(measure: Callable[[Array], Any], values: Array) -> Array:
+    return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(measure(values))], dtype=float)
+
+
+def _statistic(fit: Fit, function: Callable[[Any], Any] | None) -> tuple[Callable[[Array], Array], list[str]]:
+    """The statistic as a function from vector to vector, and its labels.
+
+    As in `Fit.delta`, it may index a named model's parameters by position or by name.
+    """
+    measure = partial(_measure, fit, function, False)
+    try:
+        result = measure(fit.reported[0])
+    except (TypeError, IndexError, AttributeError):
+        result = (measure := partial(_measure, fit, function, True))(fit.reported[0])
+    return partial(_flat, measure), fit.names if function is None else _labels(result)
 
 
 @dataclass(eq=False, repr=False)
@@ -101,25 +120,13 @@ class Bootstrap(Members):
     )
 
 
-def _cluster_codes(fit: Any, cluster: Any) -> Array:
+def _clusters(fit: Fit, cluster: Any) -> Array:
     """A code from zero up for each row of the likelihood."""
-    import pandas as pd
-
-    if fit.prepared is not None:
-        labels = fit.prepared.column(cluster, "cluster")
-    elif hasattr(fit, "tree"):
-        labels = fit.rows.take(
-            fit.tree.rows[fit.tree.response(cluster)] if isinstance(cluster, str) else cluster
-        )
-    else:
-        labels = np.asarray(cluster)
-    labels = labels if getattr(fit, "origin", None) is None else labels[fit.origin]
-    if labels.shape != fit.weights.shape:
-        raise ValueError(f"cluster must have one label for each of the {len(fit.weights):,} rows of the fit.")
-    codes = pd.factorize(labels)[0]
-    if codes.min() < 0 or codes.max() < 1:
-        raise ValueError("cluster must have at least two different labels, and none may be missing.")
-    return codes
+    ways = cluster_codes(cluster, fit.prepared, getattr(fit, "rows", None), len(fit.weights))
+    if len(ways) != 1 or ways[0].max() < 1:
+        raise ValueError("cluster must be one column or array, with at least two different labels.")
+    origin = getattr(fit, "origin", None)  # a row of counts is several rows of the likelihood
+    return ways[0] if origin is None else ways[0][origin]
 
 
 def _redrawn_table(fit: LoglinearFit, rng: np.random.Generator) -> Any:
@@ -145,7 +152,7 @@ def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
         if cluster is not None:
             raise ValueError("A table's cells have no clusters. Fit the individual rows with jc.glm instead.")
         return partial(_redrawn_table, fit)
-    codes = None if cluster is None else _cluster_codes(fit, cluster)
+    codes = None if cluster is None else _clusters(fit, cluster)
     return core.Units(fit.problem.objective.likelihood, fit.weights, codes)
 
 
@@ -156,10 +163,6 @@ def _checked(fit: Any, n: Any, seed: Any) -> tuple[int, int]:
     fit.check_data()
     reusable = isinstance(seed, int | np.integer)
     return check_count(n, "resamples"), seed if reusable else int(np.random.default_rng(seed).integers(2**63))
-
-
-def _measure(fit: Fit, function: Callable[[Any], Any] | None, values: Array) -> Array:
-    return _numbers(_statistic(fit, function, values))
 
 
 def bootstrap(
@@ -188,18 +191,14 @@ def bootstrap(
 
     n, seed = _checked(fit, n, seed)
     kind = kind or ("nonparametric" if cluster is None else "cluster")
-    draw, measure = _resampler(fit, kind, cluster), partial(_measure, fit, statistic)
+    draw = _resampler(fit, kind, cluster)
     with float64():
-        first = _statistic(fit, statistic, fit.reported[0])
-        estimate = _numbers(first)
+        measure, names = _statistic(fit, detached(statistic))
+        estimate = measure(fit.reported[0])
         params, status = core.replicate(fit, draw, n, seed, progress)
         values = np.full((n, len(estimate)), np.nan)
         for j in np.flatnonzero(~np.isnan(params).all(axis=1)):
             values[j] = measure(params[j])
-    if statistic is None or hasattr(first, "keys"):
-        names = fit.names if statistic is None else list(first.keys())
-    else:
-        names = [f"statistic[{j}]" for j in range(len(estimate))] if np.ndim(first) else ["statistic"]
     status[(status == OK) & ~np.isfinite(values[:, np.isfinite(estimate)]).all(axis=1)] = (
         "statistic not finite"
     )
@@ -251,11 +250,12 @@ def bootstrap_test(
     import pandas as pd
 
     n, seed = _checked(fit, n, seed)
-    asymptotic, (matrix, values) = fit.lr_test(hypothesis), fit._restriction(hypothesis)
-    null = restricted_optimum(fit, matrix, values)
+    asymptotic = fit.lr_test(hypothesis)
+    found = nest(fit, hypothesis) if isinstance(hypothesis, Fit) else Nesting(*fit._restriction(hypothesis))
+    null = restricted_optimum(fit, found.matrix, found.values, found.near)
     draw = _model_draw(replace(fit, optimum=null))
     with float64():
-        statistics = core.null_statistics(fit, null, draw, n, seed, progress)
+        statistics = core.null_statistics(fit, null, bool(found.on_boundary), draw, n, seed, progress)
     statistics /= 1 if asymptotic.df_denom is None else asymptotic.df
     status = pd.Series(np.where(np.isnan(statistics), UNCONVERGED, OK), name="status", dtype=object)
     result = BootstrapTest(status, asymptotic, statistics)

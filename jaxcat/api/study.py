@@ -20,6 +20,7 @@ from jaxcat.engine.newton import Status
 from jaxcat.errors import listed
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.estimation import check_information
+from jaxcat.inference.firth import beyond_the_mean
 from jaxcat.inference.refits import OK, UNCONVERGED, UNIDENTIFIED, check_count, progress_bar
 from jaxcat.inference.results import critical_value
 from jaxcat.report.summary import Summary
@@ -71,11 +72,10 @@ def cramer_rao(
         names = parameter_names(layout)
         likelihood: Any = bind(loglik, theta, layout, DataTree(data, True), Hooks(**hooks))
         likelihood = likelihood if weights is None else likelihood.reweighted(np.asarray(weights, float))
-        bent = getattr(likelihood, "model", likelihood).nonaffine
-        if information == "expected" and bent is not None and np.size(bent):
+        if information == "expected" and (unknown := beyond_the_mean(likelihood, theta, names)):
             raise ValueError(
-                "The mean of the response does not give the expected information of every parameter, since "
-                "some score is not linear in the response. Declare support= or simulate= instead."
+                f"The mean of the response does not give the expected information of {listed(unknown)}, whose "
+                "score is not linear in the response. Declare support= or simulate= instead."
             )
         inverse = _inverse(likelihood.sweep(theta, 2, information == "expected").information)
         if np.isnan(inverse).any():

@@ -95,7 +95,8 @@ class _SharedDesign:
             function: Any = Derivatives(own.model, 2, expected and not own.model.canonical)
             function = static(_shapes_as_slots, function) if own.shapes else function
             rows, frequencies = jax.tree.map(flat, (data, weights))
-            out = run_rows(function, eta.reshape(k, -1), np.zeros(0), rows, frequencies, self.chunk)
+            chunk = self.chunk if 4 * len(w) * n > self.chunk else SMALL_CHUNK  # for the last stragglers
+            out = run_rows(function, eta.reshape(k, -1), np.zeros(0), rows, frequencies, chunk)
             out = out.reshape(-1, len(w), n)
             information = np.zeros((len(w), size, size))
             for (_, _, a, b), products, bend in zip(self.pairs, self.products, out[1 + k :], strict=True):

@@ -131,7 +131,7 @@ def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, ro
     # The true curvature costs `size` times as much. It pays where few rows carry the fit, as under separation.
     leverage = np.concatenate(leverages)
     carrying = np.flatnonzero(leverage > 1e-5 * size / len(leverage))
-    if min(leverage @ leverage / size, 1.0) > max(0.02, np.sqrt(len(carrying) * size**3 / 1e10)):
+    if min(leverage @ leverage / size, 1.0) > max(0.06, np.sqrt(len(carrying) * size**3 / 1e10)):
         direct, change = sum_chunks(
             lambda rows: summed(_Rows.bends, likelihood.take(carrying[rows])), len(carrying), SMALL_CHUNK
         )

@@ -96,11 +96,12 @@ def dispersions(fit: Fitted, refitter: Refitter, refits: Refits, members: list[A
 
 
 def null_statistics(
-    fit: Fitted, null: Optimum, draw: Draw, n: int, seed: Any, progress: bool | None
+    fit: Fitted, null: Optimum, on_boundary: bool, draw: Draw, n: int, seed: Any, progress: bool | None
 ) -> Array:
     """The likelihood-ratio statistic of `n` draws, NaN where either fit failed. Call it under `float64`."""
     smaller, larger, parts = _Again(fit, null, n), _Again(fit, fit.optimum, n), []
-    larger.start, larger.finite = smaller.start, smaller.finite  # the draws lie around the null model
+    if not on_boundary:  # the draws lie around the null model, but a boundary is too flat to start from
+        larger.start, larger.finite = smaller.start, smaller.finite
     for members in groups(drawn(draw, n, seed), n, progress):
         full = larger(members)
         gain = full.value - smaller(members).value

@@ -1,18 +1,30 @@
 """Firth's bias reduction, for any problem whose likelihood has an expected information."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from jaxcat.engine.backend import HOST
+from jaxcat.engine.backend import HOST, Array
 from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.jeffreys import Jeffreys
-from jaxcat.engine.likelihood import NO_EXPECTATION
+from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.maximise import run_newton
 from jaxcat.engine.newton import Control
+from jaxcat.engine.plain import PlainLikelihood
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
 from jaxcat.inference.estimation import Problem
+
+
+def beyond_the_mean(likelihood: Likelihood, theta: Array, names: Sequence[str]) -> list[str]:
+    """The parameters whose "expected" information is the observed one, since only a mean was declared."""
+    if isinstance(likelihood, RegressionLikelihood):
+        slots = [f"predictor {j + 1}" for j in range(likelihood.model.slots)]
+        return [[*slots, *(names[j] for j in likelihood.shapes)][j] for j in likelihood.model.nonaffine]
+    if isinstance(likelihood, PlainLikelihood) and likelihood.averaged is not None:
+        return [names[j] for j in np.flatnonzero(likelihood._nonaffine(theta))]
+    return []
 
 
 def with_firth(problem: Problem) -> Problem:
@@ -22,16 +34,10 @@ def with_firth(problem: Problem) -> Problem:
     if objective.penalty is not None:
         raise ValueError("firth=True is a penalty itself. Give either it or penalty=, not both.")
     if not likelihood.has_expectation:
-        raise ValueError(f"firth=True cannot be used. {NO_EXPECTATION.partition(', or use')[0]}.")
-    if isinstance(likelihood, RegressionLikelihood):
-        slots = likelihood.model.slots
-        unknown = [
-            f"predictor {j}" if j < slots else problem.names[likelihood.shapes[j - slots]]
-            for j in likelihood.model.nonaffine
-        ]
-    else:
-        unknown = [problem.names[j] for j in getattr(likelihood, "nonaffine", ())]
-    if unknown:
+        raise ValueError(
+            "firth=True needs the expected information. Declare mean= or support= for the model."
+        )
+    if unknown := beyond_the_mean(likelihood, start, problem.names):
         raise ValueError(
             "firth=True needs the expected information of every parameter, and the mean of the response does "
             f"not give that of {listed(unknown)}. For finite estimates use penalty=jc.ridge(...)."

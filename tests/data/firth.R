@@ -43,10 +43,10 @@ limit <- function(range) uniroot(function(v) fall(v) - qchisq(0.95, 1), range, t
 out$split_profile <- c(limit(c(0.1, best[2])), limit(c(best[2], 6 * best[2])))
 
 cumulative <- function(b) {
-  cdf <- cbind(0, plogis(b[1] - b[3] * d$x), plogis(b[2] - b[3] * d$x), 1)
-  pdf <- cdf * (1 - cdf)
-  p <- cdf[, -1] - cdf[, -4]
-  if (any(p <= 0)) return(-Inf)
+  if (b[2] <= b[1]) return(-Inf)
+  cuts <- cbind(-Inf, b[1] - b[3] * d$x, b[2] - b[3] * d$x, Inf)
+  pdf <- dlogis(cuts)
+  p <- plogis(cuts[, -1]) * plogis(-cuts[, -4]) * -expm1(cuts[, -4] - cuts[, -1])
   slope <- function(r) pdf[, r] * cbind(r == 2, r == 3, -d$x)
   information <- Reduce(`+`, lapply(1:3, function(r) crossprod((slope(r + 1) - slope(r)) / sqrt(p[, r]))))
   sum(log(p[cbind(1:n, d$level)])) + determinant(information)$modulus[1] / 2

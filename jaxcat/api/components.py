@@ -12,7 +12,7 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
-from jaxcat.inference.estimation import _solve
+from jaxcat.inference.estimation import solve_from
 from jaxcat.inference.testing import restricted_optimum
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def principal_components(fit: F, keep: Any, exclude: Any = None) -> F:
         optimum = restricted_optimum(fit, matrix, np.zeros(len(dropped)))
         if fit.optimum.expected:
             with float64():
-                optimum = _solve(fit.problem, optimum.model, optimum.w, True)
+                optimum = solve_from(fit.problem, optimum.model, optimum.w, True)
     return replace(
         fit, optimum=optimum, title=f"{fit.title}, on {count - len(dropped)} of {count} components"
     )

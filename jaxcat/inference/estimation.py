@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from jaxcat.engine.maximise import maximise, run_newton, subsample
 from jaxcat.engine.newton import Control, Point, Result, Status
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.errors import ConvergenceError, listed
 from jaxcat.inference.existence import Limit, find_limit, is_decisive
+from jaxcat.inference.failures import failure
 
 _CAUSE = 1e-7  # a decrement this small, with the information still changing, is cause to look for a limit
 
@@ -56,7 +55,8 @@ def check_optimizer(optimizer: Any) -> None:
         hasattr(optimizer, "init") and hasattr(optimizer, "update")
     ):
         raise ValueError(
-            f'optimizer must be "newton", "fisher" or an optax optimiser such as optax.lbfgs(), not {optimizer!r}.'
+            'optimizer must be "newton", "fisher" or an optax optimiser such as optax.lbfgs(), '
+            f"not {optimizer!r}."
         )
 
 
@@ -178,7 +178,8 @@ class Optimum:
         return np.where(length > 0, length, 1.0)
 
 
-def _conditioned(objective: Objective, sample: Objective | None, theta: Array) -> Objective:
+def with_basis(objective: Objective, sample: Objective | None, theta: Array) -> Objective:
+    """The objective in coordinates that keep their digits, without its aliased columns."""
     keep = np.zeros(len(theta), bool)
     if objective.penalty is not None and objective.penalty.exact:  # a penalty identifies what it bends
         keep = objective.penalty.sweep(objective.likelihood, theta, None).information.diagonal() > 0
@@ -192,13 +193,13 @@ def _conditioned(objective: Objective, sample: Objective | None, theta: Array) -
 def _first_attempt(
     problem: Problem, objective: Objective, w: Array, expected: bool
 ) -> tuple[Objective, Result, bool, int]:
-    """The conditioned objective, how the search ended, whether that holds expected information, optax's steps."""
+    """The conditioned objective, the result, whether that holds expected information, and optax's steps."""
     own = problem.optimizer == "newton"
     sample = subsample(objective) if own else None
     point = (sample or objective).examine(objective.free(w))
     fresh = objective.basis is None and objective.subspace is None and np.isfinite(point.decrement)
     if fresh and not well_conditioned(point.sweep.information, point.factor):
-        objective = _conditioned(objective, sample, w)
+        objective = with_basis(objective, sample, w)
         if objective.basis is not None:
             sample = sample and replace(objective, likelihood=sample.likelihood)
             point = (sample or objective).examine(objective.free(objective.to_working(w)))
@@ -241,38 +242,6 @@ def _follow_barrier(problem: Problem, objective: Objective, z: Array) -> tuple[P
     return objective.examine(z), bool(result.point.decrement < 1e-8)
 
 
-def _suspects(objective: Objective, point: Point) -> Array:
-    """Which parameters lie along a direction where the information is singular or still collapsing."""
-    information = point.sweep.information
-    length = np.sqrt(np.abs(information.diagonal()))
-    length = np.where(length > 1e-30, length, 1.0)
-
-    def variances(matrix: Array) -> tuple[Array, Array]:
-        curvature, axes = np.linalg.eigh(np.nan_to_num(matrix / length / length[:, None]))
-        loads = natural(objective.basis, objective.tangents(point.x, axes / length[:, None])) ** 2
-        return loads @ (1 / np.maximum(np.abs(curvature), 1e-15)), loads.sum(axis=1)
-
-    now, unit = variances(information)
-    before, _ = variances(objective.sweep(point.x - point.step).information)
-    loose = now > 1e9 * unit
-    if objective.basis is not None and not has_design(objective.likelihood):
-        loose |= (
-            now * np.abs(objective.likelihood.sweep(objective.theta(point.x)).information.diagonal()) > 1e13
-        )
-    return loose | (np.abs(now / before - 1) > 0.2)
-
-
-def _failure(problem: Problem, objective: Objective, result: Result) -> ConvergenceError:
-    status, theta = Status(int(result.status)), objective.theta(result.point.x)
-    message = status.message
-    if status in (Status.DRIFTING, Status.SINGULAR, Status.MAX_ITERATIONS):
-        suspects = np.flatnonzero(_suspects(objective, result.point))
-        if len(suspects):
-            message += f" Look at {listed(f'{problem.names[j]} (last {theta[j]:.4g})' for j in suspects)}."
-    last = theta if problem.unravel is None else problem.unravel(theta)
-    return ConvergenceError(f"The fit did not converge. {message}", status, last)
-
-
 def _checked(objective: Objective, result: Result) -> Result:
     whitened = None if has_design(objective.likelihood) or objective.subspace else objective.basis
     if result.status == Status.CONVERGED and not is_regular(
@@ -282,7 +251,8 @@ def _checked(objective: Objective, result: Result) -> Result:
     return result
 
 
-def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
+def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
+    """Maximise `objective` from the working coordinates `w`. Call it under `float64`."""
     model, result, has_expected, steps = _first_attempt(problem, objective, w, expected)
     objective, limit, bounds, on_edge, sweeps = model, None, {}, False, 0
     patient, eased, entry = False, False, None
@@ -294,7 +264,7 @@ def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> 
         has_expected, z = False, result.point.x
         w, control = objective.working(z), Control(problem.max_iter, None, _CAUSE)
         if result.status == Status.BAD_START:
-            raise _failure(problem, objective, result)
+            raise failure(objective, result, problem.names, problem.unravel)
         if limit is None and (found := find_limit(objective, w)) is not None:
             limit, objective, w = found
         elif runaways := _runaways(problem, objective, result):
@@ -311,7 +281,7 @@ def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> 
                 break
             continue
         elif patient:
-            raise _failure(problem, objective, result)
+            raise failure(objective, result, problem.names, problem.unravel)
         else:
             patient = True
             flat = 3 * (result.status in (Status.DRIFTING, Status.SINGULAR))
@@ -331,59 +301,4 @@ def _solve(problem: Problem, objective: Objective, w: Array, expected: bool) -> 
 def estimate(problem: Problem) -> Optimum:
     """Maximise, or raise a `ConvergenceError` that names the parameters at fault."""
     with float64(), serial_blas():
-        return _solve(problem, problem.objective, problem.start, problem.information == "expected")
-
-
-def _restricted_starts(
-    problem: Problem, optimum: Optimum, objective: Objective, matrix: Array, values: Array
-) -> Any:
-    """Starts on the hypothesis, the likeliest to be good first."""
-    model, root = optimum.model, optimum.working_root
-    if optimum.limit is None and not optimum.on_edge and not optimum.bounds:
-        yield optimum.w + root @ np.linalg.lstsq(matrix @ root, values - matrix @ optimum.w)[0]
-    yield (cold := model.to_working(problem.start))
-    yield optimum.w
-    # Walk there from a point inside the domain, refitting on the way.
-    w, done, stride = cold, 0.0, 0.5
-    while stride > 1e-4 and done < 1:
-        share = min(done + stride, 1.0)
-        nearer = model.restricted(matrix, share * values + (1 - share) * (matrix @ cold))
-        if problem.barrier is not None:
-            nearer = replace(nearer, likelihood=problem.barrier(nearer.likelihood, 0.1))
-        factor = model.examine(model.free(w)).factor
-        slack = model.tangents(
-            model.free(w), HOST.lower_inverse(factor).T if np.isfinite(factor).all() else np.eye(len(w))
-        )
-        moved = w + slack @ np.linalg.lstsq(matrix @ slack, (share - done) * (values - matrix @ cold))[0]
-        result = run_newton(nearer, nearer.examine(nearer.free(moved)), Control(8))
-        if result.status == Status.BAD_START:
-            stride /= 3
-        else:
-            w, done, stride = nearer.working(result.point.x), share, 2 * stride
-    yield w
-
-
-def estimate_restricted(
-    problem: Problem, optimum: Optimum, matrix: Array, values: Array, near: Array = None
-) -> Optimum:
-    """Maximise subject to `matrix @ theta = values`, whose rows must be independent.
-
-    `near` is a guess in working coordinates. The result holds the observed information.
-    """
-    with float64(), serial_blas():
-        model = optimum.model
-        matrix = matrix if model.basis is None else matrix @ model.basis.matrix
-        objective = model.restricted(matrix, values)
-        problem, failure = replace(problem, optimizer="newton"), None
-        starts = _restricted_starts(problem, optimum, objective, matrix, values)
-        for w in starts if near is None else chain([near], starts):
-            try:
-                return _solve(problem, objective, w, False)
-            except ConvergenceError as error:
-                failure = error if failure is None or failure.status == Status.BAD_START else failure
-        assert failure is not None
-        if failure.status == Status.BAD_START:
-            raise ConvergenceError(
-                "No parameters inside the model's domain satisfy the hypothesis.", failure.status
-            )
-        raise failure
+        return solve_from(problem, problem.objective, problem.start, problem.information == "expected")

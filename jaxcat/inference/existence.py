@@ -17,39 +17,9 @@ from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
+from jaxcat.inference.cones import exact_product, inner_direction, raisable, unit_rows, witnesses
 
-_ZERO = 1e-8  # on margins and directions of unit length
 _FEW = 20_000  # up to this many margins, the program considers every one
-
-
-def _best_direction(gain: Array, margins: Array) -> Array:
-    """The `d` in the unit cube with `margins @ d >= 0` that maximises `gain @ d`.
-
-    Few constraints bind, so they are added only as they are violated.
-    """
-    from scipy.optimize import linprog
-
-    used = np.arange(min(len(margins), 500))
-    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    while True:
-        result = linprog(-gain, -margins[used], np.zeros(len(used)), bounds=(-1, 1), options=options)
-        direction = np.zeros(len(gain)) if result.x is None else result.x
-        slack = margins @ direction
-        slack[used] = 0.0
-        if slack.min() > -1e-10:
-            return direction
-        used = np.union1d(used, np.argsort(slack)[:200])
-
-
-def _unit(rows: Array) -> Array:
-    length = np.linalg.norm(rows, axis=-1, keepdims=True)
-    return rows / np.where(length > 0, length, 1.0)
-
-
-def _product(a: Array, b: Array) -> Array:
-    """`a @ b`, with exact zeros where the terms cancel."""
-    product = a @ b
-    return np.where(np.abs(product) > 1e-9 * (np.abs(a) @ np.abs(b)), product, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,20 +39,13 @@ class Limit:
     constant: float
 
     def signs(self, contrasts: Array) -> Array:
-        """Where each row of `contrasts @ theta` goes: 0 if it stays finite, 1 or -1, or NaN if that is open."""
-        moves, inverse = np.unique(
-            _unit(_product(contrasts, self.null)).round(12), axis=0, return_inverse=True
-        )
-        signs = np.sign(moves @ self.inner)
-        for i in np.flatnonzero(moves.any(axis=1)):
-            against = -signs[i] * moves[i]
-            if signs[i] == 0:
-                signs[i] = np.nan
-            elif (
-                not np.isnan(signs[i]) and (self.margins @ against).min() > -1 + 1e-12
-            ):  # unless it is a margin
-                signs[signs * (moves @ _best_direction(against, self.margins)) < -_ZERO] = np.nan
-        return signs[inverse.ravel()]
+        """Where each row of `contrasts @ theta` goes: 0 if it stays finite, 1 or -1, or NaN if either."""
+        moves = unit_rows(exact_product(contrasts, self.null))
+        signs = np.sign(exact_product(moves, self.inner))
+        is_open = (signs == 0) & moves.any(axis=1)
+        for direction in witnesses(self.margins, self.inner, moves):
+            is_open |= signs * (moves @ direction) < 0
+        return np.where(is_open, np.nan, signs)
 
 
 def _shifted(likelihood: RegressionLikelihood, shift: Array) -> RegressionLikelihood:
@@ -157,26 +120,6 @@ def _margins_along(likelihood: RegressionLikelihood, forms: Array, chosen: Array
     return np.where(np.abs(margins) > 1e-9 / np.sqrt(likelihood.n_rows), margins, 0.0)
 
 
-def _raised(margins: Array) -> Array:
-    """The largest set of margins that one direction raises while it lowers none."""
-    distinct, inverse = np.unique(_unit(margins).round(13), axis=0, return_inverse=True)
-    raised = np.zeros(len(distinct), bool)
-    while not raised.all():
-        # Margins that are raised already can be raised as far as need be, so they no longer constrain.
-        rest = distinct[~raised]
-        found = rest @ _best_direction(rest.mean(axis=0), rest) > _ZERO
-        if not found.any():
-            break
-        raised[np.flatnonzero(~raised)[found]] = True
-    return raised[inverse.ravel()]
-
-
-def _inner_direction(margins: Array) -> Array:
-    """A direction that raises all `margins`, and the least of them as far as can be."""
-    lifted = np.column_stack([margins, -np.ones(len(margins))])
-    return _best_direction(np.eye(lifted.shape[1])[-1], lifted)[:-1]
-
-
 def _at_infinity(
     likelihood: RegressionLikelihood, theta: Array, forms: Array, raised: Array, perfect: Array
 ) -> Any:
@@ -194,7 +137,7 @@ def _at_infinity(
 
 
 def is_decisive(objective: Objective) -> bool:
-    """Whether a maximum is finite if `find_limit` finds none. A mixture or a shape can drift in other ways."""
+    """Whether a maximum is finite if `find_limit` finds none. Mixtures and shapes drift in other ways."""
     likelihood = objective.likelihood
     if not isinstance(likelihood, RegressionLikelihood) or objective.penalty is not None or likelihood.shapes:
         return False
@@ -219,7 +162,7 @@ def find_limit(objective: Objective, w: Array) -> tuple[Limit, Objective, Array]
     if not null.size:
         return None
     raised = np.zeros_like(candidates)
-    raised[candidates] = _raised(
+    raised[candidates] = raisable(
         _margins_along(likelihood, forms, candidates, natural(objective.basis, null))
     )
     null, dropped = _null_space(objective, forms * ~raised[..., None], scale)
@@ -227,14 +170,14 @@ def find_limit(objective: Objective, w: Array) -> tuple[Limit, Objective, Array]
         return None
 
     margins = np.unique(
-        _unit(_margins_along(likelihood, forms, raised, natural(objective.basis, null))), axis=0
+        unit_rows(_margins_along(likelihood, forms, raised, natural(objective.basis, null))), axis=0
     )
     perfect = raised.any(axis=1) & (raised == forms.any(axis=2)).all(axis=1)
     w = w - null @ np.linalg.solve(null[dropped], w[dropped])
     theta = natural(objective.basis, w)
     limiting = _at_infinity(likelihood, theta, forms, raised, perfect)
     constant = float(limiting.row_values(theta)[perfect] @ weights[perfect])
-    directions = null if objective.basis is None else _product(objective.basis.matrix, null)
-    limit = Limit(directions, margins, _inner_direction(margins), limiting, perfect, constant)
+    directions = null if objective.basis is None else exact_product(objective.basis.matrix, null)
+    limit = Limit(directions, margins, inner_direction(margins), limiting, perfect, constant)
     finite = replace(objective, likelihood=limiting.reweighted(weights * ~perfect))
     return limit, finite.restricted(np.eye(len(w))[dropped], np.zeros(len(dropped))), w

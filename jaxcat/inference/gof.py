@@ -10,8 +10,8 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.rows import static
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.inference.effects import pulled
-from jaxcat.inference.estimation import estimate_restricted
 from jaxcat.inference.residuals import Diagnostics
+from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.models.glm import GLM
 

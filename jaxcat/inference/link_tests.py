@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.errors import listed
-from jaxcat.inference.estimation import estimate_restricted
 from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.inference.shapes import link_of, positions
 from jaxcat.models.link import Link

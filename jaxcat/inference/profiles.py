@@ -12,8 +12,8 @@ from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import along
 from jaxcat.engine.newton import Status, Sweep
 from jaxcat.errors import ConvergenceError, warn
-from jaxcat.inference.estimation import estimate_restricted
 from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import critical_value
 
 _COSTLY = 3e7  # from this many products in the information on, a value and a score are the cheaper sweeps

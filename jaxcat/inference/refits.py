@@ -14,7 +14,7 @@ from jaxcat.engine.likelihood import natural
 from jaxcat.engine.newton import Status
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
-from jaxcat.inference.estimation import Optimum, Problem, _conditioned, _solve
+from jaxcat.inference.estimation import Optimum, Problem, solve_from, with_basis
 from jaxcat.inference.fitted import Fitted
 
 OK, INFINITE, UNIDENTIFIED, UNCONVERGED = "ok", "infinite estimate", "not identified", "not converged"
@@ -49,7 +49,7 @@ def joined(parts: Sequence[Refits]) -> Refits:
 
 def conditioned(problem: Problem) -> Objective:
     """The problem's objective in a basis that suits its design, whatever the response."""
-    return _conditioned(problem.objective, None, problem.start)
+    return with_basis(problem.objective, None, problem.start)
 
 
 def progress_bar(count: int, progress: bool | None) -> Any:
@@ -92,7 +92,7 @@ class Refitter:
         problem = self.problem_for(member)
         for w in (start, self.model.to_working(problem.start)):
             try:
-                return _solve(problem, objective, w, self.batcher.information == "expected")
+                return solve_from(problem, objective, w, self.batcher.information == "expected")
             except ConvergenceError as error:
                 cause = {Status.SINGULAR: UNIDENTIFIED, Status.DRIFTING: INFINITE}.get(error.status, cause)
                 if cause != UNCONVERGED:

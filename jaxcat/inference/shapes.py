@@ -14,7 +14,7 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
-from jaxcat.inference.estimation import Optimum, Problem, _conditioned, _solve, estimate
+from jaxcat.inference.estimation import Optimum, Problem, estimate, solve_from, with_basis
 from jaxcat.models.link import Link
 from jaxcat.models.link_check import GRID
 
@@ -40,7 +40,7 @@ def _hold(problem: Problem, model: Objective, held: Mapping[int, float], theta: 
     theta[list(held)] = values = np.array(list(held.values()))
     objective = model.restricted(matrix if model.basis is None else matrix @ model.basis.matrix, values)
     problem = replace(problem, optimizer="newton", start=theta, max_iter=min(problem.max_iter, 50))
-    return _solve(problem, objective, model.to_working(theta), problem.information == "expected")
+    return solve_from(problem, objective, model.to_working(theta), problem.information == "expected")
 
 
 def _stepped(value: float, sign: float, lower: float, upper: float) -> float:
@@ -106,7 +106,7 @@ def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Opti
 
 
 def _search(problem: Problem, link: Link) -> Optimum:
-    model = _conditioned(problem.objective, None, problem.start)
+    model = with_basis(problem.objective, None, problem.start)
     if not link.singular:
         found = _climb(problem, model, link, problem.start)
         assert found is not None

@@ -11,8 +11,9 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.design import Block, Term
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.inference.estimation import Optimum, estimate_restricted
+from jaxcat.inference.estimation import Optimum
 from jaxcat.inference.fitted import Fitted, MissingHookError
+from jaxcat.inference.restricted import estimate_restricted
 
 
 def units(fit: Fitted, positions: Iterable[int]) -> Array:

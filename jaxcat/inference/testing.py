@@ -9,9 +9,10 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.errors import listed
 from jaxcat.inference import link_tests
-from jaxcat.inference.estimation import Optimum, check_information, estimate_restricted
+from jaxcat.inference.estimation import Optimum, check_information
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.nesting import Nesting
+from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.inference.sandwich import outer_products
 from jaxcat.inference.submodels import refit

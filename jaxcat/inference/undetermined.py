@@ -7,46 +7,14 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.inference.cones import exact_product, witnesses
 from jaxcat.inference.estimation import Optimum
-from jaxcat.inference.existence import Limit, _product, _unit
-
-_ZERO = 1e-8  # on vectors of unit length
 
 
 def dense_designs(rows: RegressionLikelihood) -> Array:
     """Slots by rows by parameters."""
     ones = np.ones(rows.n_rows)
     return np.stack([rows.spread(np.outer(unit, ones)) for unit in np.eye(rows.model.slots)])
-
-
-def _witnesses(limit: Limit, moves: Array) -> list[Array]:
-    """Directions towards the limit that, with `limit.inner`, give each of `moves` every sign it can have.
-
-    A move keeps its sign exactly if it is a positive combination of margins, and otherwise its residual from
-    the nearest such combination is a direction that opposes it. Either answer settles many moves at once.
-    """
-    from scipy.optimize import nnls
-
-    moves = _unit(moves[moves.any(axis=1)])
-    slope = moves @ limit.inner
-    pending = np.vstack([moves[slope > -_ZERO], -moves[slope < _ZERO]])
-    used, found = [0], []
-    while len(pending):
-        share, miss = nnls(limit.margins[used].T, pending[0])
-        if miss < _ZERO:
-            cone = limit.margins[used][share > 0]
-            shares = pending @ np.linalg.pinv(cone)
-            settled = np.abs(np.maximum(shares, 0.0) @ cone - pending).max(axis=1) < _ZERO
-        else:
-            direction = (share @ limit.margins[used] - pending[0]) / miss
-            worst = int(np.argmin(limit.margins @ direction))
-            if limit.margins[worst] @ direction < -_ZERO and worst not in used:
-                used.append(worst)
-                continue
-            found.append(direction + min(miss / 10, 1e-4) * _unit(limit.inner))
-            settled = pending @ found[-1] < 0
-        pending = pending[1:][~settled[1:]]
-    return found
 
 
 def _far_out(evaluate: Callable[[Array], Array], eta: Array, way: Array, joint: bool) -> Array:
@@ -68,15 +36,15 @@ def at_limit(
     slots, designs = rows.model.slots, dense_designs(rows)
     joint = slots > 1 and optimum.likelihood.model.margins is not None
     differences = [a - b for a, b in combinations(designs, 2)] if joint else []
-    moves = _product(np.stack([*designs, *differences]), limit.null)
+    moves = exact_product(np.stack([*designs, *differences]), limit.null)
 
     def towards(direction: Array) -> Array:
-        speed = _product(moves, direction[:, None])[..., 0]
+        speed = exact_product(moves, direction[:, None])[..., 0]
         slowest = np.where(speed != 0, np.abs(speed), np.inf).min(axis=0)
         return _far_out(evaluate, eta, speed[:slots] / slowest if joint else np.sign(speed), joint)
 
     out = towards(limit.inner)
-    for direction in _witnesses(limit, moves.reshape(-1, moves.shape[-1])):
+    for direction in witnesses(limit.margins, limit.inner, moves.reshape(-1, moves.shape[-1])):
         out = np.where(np.isclose(towards(direction), out, 1e-5, 1e-7), out, np.nan)
     return out, moves.any(axis=(0, 2))
 

@@ -1,0 +1,45 @@
+"""Turn a search that found no maximum into an error that names the parameters at fault."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.likelihood import has_design, natural
+from jaxcat.engine.newton import Point, Result, Status
+from jaxcat.engine.objective import Objective
+from jaxcat.errors import ConvergenceError, listed
+
+
+def _suspects(objective: Objective, point: Point) -> Array:
+    """Which parameters lie along a direction where the information is singular or still collapsing."""
+    information = point.sweep.information
+    length = np.sqrt(np.abs(information.diagonal()))
+    length = np.where(length > 1e-30, length, 1.0)
+
+    def variances(matrix: Array) -> tuple[Array, Array]:
+        curvature, axes = np.linalg.eigh(np.nan_to_num(matrix / length / length[:, None]))
+        loads = natural(objective.basis, objective.tangents(point.x, axes / length[:, None])) ** 2
+        return loads @ (1 / np.maximum(np.abs(curvature), 1e-15)), loads.sum(axis=1)
+
+    now, unit = variances(information)
+    before, _ = variances(objective.sweep(point.x - point.step).information)
+    loose = now > 1e9 * unit
+    if objective.basis is not None and not has_design(objective.likelihood):
+        loose |= (
+            now * np.abs(objective.likelihood.sweep(objective.theta(point.x)).information.diagonal()) > 1e13
+        )
+    return loose | (np.abs(now / before - 1) > 0.2)
+
+
+def failure(
+    objective: Objective, result: Result, names: Sequence[str], unravel: Callable[[Array], PyTree] | None
+) -> ConvergenceError:
+    status, theta = Status(int(result.status)), objective.theta(result.point.x)
+    message = status.message
+    if status in (Status.DRIFTING, Status.SINGULAR, Status.MAX_ITERATIONS):
+        suspects = np.flatnonzero(_suspects(objective, result.point))
+        if len(suspects):
+            message += f" Look at {listed(f'{names[j]} (last {theta[j]:.4g})' for j in suspects)}."
+    last = theta if unravel is None else unravel(theta)
+    return ConvergenceError(f"The fit did not converge. {message}", status, last)

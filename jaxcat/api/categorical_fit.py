@@ -1,6 +1,6 @@
 """The fit of a model with several categories."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -8,8 +8,10 @@ import numpy as np
 from scipy import special
 
 from jaxcat.api.categorical_layout import Layout
+from jaxcat.api.categorical_order import guarded
 from jaxcat.api.predicting import Predicting
 from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import CHUNK
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import RowFunction
 from jaxcat.errors import FitWarning, listed
@@ -177,7 +179,7 @@ class CategoricalFit(Predicting):
 
     @property
     def df_resid(self) -> float:
-        return (int(self._pattern.max()) + 1) * (len(self.levels) - 1) - self.optimum.rank
+        return (int(self._pattern.max()) + 1) * (len(self.levels) - 1) - self.edf
 
     def _table(self) -> tuple[Array, Array]:
         """The counts and the fitted probabilities of the covariate patterns."""
@@ -226,11 +228,16 @@ class CategoricalFit(Predicting):
         return totals.round().astype(np.int64), chances / chances.sum(axis=1, keepdims=True)
 
     def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
-        """The likelihood of responses drawn from the fit, with a row for each row in use and drawn level."""
-        counts = rng.multinomial(*self._population)
-        origin, y = np.nonzero(counts)
-        weights = None if self.outcomes.weights is None else counts[origin, y].astype(float)
-        return self.layout.likelihood(self.frames, Outcomes(y, weights, origin, self.levels))[0]
+        """The likelihood of responses drawn from the fit. Weighted rows become a row for each level."""
+        counts, plain = rng.multinomial(*self._population), self.outcomes.weights is None
+        # Draws that all have the same rows can be refitted as one batch, so a small table keeps its zeros.
+        origin, y = np.nonzero(counts + (not plain and counts.size <= CHUNK))
+        drawn = Outcomes(y, None, None, self.levels)
+        drawn = drawn if plain else replace(drawn, weights=counts[origin, y].astype(float), origin=origin)
+        likelihood = self.layout.likelihood(self.frames, drawn)[0]
+        if self.problem.barrier is None:
+            return likelihood
+        return guarded(self.layout, self.frames, drawn, likelihood)[0]
 
     def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
         """`n` columns of new responses from the fitted model, on the caller's index.

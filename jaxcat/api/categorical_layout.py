@@ -131,7 +131,7 @@ class Layout:
         model, count = self.model, len(self.levels) - 1
         mix = np.eye(count + model.scaled)
         if isinstance(model, Adjacent) and not as_cuts:
-            mix[:count, :count] = model.logits(np.eye(count))[1:]
+            mix[:count, :count] = model.log_odds(np.eye(count))
             model = Multinomial(model.categories, scaled=model.scaled)
 
         def mixed(targets: Any) -> tuple[tuple[int, float], ...]:

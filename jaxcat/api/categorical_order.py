@@ -36,11 +36,10 @@ def _barrier(likelihood: RegressionLikelihood, share: float) -> RegressionLikeli
     return likelihood.reweighted(np.where(guard & (weights > 0), share * each, weights))
 
 
-def _guarded(
-    layout: Layout, prepared: Prepared, outcomes: Outcomes, problem: Problem
-) -> tuple[Problem, Array]:
-    """The problem with a guard for each empty middle category, and the row in use behind each of its rows."""
-    likelihood: Any = problem.objective.likelihood
+def guarded(
+    layout: Layout, prepared: Prepared, outcomes: Outcomes, likelihood: Any
+) -> tuple[RegressionLikelihood, Array]:
+    """The likelihood with a guard for each empty middle category, and the `origin` of its rows."""
     n, group = likelihood.n_rows, patterns(layout.split(prepared.designs)[0])
     origin = np.arange(n) if outcomes.origin is None else outcomes.origin
     lacking, category = np.nonzero(outcomes.table(group)[:, 1:-1] == 0)
@@ -52,21 +51,25 @@ def _guarded(
         data={"y": np.concatenate([outcomes.y, category + 1]), "guard": np.arange(len(rows)) >= n},
         weights=np.concatenate([weights, np.full(len(lacking), _NO_WEIGHT)]),
     )
-    objective = replace(problem.objective, likelihood=likelihood)
-    return replace(problem, objective=objective, barrier=_barrier), origin[rows]
+    return likelihood, origin[rows]
 
 
 def solve(
     layout: Layout, prepared: Prepared, outcomes: Outcomes, problem: Problem
 ) -> tuple[Problem, Optimum, Array]:
     """The problem that was solved, its optimum, and the `origin` of its rows among those in use."""
-    crossing = may_cross(layout, prepared)
+
+    def has_gaps() -> bool:
+        specific = layout.split(prepared.designs)[0] if may_cross(layout, prepared) else []
+        return bool(specific) and not outcomes.table(patterns(specific))[:, 1:-1].all()
+
     try:
         optimum = estimate_with_link(problem, layout.model.link)
-        if not crossing or optimum.limit is None:
+        if optimum.limit is None or not has_gaps():
             return problem, optimum, outcomes.origin
     except ConvergenceError:
-        if not crossing:
+        if not has_gaps():
             raise
-    problem, origin = _guarded(layout, prepared, outcomes, problem)
+    likelihood, origin = guarded(layout, prepared, outcomes, problem.objective.likelihood)
+    problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood), barrier=_barrier)
     return problem, estimate_with_link(problem, layout.model.link), origin

@@ -15,21 +15,10 @@ import numpy as np
 from jaxcat.engine.backend import Array, backend_of
 from jaxcat.engine.rows import RowModel, Static, static
 from jaxcat.models.links import LINKS, Link
+from jaxcat.models.softmax import log_share
 from jaxcat.models.special import log1mexp
 
 Data = dict[str, Array]
-
-
-def softmax_loglik(logits: Array, y: Array) -> Array:
-    """`log softmax(logits)[y]`, which keeps its digits where the probability is near one.
-
-    >>> round(float(softmax_loglik(jnp.zeros(4), 2)), 4)  # log(1/4)
-    -1.3863
-    """
-    own = jnp.arange(len(logits)) == y
-    ahead = logits - jnp.where(own, logits, 0.0).sum()
-    most = jax.lax.stop_gradient(ahead.max())
-    return -most - jnp.log1p(jnp.expm1(-most) + jnp.where(own, 0.0, jnp.exp(ahead - most)).sum())
 
 
 def interval_loglik(
@@ -114,12 +103,18 @@ class CategoryModel:
 class Softmax(CategoryModel):
     """A model whose log-probabilities are linear in the predictors, up to a constant."""
 
-    def logits(self, cuts: Array) -> Array:
-        """The linear map to one logit a category, along axis 0."""
+    reference: int = 0
+
+    def log_odds(self, cuts: Array) -> Array:
+        """The linear map, along axis 0, to the log-odds of the other categories against the `reference`."""
         raise NotImplementedError
 
+    def logits(self, cuts: Array) -> Array:
+        return backend_of(cuts).xp.insert(self.log_odds(cuts), self.reference, 0.0, axis=0)
+
     def loglik(self, eta: Array, shape: Array, data: Data) -> Array:
-        return softmax_loglik(self.logits(self.cuts(eta)), data["y"])
+        others = jnp.asarray(np.delete(np.arange(self.categories), self.reference))
+        return log_share(self.log_odds(self.cuts(eta)), others == data["y"])
 
     def log_probabilities(self, eta: Array, shape: Array, data: Data) -> Array:
         return jax.nn.log_softmax(self.logits(self.cuts(eta)))
@@ -144,12 +139,10 @@ class Softmax(CategoryModel):
 class Multinomial(Softmax):
     """`log(p_r / p_reference) = eta_r` for the other categories in their order."""
 
-    reference: int = 0
     name = "multinomial"
 
-    def logits(self, cuts: Array) -> Array:
-        xp = backend_of(cuts).xp
-        return xp.concatenate([cuts[: self.reference], xp.zeros_like(cuts[:1]), cuts[self.reference :]])
+    def log_odds(self, cuts: Array) -> Array:
+        return cuts
 
 
 @dataclass(frozen=True)
@@ -158,9 +151,8 @@ class Adjacent(Softmax):
 
     name = "adjacent"
 
-    def logits(self, cuts: Array) -> Array:
-        xp = backend_of(cuts).xp
-        return xp.concatenate([xp.zeros_like(cuts[:1]), -xp.cumsum(cuts, axis=0)])
+    def log_odds(self, cuts: Array) -> Array:
+        return -np.tri(len(cuts), dtype=cuts.dtype) @ cuts
 
 
 @dataclass(frozen=True)

@@ -283,3 +283,30 @@ def test_score_and_information():
             beta
         )
     close(np.diag(np.linalg.inv(np.asarray(expected))) ** 0.5, PROBIT["se_expected"])
+
+
+def test_regression_predicts_with_its_mean():
+    model = jc.Regression(logit_row, mean=jax.nn.sigmoid)
+    fit = model.fit(Y2, X2, weights=W2)
+    close(fit.predict(X), LOGIT["fitted"])
+    close(fit.residuals()[0], 1 - LOGIT["fitted"][0])
+    close(model.fit(Y2, X2, weights=W2, firth=True).params, LOGIT["firth"]["coef"])
+    with pytest.raises(ValueError, match="mean="):
+        jc.Regression(logit_row).fit(Y2, X2, weights=W2).predict(X)
+
+
+def test_nonlinear_predictor():
+    """A quadratic dose response by its peak and width is the quadratic logit model in other parameters."""
+    dose, y = np.arange(7.0), np.array([2, 8, 15, 18, 16, 9, 3])
+
+    def loglik(p, data):
+        eta = p["height"] - ((data[0] - p["peak"]) / p["width"]) ** 2
+        return data[1] * eta - 20 * jax.nn.softplus(eta)
+
+    fit = jc.fit(loglik, {"height": 0.0, "peak": 1.0, "width": jc.positive(1.0)}, (dose, y))
+    columns, beta = np.vander(dose, 3), np.zeros(3)
+    for _ in range(20):
+        p = 1 / (1 + np.exp(-columns @ beta))
+        beta += np.linalg.solve(columns.T * (20 * p * (1 - p)) @ columns, columns.T @ (y - 20 * p))
+    a, b, c = beta
+    close(fit.params, [c - b**2 / (4 * a), -b / (2 * a), (-a) ** -0.5])

@@ -25,6 +25,7 @@ from jaxcat.frames.prepare import prepare
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.estimation import Problem, estimate
+from jaxcat.inference.firth import with_firth
 
 
 class BadStartError(ConvergenceError, ValueError):
@@ -172,6 +173,7 @@ def fit(
     optimizer: Any = "newton",
     *,
     information: str = "observed",
+    firth: bool = False,
     mean: Callable[[PyTree, PyTree], Array] | None = None,
     support: Any = None,
     simulate: Callable[[Array, PyTree, PyTree], Array] | None = None,
@@ -183,7 +185,8 @@ def fit(
 
     `init` is any pytree, whose leaves `positive`, `interval` and `ordered` may constrain. `data` is a pytree
     of arrays with rows on axis 0, or a frame, which arrives as a dict of columns. `weights` are frequencies.
-    `penalty(params)` is subtracted. `optimizer` is "newton", "fisher" or an optax optimiser.
+    `penalty(params)` is subtracted, and `firth` is the Jeffreys penalty.
+    `optimizer` is "newton", "fisher" or an optax optimiser.
 
     Expected `information` needs the response's `mean(params, data)`, its finite `support`, or
     `simulate(key, params, data)`. `mean` also gives predictions and residuals, and `saturated(data)` the
@@ -206,6 +209,7 @@ def fit(
         )
         if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:
             likelihood.sweep(theta, 2, True)  # raises, with the reason
+        problem = with_firth(problem) if firth else problem
         for _ in range(2):
             try:
                 optimum = estimate(problem)
@@ -214,7 +218,7 @@ def fit(
                 if error.status != Status.BAD_START:
                     raise
             likelihood, rows = _without_missing(likelihood, rows, tree, theta)
-            problem = replace(problem, objective=replace(objective, likelihood=likelihood))
+            problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
     title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
     result = PlainFit(problem, optimum, title, guard=tree.check_unchanged, hooks=hooks, tree=tree, rows=rows)
     result.announce()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.api.binding import StructuredLoglik
-from jaxcat.api.fit import Fit
+from jaxcat.api.predicting import Predicting
 from jaxcat.api.setup import Parameters, frozen_penalty, split_call, user_start
 from jaxcat.engine.backend import Array, PyTree
 from jaxcat.engine.chunks import float64
@@ -19,10 +19,13 @@ from jaxcat.engine.freeze import Frozen, freeze
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.outcomes import around, nonaffine
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import RowModel
+from jaxcat.engine.rows import RowModel, static
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import prepare, split_formula
 from jaxcat.inference.estimation import Problem, estimate
+from jaxcat.inference.firth import with_firth
+from jaxcat.inference.fitted import MissingHookError
+from jaxcat.inference.prediction import Surface, predictor
 
 Slots = Any
 """Which slots make up `eta`: a number, an array of numbers, or a dict of those by predictor."""
@@ -82,6 +85,12 @@ class Regression(StructuredLoglik):
         size = 1 + max(int(np.max(s)) for s in jax.tree.leaves(slots))
         row = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), y)
         return freeze(function, np.zeros(size), np.zeros(len(self.shape)), {"y": row})
+
+    def _frozen_mean(self, slots: Slots, size: int) -> Frozen | None:
+        if self.mean is None:
+            return None
+        mean = self._wrapped(self.mean, slots)
+        return freeze(mean, np.zeros(size), np.zeros(len(self.shape)))
 
     def _by_mean(self, row: Any, size: int, dtype: Any) -> tuple[bool, tuple[int, ...]]:
         """Whether the row function takes whole responses only, and which scores are not affine in them."""
@@ -152,7 +161,7 @@ class Regression(StructuredLoglik):
         model = self._row_model(slots if several else slots["beta"], y)
         return RegressionLikelihood(model, tuple(terms), {"y": y}, size, shapes, offset)
 
-    def _layout(self, designs: Mapping[Any, Design]) -> tuple[Parameters, Slots]:
+    def layout(self, designs: Mapping[Any, Design]) -> tuple[Parameters, Slots]:
         parameters = Parameters()
         groups = {key: key if isinstance(key, tuple) else (key,) for key in designs}
         slots = {
@@ -178,6 +187,7 @@ class Regression(StructuredLoglik):
         weights: Any = None,
         offset: Any = None,
         penalty: Callable[[Array], Array] | None = None,
+        firth: bool = False,
         information: str = "observed",
         optimizer: Any = "newton",
         start: Any = None,
@@ -204,7 +214,7 @@ class Regression(StructuredLoglik):
             response, predictors, frame = split_call(formula, data)
         predictors = predictors if isinstance(predictors, Mapping) else {None: predictors}
         prepared = prepare(response, predictors, frame, weights=weights, columns={"offset": offset})
-        parameters, slots = self._layout(prepared.designs)
+        parameters, slots = self.layout(prepared.designs)
         theta, constraints = parameters.start()
         with float64():
             y = (
@@ -219,19 +229,17 @@ class Regression(StructuredLoglik):
                     raise
                 model = self._row_model(slots, y := y.astype(np.int64))
             likelihood = _bound(model, parameters, {"y": y}, prepared.columns, prepared.weights)
-            mean = (
-                None
-                if self.mean is None
-                else self._frozen(lambda *row: self._wrapped(self.mean, slots)(*row[:2]), slots, y)
+            mean = self._frozen_mean(slots, model.slots)
+            theta = theta if start is None else user_start(start, theta, parameters.names)
+            shrinkage = frozen_penalty(
+                penalty, theta, lambda theta: theta, parameters.names, parameters.spared
             )
-            objective = Objective(
-                likelihood, constraints, frozen_penalty(penalty, theta, lambda theta: theta)
-            )
-        theta = theta if start is None else user_start(start, theta, parameters.names)
-        problem = Problem(objective, theta, parameters.names, information, optimizer, max_iter)
+            objective = Objective(likelihood, constraints, shrinkage)
+            problem = Problem(objective, theta, parameters.names, information, optimizer, max_iter)
+            problem = with_firth(problem) if firth else problem
         title = f"Regression of {prepared.response.name}: {getattr(self.row, '__name__', 'row function').strip('<>')}"
         result = RegressionFit(
-            problem, estimate(problem), title, prepared, parameters.labels, model=self, mean=mean
+            problem, estimate(problem), title, prepared, parameters.labels, model=self, mean=mean, slots=slots
         )
         result.announce()
         return result
@@ -246,9 +254,39 @@ def _bound(
     )
 
 
+def _without_data(function: Frozen, eta: Array, shape: Array, data: PyTree) -> Array:
+    return function(eta, shape)
+
+
 @dataclass(eq=False, repr=False)
-class RegressionFit(Fit):
-    """The fit of a `Regression`. `mean` is its mean as a frozen row function."""
+class RegressionFit(Predicting):
+    """The fit of a `Regression`. `mean` is its mean as a frozen row function, and `slots` lays out `eta`."""
 
     model: Regression = field(kw_only=True)
     mean: Frozen | None = field(kw_only=True)
+    slots: Slots = field(kw_only=True)
+
+    def surface(self, kind: str = "response") -> Surface:
+        def terms(designs: Mapping[Any, Design]) -> list[Term]:
+            return self.model.layout(designs)[0].terms
+
+        names = list(self.slots) if isinstance(self.slots, dict) else None
+        if kind == "link":
+            return Surface(self, static(predictor), terms, len(names or [0]), names)
+        if kind != "response":
+            raise ValueError(f'kind must be "response" or "link", not {kind!r}.')
+        if self.mean is None:
+            raise MissingHookError(
+                'This needs the mean of the response. Give jc.Regression a mean=, or predict with kind="link".'
+            )
+        labels = None if self.mean.output.shape == () else range(self.mean.output.size)
+        return Surface(self, static(_without_data, self.mean), terms, len(names or [0]), labels)
+
+    def residuals(self, kind: str = "response") -> Any:
+        """The response less its `mean`, with one row for each row given."""
+        if kind != "response":
+            raise MissingHookError(f'A Regression has "response" residuals. For {kind!r} use a jc.Family.')
+        assert self.prepared is not None
+        function, likelihood = self.surface().function, self.likelihood
+        mean = likelihood.map_rows(function, self.optimum.theta).T.squeeze()
+        return self.prepared.rows.align(likelihood.data["y"] - mean)

@@ -1,0 +1,76 @@
+"""New shapes and names compile nothing. Compilations are counted, since a stopwatch is not reliable."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxcat as jc
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.normal(size=(3000, 20)), columns=[f"x{j}" for j in range(20)]).assign(
+    y=RNG.integers(0, 2, 3000), k=RNG.integers(0, 3, 3000), g=RNG.choice(list("abcd"), 3000)
+)
+
+
+@pytest.fixture
+def compilations():
+    seen = []
+
+    def listen(event, seconds, **_):
+        seen.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda right, frame: jc.glm(f"y ~ {right}", frame),
+        lambda right, frame: jc.glm(f"k ~ {right}", frame, "poisson"),
+        lambda right, frame: jc.glm(f"y ~ {right}", frame, link=jc.Link(logsf=lambda eta: -jnp.exp(eta))),
+        lambda right, frame: jc.ordinal(f"k ~ {right}", frame),
+        lambda right, frame: jc.multinomial(f"k ~ {right}", frame),
+        lambda right, frame: jc.Regression(lambda eta, y: y * eta - jnp.exp(eta)).fit(f"k ~ {right}", frame),
+    ],
+)
+def test_new_widths_rows_and_names(model, compilations):
+    str(model("x0", FRAME.head(100)).summary())
+    compilations.clear()
+    for width in range(1, 21, 3):
+        frame = FRAME.head(140 * width + 100).rename(columns={"g": f"group{width}"})
+        str(model(" + ".join([*frame.columns[:width], f"group{width}"]), frame).summary())
+    assert not compilations
+
+
+def test_an_equal_loglik_is_compiled_once(compilations):
+    def fit(rows):
+        return jc.fit(lambda rate, y: y * jnp.log(rate) - 1.234 * rate, 1.0, FRAME["k"].head(rows))
+
+    fit(100)
+    assert compilations
+    compilations.clear()
+    fit(120)
+    assert not compilations
+
+
+def test_a_fresh_process_imports_little_and_compiles_once():
+    code = """
+import sys, jax, jaxcat as jc
+heavy = {"pandas", "formulaic", "optax", "scipy.stats", "scipy.optimize", "matplotlib"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+seen = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, seconds, **_: seen.append(event))
+str(jc.glm("infection != 'none' ~ antibiotics", jc.datasets.caesarean(), weights="count").summary())
+assert heavy & set(sys.modules) == {"pandas", "formulaic"}, heavy & set(sys.modules)
+assert sum(event.endswith("backend_compile_duration") for event in seen) == 1
+assert not jax.config.jax_enable_x64
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

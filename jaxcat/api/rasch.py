@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxcat.api.rasch_fit import RaschFit
-from jaxcat.api.rasch_solve import solve
+from jaxcat.api.rasch_solve import reported, solve
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.freeze import pin
 from jaxcat.frames.items import read_responses
 from jaxcat.models.links import Link, as_link
-from jaxcat.models.rasch_likelihood import MISSING, RaschModel
+from jaxcat.models.rasch_likelihood import RaschModel
 
 _METHODS = {"cml": "conditional", "mml": "marginal", "jml": "joint"}
 
@@ -60,10 +60,10 @@ def rasch(
     Responses are 0 and 1 or booleans, with NaN or None where one is missing. `items` picks a frame's columns
     or names an array's. `weights` are frequencies, as an array or a column's name.
 
-    `method` is "cml" (conditional on the raw scores), "mml" (marginal) or "jml" (joint); the last two take any
-    `link`. Conditional and joint difficulties sum to zero. In marginal ML an ability is `sigma * z`, centred at
-    zero, where `z` has the log-density `ability(z, **ability_shape)`, by default the standard normal. The
-    shapes are estimated, and so is `sigma` unless it is given.
+    `method` is "cml" (conditional on the raw scores), "mml" (marginal) or "jml" (joint); the last two take
+    any `link`. Conditional and joint difficulties sum to zero. In marginal ML an ability is `sigma * z`,
+    centred at zero, where `z` has the log-density `ability(z, **ability_shape)`, by default the standard
+    normal. The shapes are estimated, and so is `sigma` unless it is given.
 
     >>> fit = rasch([[1, 0], [0, 1]], weights=[30, 10])
     >>> fit.params.round(4).tolist()  # half of log(30 / 10)
@@ -74,13 +74,9 @@ def rasch(
         data = read_responses(responses, items, weights)
         if clash := set(data.items) & set(model.extras):
             raise ValueError(f"The item {clash.pop()!r} has the name of a parameter of the model. Rename it.")
-        codes, frequencies = data.codes, data.weights
-        if not (used := (codes != MISSING).any(axis=1) & (data.frequencies > 0)).all():
-            codes, frequencies = codes[used], None if frequencies is None else frequencies[used]
         options = {"information": information, "optimizer": optimizer, "max_iter": max_iter}
-        problem, optimum, linkage = solve(
-            model, codes, frequencies, data.items, ability_shape, start, **options
-        )
+        solved = solve(model, *data.in_use(), data.items, ability_shape, start, **options)
+        problem, optimum, linkage = reported(solved)
     title = f"Rasch model by {_METHODS[method]} maximum likelihood, {model.link.name} link"
     fit = RaschFit(problem, optimum, title, responses=data, linkage=linkage)
     fit.announce()

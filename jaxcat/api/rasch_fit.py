@@ -8,16 +8,19 @@ import numpy as np
 
 from jaxcat.api import rasch_groups, rasch_solve
 from jaxcat.api.fit import Fit
+from jaxcat.api.rasch_solve import Solved
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.errors import FitWarning, InfiniteEstimateWarning, listed
 from jaxcat.frames.items import Responses, read_responses
+from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import is_frame
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.item_fit import mean_squares
 from jaxcat.inference.linkage import Linkage
 from jaxcat.inference.persons import Calibration
+from jaxcat.inference.profiles import Profile
 from jaxcat.inference.results import TestResult
 from jaxcat.models.rasch_likelihood import MISSING, PersonLikelihood, RaschModel
 from jaxcat.models.rasch_quadrature import COARSE, on_panels
@@ -44,6 +47,10 @@ class RaschFit(Fit):
         return self.optimum.likelihood.model
 
     @property
+    def rows(self) -> Rows:
+        return self.responses.rows
+
+    @property
     def method(self) -> str:
         """One of "cml", "mml" and "jml"."""
         return self.model.method
@@ -59,13 +66,14 @@ class RaschFit(Fit):
 
     @property
     def booklets(self) -> list[list[str]]:
-        """The sets of items with finite difficulties that the responses tie together. Usually there is one."""
+        """The sets of finite items that the responses tie together. Usually there is one."""
         return [[self.responses.items[j] for j in booklet] for booklet in self.linkage.booklets]
 
     @property
     def n_params(self) -> float:
         """The free parameters, infinite ones included. Joint ML has one more for each person."""
-        return self.optimum.rank + self.linkage.n_infinite + (self.nobs if self.method == "jml" else 0)
+        infinite = int(np.isinf(self.linkage.limit).sum())
+        return self.optimum.rank + infinite + (self.nobs if self.method == "jml" else 0)
 
     @property
     def df_resid(self) -> float:
@@ -119,7 +127,7 @@ class RaschFit(Fit):
 
         "ml" is infinite for a zero or perfect `score`. "warm" is the weighted-likelihood estimate, which is
         finite and nearly unbiased. "eap" is the posterior mean and standard deviation, under the fitted
-        distribution of a marginal model or else under the best-fitting normal one. `responses` are new persons.
+        distribution of a marginal model, or else the best-fitting normal. `responses` are new persons.
         """
         if method not in ("ml", "warm", "eap"):
             raise ValueError(f'method must be "ml", "warm" or "eap", not {method!r}.')
@@ -261,18 +269,32 @@ class RaschFit(Fit):
         on_items, linkage = matrix[:, : len(self.items)], self.linkage
         if (lost := on_items.any(axis=0) & ~linkage.finite).any():
             raise ValueError(f"The hypothesis names {self._named(lost)}, which has no finite difficulty.")
-        if self.method != "mml" and len(linkage.booklets) > 1:
-            sums = np.array([on_items[:, items].sum(axis=1) for items in linkage.booklets])
-            if ((np.abs(sums) > 1e-10).sum(axis=0) > 1).any():
-                raise ValueError(
-                    "The hypothesis compares booklets that no responses link, so it cannot be tested."
-                )
-        fixed = rasch_solve.identifying_rows(self.model, linkage)
+        if np.isnan(self.optimum.evaluate(matrix)[0]).any():
+            raise ValueError(
+                "The hypothesis compares booklets that no responses link, so it cannot be tested."
+            )
+        fixed = rasch_solve.held_rows(self.model, linkage)
         rows, targets = np.vstack([fixed, matrix]), np.append(np.zeros(len(fixed)), values)
         implied, regression = split_dependent(rows @ rows.T, 1e-11)
         if not np.allclose(targets[implied], targets @ regression) or implied.sum() == len(matrix):
             raise ValueError("The difficulties sum to zero by convention, so their sum cannot be tested.")
         return matrix[~implied[len(fixed) :]], values[~implied[len(fixed) :]]
+
+    def _parameters(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
+        """The profile of an infinite difficulty needs the responses that the limit has set aside."""
+        table, solved = (
+            super()._parameters(at, alpha, method),
+            Solved(self.problem, self.optimum, self.linkage),
+        )
+        if method == "profile" and (self.method == "mml" or len(self.linkage.booklets) == 1):
+            for row in np.flatnonzero(np.isin(at, np.flatnonzero(np.isinf(self.linkage.limit)))):
+                with float64():
+                    wider = Fitted(
+                        *rasch_solve.with_item_finite(solved, self.responses.in_use()[0], at[row]), ""
+                    )
+                ends = Profile(wider, np.eye(len(self.names))[at[row]], self.names[at[row]]).interval(alpha)
+                table.iloc[row, table.columns.get_indexer(["lower", "upper"])] = ends
+        return table
 
     def _named(self, mask: Array) -> str:
         return listed(self.responses.items[j] for j in np.flatnonzero(mask))

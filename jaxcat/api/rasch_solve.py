@@ -1,7 +1,7 @@
 """From coded responses to the maximum of a Rasch likelihood: limits, a start, and checked quadrature."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,12 @@ def _integrated(
     for _ in range(8):
         edges = resolved(model, start, codes, edges)
         problem = problem_for(replace(model, rule=on_panels(edges)), start)
-        optimum = estimate(problem)
+        try:
+            optimum = estimate(problem)
+        except ConvergenceError as error:
+            if len(resolved(model, error.last_iterate, codes, edges, 1e-3)) == len(edges):
+                raise
+            raise ConvergenceError(_UNRESOLVED, error.status, error.last_iterate) from None
         if len(resolved(model, start := optimum.theta, codes, edges, _ACCEPTED)) == len(edges):
             return problem, optimum
     raise ConvergenceError(_UNRESOLVED, None, start)
@@ -173,27 +178,69 @@ def solve(
     theta[: len(items)] = difficulty * scale
     if start is not None:
         theta = user_start(start, theta, parameters.names)
-    fixed = identifying_rows(model, linkage)
+    fixed = _identifying_rows(model, linkage)
 
     def problem_for(model: RaschModel, start: Array) -> Problem:
-        objective = Objective(PersonLikelihood.of(model, codes, weights), constraints)
-        if len(fixed):
-            objective = objective.restricted(fixed, np.zeros(len(fixed)))
+        objective = _held(
+            Objective(PersonLikelihood.of(model, codes, weights), constraints), fixed, 0 * start
+        )
         return Problem(objective, start, parameters.names, **options)
 
     if marginal:
         problem, optimum = _integrated(problem_for, model, theta, codes)
     else:
         optimum = estimate(problem := problem_for(model, theta))
-    lost = {int(j): float(linkage.limit[j]) for j in np.flatnonzero(~linkage.finite)}
-    return Solved(problem, replace(optimum, bounds=optimum.bounds | lost), linkage)
+    return Solved(problem, optimum, linkage)
 
 
-def identifying_rows(model: RaschModel, linkage: linking.Linkage) -> Array:
+def _held(objective: Objective, rows: Array, theta: Array) -> Objective:
+    """The objective with the forms in `rows` held at their values for `theta`."""
+    return objective.restricted(rows, rows @ theta) if len(rows) else objective
+
+
+def _identifying_rows(model: RaschModel, linkage: linking.Linkage) -> Array:
     """The forms that are held at zero: each block's sum, and each item that the likelihood has lost."""
     rows = np.eye(len(linkage.block))[~linkage.estimated]
     rows = rows if model.method == "mml" else np.vstack([linkage.members(), rows])
     return np.pad(rows, [(0, 0), (0, len(model.extras))])
+
+
+def held_rows(model: RaschModel, linkage: linking.Linkage) -> Array:
+    """The forms that a reported fit holds fixed: each scale's sum, and each difficulty that is not finite."""
+    return _identifying_rows(model, replace(linkage, estimated=linkage.finite))
+
+
+def reported(solved: Solved) -> Solved:
+    """The solution with each difficulty that is not finite held fixed, and shown at its limit."""
+    problem, optimum, linkage = solved
+    model = optimum.likelihood.model
+    if (linkage.estimated != linkage.finite).any():
+        objective = _held(replace(problem.objective, subspace=None), held_rows(model, linkage), optimum.theta)
+        optimum = estimate(problem := replace(problem, objective=objective, start=optimum.theta))
+    parts = {field.name: getattr(optimum, field.name) for field in fields(optimum)}
+    parts["bounds"] = optimum.bounds | {int(j): linkage.limit[j] for j in np.flatnonzero(~linkage.finite)}
+    scales = () if model.method == "mml" else linkage.booklets
+    return Solved(problem, linking.LinkedOptimum(**parts, scales=scales), linkage)
+
+
+def with_item_finite(solved: Solved, codes: Array, item: int) -> tuple[Problem, Optimum]:
+    """The same supremum, with the infinite `item` back in the likelihood so that it can be profiled."""
+    problem, optimum, linkage = solved
+    model, weights, finite = optimum.likelihood.model, optimum.likelihood.weights, linkage.finite
+    if model.method == "mml":
+        back = finite | (np.arange(len(finite)) == item)
+        wider = replace(linkage, block=np.where(back, 0, linkage.block), estimated=back)
+    else:
+        pairs = linking.pair_counts(codes, weights)
+        pairs[item, finite] = pairs[finite, item] = 1.0
+        wider = linking.conditional_linkage(codes, pairs)
+    rows = _identifying_rows(model, wider)
+    rows[rows[:, item] != 0, : len(finite)] = finite  # the origin stays where it was
+    likelihood = PersonLikelihood.of(
+        model, linking.limiting_codes(codes, wider, model.method == "mml"), weights
+    )
+    objective = _held(Objective(likelihood, problem.objective.constraints), rows, 0 * optimum.theta)
+    return replace(problem, objective=objective), replace(optimum, model=objective)
 
 
 def normal_population(items: Calibration, codes: Array, weights: Array) -> tuple[RaschModel, Array, float]:
@@ -209,7 +256,7 @@ def normal_population(items: Calibration, codes: Array, weights: Array) -> tuple
     def problem_for(model: RaschModel, start: Array) -> Problem:
         likelihood = PersonLikelihood.of(model, codes, weights)
         objective = Objective(likelihood, Constraints(len(start), ((count, 0.0, np.inf),)))
-        return Problem(objective.restricted(fixed, fixed @ start), start, ["mean"] * count + model.extras)
+        return Problem(_held(objective, fixed, start), start, ["mean"] * count + model.extras)
 
     theta = _integrated(problem_for, model, start, codes)[1].theta
     return model, theta, float(known[0] - theta[0])

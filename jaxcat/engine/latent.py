@@ -16,6 +16,7 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.plain import Leaves, Snapshot
 
 Total = Callable[[Array], Array]
+_NEGLIGIBLE, _BLOCK = 1e-14, 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class _Latent(Snapshot):
     own: int = jax.tree.static()
 
     def _complete(self, theta: Array, rows: Leaves, weights: Array) -> tuple[Array, Total, Array]:
-        """The value; a total with the same score; and `R`, where `R' R` is what its Hessian lacks."""
+        """The value; a total with the same score; and what the Hessian of that total lacks."""
         raise NotImplementedError
 
     def _seeds(self, theta: Array) -> Array:
@@ -36,12 +37,27 @@ class _Latent(Snapshot):
     ) -> list[Array]:
         if order < 2:
             return super().sweep(theta, directions, rows, weights, order, expected)
-        value, total, root = self._complete(theta, rows, weights)
+        value, total, gram = self._complete(theta, rows, weights)
         score, bends = jax.vmap(lambda v: jax.jvp(jax.grad(total), (theta,), (v,)), 0, (None, 0))(
             self._seeds(theta)
         )
         hessian = jnp.diag(bends[0]).at[self.own :].set(bends[1:]).at[:, self.own :].set(bends[1:].T)
-        return [value, score @ directions, -directions.T @ (hessian + root.T @ root) @ directions]
+        return [value, score @ directions, -directions.T @ (hessian + gram) @ directions]
+
+
+def _spread(slopes: Array, chances: Array, weights: Array) -> Array:
+    """The weighted sum of each row's covariance of `slopes`. It visits only components that have a chance."""
+    means, likely = (chances[:, None] @ slopes)[:, 0], (chances > _NEGLIGIBLE) & (weights[:, None] != 0)
+    rows, components = jnp.nonzero(likely, size=likely.size + _BLOCK)
+
+    def add(block: Array, total: Array) -> Array:
+        at = block * _BLOCK + jnp.arange(_BLOCK)
+        i, q = rows[at], components[at]
+        gaps = (slopes[i, q] - means[i]).T
+        return total + (gaps * jnp.where(at < likely.sum(), weights[i] * chances[i, q], 0.0)) @ gaps.T
+
+    empty = jnp.zeros((slopes.shape[2],) * 2, slopes.dtype)
+    return jax.lax.fori_loop(0, -(-likely.sum() // _BLOCK), add, empty)
 
 
 @jax.tree_util.register_dataclass
@@ -61,11 +77,11 @@ class Summed(_Latent):
         own = jax.jvp(lambda t: model.terms(t, rows), (theta,), (seeds[0],))[1]
         shared = jax.vmap(lambda v: jax.jvp(lambda t: model.joint(t, rows), (theta,), (v,))[1], 0, 2)
         slopes = jnp.concatenate([own, shared(seeds[1:])], axis=2)
-        root = (slopes - (chances[:, None] @ slopes)) * jnp.sqrt(masses)[..., None]
+        gram = _spread(slopes, chances, weights)
         return (
             weights @ jax.nn.logsumexp(joint, axis=1),
             lambda t: (masses * model.joint(t, rows)).sum(),
-            root.reshape(-1, len(theta)),
+            gram,
         )
 
 
@@ -85,4 +101,8 @@ class Maximised(_Latent):
             return weights @ jax.vmap(model.given, (None, 0, 0))(theta, rows, best)
 
         cross, bend = jax.vmap(jax.grad(jax.grad(model.given, 2), (0, 2)), (None, 0, 0))(theta, rows, best)
-        return total(theta), total, cross * jnp.sqrt(weights / jnp.where(bend < 0, -bend, jnp.inf))[:, None]
+        return (
+            total(theta),
+            total,
+            cross.T @ (cross * (weights / jnp.where(bend < 0, -bend, jnp.inf))[:, None]),
+        )

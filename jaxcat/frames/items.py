@@ -1,12 +1,14 @@
 """A table of right and wrong answers, from an array or a frame of any kind, as compact codes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, read_column
+from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import Source, is_frame
 
 
@@ -23,11 +25,22 @@ class Responses:
     def frequencies(self) -> np.ndarray:
         return np.ones(len(self.codes)) if self.weights is None else self.weights
 
+    @cached_property
+    def rows(self) -> Rows:
+        """The persons in use are those with a weight and at least one response."""
+        used = (self.codes.max(axis=1) >= 0) & (self.frequencies > 0)
+        return Rows(len(used), None if used.all() else np.flatnonzero(used), index=self.index)
+
+    def in_use(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Their codes and weights."""
+        return self.rows.take(self.codes), None if self.weights is None else self.rows.take(self.weights)
+
 
 def _refusal(name: str, values: Any, count: int) -> ValueError:
     return ValueError(
-        f"The item {name!r} holds {listed(map(repr, values), 4)} in {count:,} of its rows, but a response must "
-        "be 0 or 1, a boolean, or missing (NaN or None). Recode it, or if it is no item, name the items with items=."
+        f"The item {name!r} holds {listed(map(repr, values), 4)} in {count:,} of its rows, but a response "
+        "must be 0 or 1, a boolean, or missing (NaN or None). Recode it; or if that column is no item, name "
+        "the items with items=."
     )
 
 
@@ -75,7 +88,7 @@ def _weights(source: Source, weights: Any) -> np.ndarray | None:
 
 
 def read_responses(responses: Any, items: Any = None, weights: Any = None) -> Responses:
-    """`items` picks a frame's columns, or names an array's. `weights` may name a column, which is then no item."""
+    """`items` picks a frame's columns, or names an array's. A column that `weights` names is no item."""
     x = None if is_frame(responses) else _as_matrix(responses)
     source = Source(responses if x is None else None)
     if items is not None:

@@ -8,7 +8,7 @@ from jaxcat.inference.persons import Calibration
 
 
 def _cells(calibration: Calibration, codes: Array, abilities: Array) -> list[Array]:
-    """For each response: one, its squared residual and variance, and the terms of the mean squares' variances."""
+    """Each response's terms in the sums that `mean_squares` names."""
     distinct, kinds = np.unique(abilities, return_inverse=True)
     solved, failed = (np.exp(x)[kinds] for x in calibration.curves(distinct)[:2])
     used = (calibration.usable(codes) >= 0) & np.isfinite(abilities)[:, None]

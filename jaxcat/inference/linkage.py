@@ -6,17 +6,19 @@ A block that reaches another, but is not reached by it, is infinitely easier. No
 response in two blocks, so the limiting likelihood keeps each person's responses in one block at most.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import CHUNK
+from jaxcat.inference.estimation import Optimum
 
 
 @dataclass(frozen=True, eq=False)
 class Linkage:
-    """For each item: its `block`, and its `limit`, which is 0 for a finite difficulty, or else infinite or NaN.
+    """For each item: its `block`, and its `limit`, which is 0 if it is finite, or else infinite or NaN.
 
     `estimated` marks the items that stay in the limiting likelihood. `booklets` are the positions of items
     with finite difficulties that nothing but an ability distribution could compare with the others.
@@ -35,10 +37,22 @@ class Linkage:
         """Blocks by items, for the blocks in the likelihood."""
         return np.unique(self.block[self.estimated])[:, None] == self.block
 
-    @property
-    def n_infinite(self) -> int:
-        """How many free parameters have gone to infinity."""
-        return len(np.unique(self.block[np.isinf(self.limit)]))
+
+@dataclass(frozen=True, eq=False)
+class LinkedOptimum(Optimum):
+    """An optimum whose difficulties have a separate origin in each of the `scales`, which are positions."""
+
+    scales: Sequence[Array] = ()
+
+    def spans_scales(self, contrasts: Array) -> Array:
+        """Which contrasts depend on how the scales lie to each other."""
+        shifts = [np.abs(contrasts[:, items].sum(axis=1)) > 1e-10 for items in self.scales]
+        return sum(shifts, np.zeros(len(contrasts))) > 1
+
+    def evaluate(self, contrasts: Array) -> tuple[Array, Array]:
+        with np.errstate(invalid="ignore"):  # the gap between two infinite difficulties
+            values, regular = super().evaluate(contrasts)
+        return np.where(self.spans_scales(contrasts), np.nan, values), regular & ~self.spans_scales(contrasts)
 
 
 def pair_counts(codes: Array, weights: Array) -> Array:

@@ -27,8 +27,8 @@ def _all_items(difficulty: Array, data: Array) -> Array:
     difficulty = jnp.asarray(difficulty, float)
     if data.ndim != 2 or difficulty.shape not in ((data.shape[1],), (data.shape[1] - 1,)):
         raise ValueError(
-            f"The difficulties have the shape {difficulty.shape} and the responses {data.shape}. Give persons "
-            "by items, and a difficulty for each item or for all but the last."
+            f"The difficulties have the shape {difficulty.shape} and the responses {data.shape}. Give "
+            "persons by items, and a difficulty for each item or for all but the last."
         )
     return difficulty if len(difficulty) == data.shape[1] else jnp.append(difficulty, -difficulty.sum())
 
@@ -168,7 +168,7 @@ def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
         responses = informative(responses)
         best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
         bend = jax.grad(slope, 3)(link, fixed, responses, best)
-        # One more Newton step follows the maximum as the parameters move, which makes three derivatives exact.
+        # One more Newton step follows the maximum as the parameters move, so three derivatives are exact.
         step = slope(link, params, responses, best) / jnp.where(bend < 0, bend, -jnp.inf)
         return person_loglik(link, params, responses, best - step)
 

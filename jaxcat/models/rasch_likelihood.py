@@ -107,6 +107,8 @@ class PersonLikelihood(PlainLikelihood):
     log-likelihoods that differ only by `-y @ difficulty`. So a complete test has `k + 1` kinds.
     """
 
+    merges_rows = True  # so a batch of traced sweeps, which cannot merge, would be slower than single fits
+
     @classmethod
     def of(cls, model: RaschModel, codes: Array, weights: Array = None) -> Self:
         persons, items = codes.shape

@@ -36,7 +36,7 @@ def on_panels(edges: Array) -> Quadrature:
 
 
 def for_items(count: int, sigma: float = 2.0) -> Quadrature:
-    """A fixed rule, good to about 1e-8 for `count` logistic items and a smooth density scaled by up to `sigma`."""
+    """A fixed rule, good to about 1e-8 for `count` logistic items and normal abilities up to `sigma`."""
     panels = 2 ** max(math.ceil(math.log2(sigma * max(math.sqrt(count), 5) / 5)), 0)
     return on_panels(np.append(np.linspace(0, 6, 3 * panels + 1), 8.0))
 

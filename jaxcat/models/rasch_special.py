@@ -2,8 +2,8 @@
 
 With `p_j = expit(x_j + t)`, the symmetric function of order `r` is the chance that independent trials with
 those probabilities have `r` successes, times a known factor. For the tilt `t` that makes `r` their mean
-the chance is of order `1 / sqrt(k)`, so Fourier inversion finds it to full precision, and from about
-`sqrt(5 k)` frequencies. Nothing overflows and equal arguments are no special case.
+the chance is of order `1 / sqrt(k)`, so Fourier inversion finds it to full precision, and from at most
+26 frequencies. Nothing overflows and equal arguments are no special case.
 """
 
 import math
@@ -15,6 +15,8 @@ import numpy as np
 from jax import lax
 
 from jaxcat.engine.backend import Array
+
+_POINTS = 51
 
 
 def find_root(function: Callable[[Array], Array], start: Array) -> Array:
@@ -49,14 +51,17 @@ def _spectrum(x: Array, used: Array, order: Array, tilt: Array) -> tuple[Array, 
     The second array holds, for each term, the slope of its logarithm in each `x_j`.
     """
     # Hoeffding bounds the aliased mass by exp(-40). An odd count avoids z = -1, where a factor can vanish.
-    points = min(len(x) + 1, math.ceil(math.sqrt(20 * len(x)))) | 1
-    steps = np.arange(points // 2 + 1)
+    points: Array = min(len(x) + 1, math.ceil(math.sqrt(20 * len(x)))) | 1
+    steps, chances = np.arange(min(points, _POINTS) // 2 + 1), used * jax.nn.sigmoid(x + tilt)
+    if points > _POINTS:
+        # Bernstein's bound instead. The terms left out are below exp(-variance (1 - cos w)) < exp(-37).
+        variance = lax.stop_gradient(chances @ (1 - chances))
+        points = jnp.maximum(jnp.ceil(12.3 + jnp.sqrt(152 + 74 * variance)), _POINTS)
     angle = 2 * math.pi / points
-    z = jnp.exp(1j * jnp.asarray(angle * steps, x.dtype))[:, None]
-    success = used * jax.nn.sigmoid(x + tilt) * z
+    success = chances * jnp.exp(1j * angle * jnp.asarray(steps, x.dtype))[:, None]
     factors = jnp.where(used > 0, jax.nn.sigmoid(-x - tilt), 1.0) + success
     phase = jnp.exp(-1j * angle * (order * steps.astype(x.dtype) % points))
-    mirrored = jnp.asarray(np.where(steps, 2.0, 1.0) / points, x.dtype)
+    mirrored = jnp.asarray(np.where(steps, 2.0, 1.0), x.dtype) / points
     slopes = success * factors.conj() / (factors.real**2 + factors.imag**2)
     return mirrored * phase * factors.prod(axis=1), slopes
 

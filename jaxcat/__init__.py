@@ -4,6 +4,7 @@ from jaxcat import datasets as datasets
 from jaxcat.api.bootstrap import bootstrap as bootstrap
 from jaxcat.api.bootstrap import bootstrap_test as bootstrap_test
 from jaxcat.api import logliks as logliks
+from jaxcat.api import stream as stream
 from jaxcat.api.categorical import multinomial as multinomial
 from jaxcat.api.categorical import ordinal as ordinal
 from jaxcat.api.compare_links import compare_links as compare_links

@@ -1,0 +1,109 @@
+"""The fits of streams. What needs the rows makes one more pass over them, or is refused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jaxcat.api.fit import Fit
+from jaxcat.api.glm_fit import GLMFit
+from jaxcat.engine.chunks import float64
+from jaxcat.engine.streamed import NEEDS_MEMORY
+
+
+def _refuse(*args: Any, **named: Any) -> NoReturn:
+    raise ValueError(NEEDS_MEMORY)
+
+
+class StreamedFit(Fit):
+    """The exact fit of all rows of a stream."""
+
+    weights = property(_refuse)  # type: ignore[assignment]
+    robust = bootstrap = draw = residuals = predict = _refuse
+
+    @property
+    def _streamed(self) -> Any:
+        return self.problem.objective.likelihood
+
+    @cached_property
+    def nobs(self) -> float:
+        total = self._streamed.total_weight
+        return int(total) if total.is_integer() else total
+
+    @property
+    def passes(self) -> int:
+        """How often the source has been read so far."""
+        return self._streamed.parts.stream.batches.passes
+
+    def _overall(self) -> list[str]:
+        return []  # a summary should not take the passes of a second fit
+
+    def _notes(self) -> list[str]:
+        missing = self._streamed.parts.stream.n_missing
+        return super()._notes() + [f"Rows dropped for missing values: {missing}."] * bool(missing)
+
+
+@dataclass(eq=False, repr=False)
+class StreamedGLMFit(StreamedFit, GLMFit):
+    """A streamed GLM. `prepared` holds a sample of the rows, and serves only to code new ones."""
+
+    _rows = property(_refuse)  # type: ignore[assignment]
+    marginal_effects = marginal_means = marginal_contrasts = _refuse
+
+    def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:  # type: ignore[override]
+        """The predictions for `new` rows, as in `GLMFit.predict`."""
+        return _refuse() if new is None else GLMFit.predict(self, new, *args, **named)
+
+    def _total(self, function: Callable[[GLMFit], float]) -> float:
+        """The sum of a figure over the batches, each taken as a GLM at the estimate of all."""
+
+        def one(part: Any) -> float:
+            problem = replace(self.problem, objective=replace(self.problem.objective, likelihood=part))
+            optimum = replace(self.optimum, model=replace(self.optimum.model, likelihood=part))
+            return function(GLMFit(problem, optimum, self.title, model=self.model))
+
+        with float64():
+            return float(self._streamed.total(one))
+
+    @cached_property
+    def _saturated_kernel(self) -> float:
+        return 0.0 if self.model.family.is_relative else self._total(lambda part: part._saturated_kernel)
+
+    @cached_property
+    def deviance(self) -> float:
+        return max(2 * (self._saturated_kernel - self.optimum.loglik), 0.0)
+
+    @cached_property
+    def pearson_chi2(self) -> float:
+        return self._total(lambda part: part.pearson_chi2)
+
+    @cached_property
+    def _counted(self) -> float:
+        if self.model.family.name == "gaussian" or "precision" not in self._streamed.sample.data:
+            return self.nobs
+        return self._total(lambda part: part.weights @ part.likelihood.data["precision"])
+
+    def _loglik_dispersion(self, kernel: float) -> float:
+        return 2 * (self._saturated_kernel - kernel) / self._counted if self.model.family.dispersion else 1.0
+
+    @cached_property
+    def _constants(self) -> dict[float, float]:
+        return {}
+
+    def full_loglik(self, kernel: float) -> float:
+        family = self.model.family
+        if family.quasi or (family.dispersion and family.constant is None):
+            return np.nan
+        if family.constant is None or (
+            family.name == "binomial" and "trials" not in self._streamed.sample.data
+        ):
+            return kernel
+        if (dispersion := self._loglik_dispersion(kernel)) <= 0:
+            return np.inf
+        if dispersion not in self._constants:
+            self._constants[dispersion] = self._total(
+                lambda part: part.weights @ self.model.constants(part.likelihood.data, dispersion)
+            )
+        return kernel / dispersion + self._constants[dispersion]

@@ -47,6 +47,7 @@ def test_profiles_of_thresholds_shapes_and_dispersion_fits():
     close(
         fit.conf_int(method="profile", params="theta").iloc[0], R["negative_binomial"]["profile_theta"], 1e-6
     )
+    close(fit.lr_test(f"theta = {R['negative_binomial']['profile_theta'][0]}").pvalue, 0.05, 1e-6)
     tonsils = jc.datasets.tonsils()
     fit = jc.ordinal("size ~ carrier", tonsils, weights="count")
     close(fit.conf_int(method="profile"), VALUES["tonsils"]["cumulative_logit"]["profile_ci"], 1e-6)
@@ -148,6 +149,10 @@ def test_clusters_across_chunks(clusters):
     scores = pd.DataFrame(x * (y - x @ np.linalg.lstsq(x, y)[0])[:, None]).groupby(labels).sum().to_numpy()
     half = scores @ np.linalg.inv(x.T @ x)
     close(jc.glm(y, x, "gaussian").cov_params(cluster=labels), half.T @ half * len(half) / (len(half) - 1))
+
+
+def test_clusters_of_an_ordinal_model():
+    close(jc.ordinal("grade ~ x + z", D).robust("site").bse, R["ordinal"]["site"], 1e-6)
 
 
 def test_delta_method_contrasts_and_ratios():

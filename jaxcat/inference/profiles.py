@@ -20,9 +20,10 @@ _COSTLY = 3e7  # from this many products in the information on, a value and a sc
 _EDGE = 30.0  # a bounded parameter's free coordinate, beyond which it counts as at its bound
 
 
-def _direct(fit: Fitted, slope: Array, reach: float) -> float | None:
+def _direct(fit: Fitted, slope: Array, reach: float, bend: Array = 0.0) -> tuple[float, Array] | None:
     """The `slope @ w` at which the profile's signed root is `reach`, or None if the steps do not get there.
 
+    Also returns how far that point lies from Wald's. It is about the same at the other end, as its `bend`.
     Each step goes to the furthest point at which a quadratic model has the wanted value (Venzon and
     Moolgavkar). The end point is stationary, so its error is of second order in the last step.
     """
@@ -35,16 +36,19 @@ def _direct(fit: Fitted, slope: Array, reach: float) -> float | None:
     )
     exact = objective.penalty is not None or objective.likelihood.n_rows * len(w) ** 2 < _COSTLY
     score, excess, previous = np.zeros(len(own)), reach**2 * fit.dispersion / 2, np.inf
+    wald, tolerance = None, 1e-7
     for _ in range(25):
         uphill, outward = score @ root, own @ root
         room = 2 * excess + uphill @ uphill
         move = uphill + np.sign(reach) * np.sqrt(max(room, 0.0) / (outward @ outward)) * outward
         w = w + (root @ move if space is None else space.directions @ (root @ move))
+        if wald is None:
+            wald, w = w, w + bend
         size = move @ move / fit.dispersion
         if not np.isfinite(objective.constraints.free(w)).all() or size > 100 * reach**2 + 1:
             return None
-        if size < 1e-8 and room > 0:
-            return float(slope @ w) if (slope @ (w - optimum.w)) * reach > 0 else None
+        if size < tolerance and room > 0:
+            return (float(slope @ w), w - wald) if (slope @ (w - optimum.w)) * reach > 0 else None
         exact, previous = exact or size > 0.01 * previous, size
         if exact:
             sweep = objective.sweep_working(w)
@@ -54,6 +58,7 @@ def _direct(fit: Fitted, slope: Array, reach: float) -> float | None:
         excess = value - target
         if exact:
             root = HOST.lower_inverse(HOST.cholesky(information)).T
+            tolerance = 1e-5 if objective.penalty is None or objective.penalty.exact else 1e-9
     return None
 
 
@@ -92,7 +97,11 @@ class Profile:
     def __post_init__(self) -> None:
         self.fit.check_data()
         optimum, touched = self.fit.optimum, np.flatnonzero(self.contrast)
-        self.model, self.solved = optimum.model, {}  # type: ignore[var-annotated]
+        self.model = optimum.model
+        self.solved: dict[
+            float, tuple[float, Array]
+        ] = {}  # each value's maximum, and a start for its neighbours
+        self.bends: list[Array] = []
         self.slope = self.contrast if self.model.basis is None else self.contrast @ self.model.basis.matrix
         single = len(touched) == 1 and self.contrast[touched[0]] == 1
         values, regular = optimum.evaluate(self.contrast[None]) if not single else self.fit.reported
@@ -199,8 +208,10 @@ class Profile:
         if self.fit.dispersion == 0:
             return self.estimate
         with float64(), serial_blas():
-            if self._smooth and (found := _direct(self.fit, self.slope, reach)) is not None:
-                return found
+            for bend in [*self.bends[-1:], 0.0] if self._smooth else ():
+                if (found := _direct(self.fit, self.slope, reach, bend)) is not None:
+                    self.bends.append(found[1])
+                    return found[0]
             try:
                 return self._bracketed(reach)
             except ConvergenceError as error:

@@ -65,6 +65,7 @@ V$zip <- list(coef = unname(coef(zip)), se = se(vcov(zip)), loglik = as.numeric(
 d$grade <- factor(d$grade)
 po <- clm(grade ~ x + z, data = d); many <- function(f) multinom(f, d, trace = FALSE, reltol = 1e-15, maxit = 1000)
 V$ordinal <- list(nominal = lr(po, clm(grade ~ x, nominal = ~ z, data = d)), scale = lr(po, clm(grade ~ x + z, scale = ~ g, data = d)),
+  site = se(vcovCL(polr(grade ~ x + z, d, start = coef(po)[c(4, 5, 1:3)], Hess = TRUE, control = list(reltol = 1e-15, ndeps = rep(1e-5, 5))), d$site, "HC0"))[c(3:5, 1, 2)],
   drop1 = drop1(po, test = "Chisq")$LRT[-1], llnull = as.numeric(logLik(clm(grade ~ 1, data = d))))
 V$multinomial <- list(trend = lr(many(grade ~ dose), many(grade ~ factor(dose))), drop_x = lr(many(grade ~ dose), many(grade ~ dose + x)))
 

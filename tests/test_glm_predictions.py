@@ -37,6 +37,12 @@ def test_an_interval_across_a_pole_is_open():
     assert 0 < found.lower < found.estimate < found.upper == np.inf
 
 
+def test_a_prediction_outside_the_range_is_flagged():
+    with pytest.warns(jc.FitWarning, match="1 of the rows are outside"):
+        found = jc.glm("count ~ x", DATA, "poisson", "identity").predict({"x": [-50, 0]}, interval=True)
+    assert ((found.lower < found.estimate) & (found.estimate < found.upper)).all()
+
+
 def test_one_row_for_each_row_given():
     fit, new = jc.glm("count ~ x + g", DATA, "poisson", offset="log(t)"), NEW.set_axis([7, 7, "a"])
     new.iloc[1, 0] = np.nan
@@ -65,7 +71,7 @@ def test_limits_under_separation():
     with pytest.warns(jc.InfiniteEstimateWarning, match="1 of the rows"):
         found = fit.predict({"x": [-9, 2, 3, 4.1]}, "link", interval=True)
     close(found.estimate, [-np.inf, -np.inf, np.nan, np.inf])
-    assert found.se.isna().all()
+    assert found.se.isna().all() and fit.marginal_effects().se.isna().all()
 
 
 def test_aliasing_leaves_some_new_rows_unknown():

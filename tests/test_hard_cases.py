@@ -70,6 +70,7 @@ def test_log_binomial_boundary():
     close([*fit.params, fit.llf], [*right["coef"].values(), right["loglik"]], 1e-5)
     close(fit.fittedvalues, right["fitted"], 1e-5)
     assert fit.fittedvalues.max() <= 1
+    assert fit.leverage.isna().all() and np.isnan(fit.gof().link.pvalue)
     assert fit.bse.isna().all() and fit.predict(interval=True).se.isna().all()
     data, p = read("hard_cases/log-binomial-boundary")[:4], np.array(right["fitted"][:4])
     close(fit.pearson_chi2, ((data.y - data.n * p) ** 2 / (data.n * p * (1 - p))).sum(), 1e-5)

@@ -4,7 +4,7 @@ They come from the family's hooks. A user's distribution of counts needs none: i
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -191,10 +191,8 @@ class Distribution:
         binary = family.built_in and family.name == "binomial" and "trials" not in rows.data
         if binary and weights.sum() > 2 * n and not (weights % 1).any():  # two rows hold any number of draws
             ones = rng.binomial(weights.astype(np.int64), np.clip(self.mean, 0, 1))
-            counts = np.concatenate([ones, weights - ones])
-            at = np.flatnonzero(counts)
-            drawn = rows.take(at % n).with_response((at < n).astype(float)).reweighted(counts[at])
-            return replace(drawn, large=False)
+            drawn = rows.take(np.tile(np.arange(n), 2)).with_response(np.repeat([1.0, 0.0], n))
+            return drawn.reweighted(np.concatenate([ones, weights - ones]))
         at = self.expanded()
         rows = rows if at is _ALL else rows.take(at).reweighted(None)
         return rows.with_response(self.sample(rng, at))

@@ -5,7 +5,6 @@ count as fixed, so the delta method gives the standard error. Call these functio
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations, pairwise, product
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from jaxcat.engine.backend import HOST, Array
 from jaxcat.engine.design import ONES, cross, finish_cross
-from jaxcat.engine.regression import LARGE, RegressionLikelihood
+from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import warn
 from jaxcat.frames.scenarios import Scenarios
 from jaxcat.inference.prediction import Evaluated, Surface, in_chunks, wald_interval, warn_undetermined
@@ -45,10 +44,11 @@ class _Averages:
         self.data, weights = Scenarios(surface.fit.prepared), surface.fit.prepared.weights
         self.weights = np.ones(self.data.n) if weights is None else weights
         self.aliased = self.open_limit = False  # whether either has made some result NaN
+        self.irregular = self.optimum.limit is not None or self.optimum.aliased.any()
         self._ranges: dict[str, tuple[float, float, float]] = {}
 
     def rows(self, at: Any, changes: Changes) -> RegressionLikelihood:
-        return replace(self.surface.rows(*self.data.encode(at, changes)), large=self.data.n >= LARGE)
+        return self.surface.rows(*self.data.encode(at, changes))
 
     def evaluate(self, rows: RegressionLikelihood, order: int) -> Evaluated:
         found = self.surface.evaluate(rows, order)
@@ -57,8 +57,7 @@ class _Averages:
         return found
 
     def average(self, work: Callable[[slice], Array]) -> Array:
-        dense = self.optimum.limit is not None or self.optimum.aliased.any()
-        width = self.surface.slots * (len(self.optimum.theta) if dense else self.surface.outputs**2)
+        width = self.surface.slots * (len(self.optimum.theta) if self.irregular else self.surface.outputs**2)
         return sum(in_chunks(work, self.data.n, width)) / self.weights.sum()
 
     def mean(self, changes: Changes) -> tuple[Array, Array]:
@@ -84,7 +83,7 @@ class _Averages:
         """The levels of a factor or of a variable that is 0 or 1, and None for any other."""
         if (levels := self.data.levels.get(name)) is not None:
             return levels
-        binary = all(np.isin(self.data.values(name, slice(n)), (0, 1)).all() for n in (64, None))
+        binary = self.range(name)[:2] == (0, 1) and not (self.data.values(name) % 1).any()
         return (0, 1) if binary else None
 
     def _around(
@@ -93,9 +92,6 @@ class _Averages:
         """The rows with the variable a little higher and a little lower, and the distance between them."""
         low, high, spread = self.range(name)
         x = self.data.values(name, at)
-        if self.data.is_linear(name):
-            ends = np.array([high]), np.array([low])
-            return *(self.rows(slice(1), {**changes, name: end}) for end in ends), np.array([high - low])  # type: ignore[return-value]
         x = np.full_like(x, changes[name]) if name in changes else x
         step = size * (np.where(x > 0, np.minimum(x, spread), spread) if low > 0 else spread)
         up, down = x + step, x - step
@@ -117,46 +113,54 @@ class _Averages:
                 f"vertical. Compare two values instead, as with marginal_contrasts({name!r}, [a, b])."
             )
 
-    def slopes(self, names: Sequence[str], changes: Changes) -> Array:
+    def _linear(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """The slopes of the design and of the predictors in variables that move all rows alike."""
+        low, high, _ = np.array([self.range(name) for name in names]).T
+        values = np.where(np.eye(len(names), len(names) + 1, dtype=bool), high[:, None], low[:, None])
+        rows = self.rows(np.zeros(len(names) + 1, int), dict(zip(names, values, strict=True)))
+        design = dense_designs(rows)
+        design = (design[:, :-1] - design[:, -1:]) / (high - low)[:, None]
+        offset = 0.0 if rows.offset is None else (rows.offset[:-1] - rows.offset[-1]).T / (high - low)
+        return design, design @ self.optimum.theta + offset
+
+    def slopes(self, names: Sequence[str], changes: Changes) -> dict[str, Array]:
         """The average derivative in each variable: autodiff for the model, and differences for the design."""
         theta, slots = self.optimum.theta, self.surface.slots
-        linear = {name: self._around(name, slice(1), changes) for name in names if self.data.is_linear(name)}
+        linear = [name for name in names if self.data.is_linear(name)]
+        others = [name for name in names if name not in linear]
+        design, steady = self._linear(linear) if linear else (None, None)
 
         def work(at: slice) -> Array:
             rows, w = self.rows(at, changes), self.weights[at]
             found, totals = self.evaluate(rows, 2), []
             slopes, bends = found.slopes[:, :slots] * w, found.bends[:, :slots] * w
-            if linear:  # these move all rows alike, so the sums over rows are taken once for all of them
-                summed = slopes.sum(axis=-1, keepdims=True)
-                by_slot = np.stack([pulled(rows, bend) for bend in bends])
-            for name in names:
-                up, down, gap = linear.get(name) or self._around(name, at, changes)
+            if linear:  # the sums over rows are taken once for all of these
+                summed, by_slot = slopes.sum(axis=-1), np.stack([pulled(rows, bend) for bend in bends])
+                gradients = np.einsum("ksp,sv->vkp", by_slot, steady) + summed @ design.swapaxes(0, 1)
+                totals += list(np.concatenate([(summed @ steady).T[..., None], gradients], axis=-1))
+            for name in others:
+                up, down, gap = self._around(name, at, changes)
                 moved = ((eta := up.predictors(theta)) - down.predictors(theta)) / gap
-                if name in linear:
-                    own, gradient = summed, np.einsum("ksp,s->kp", by_slot, moved[:, 0])
-                else:
-                    self._check_smooth(name, at, changes, moved, eta)
-                    own, gradient = slopes, pulled(rows, np.einsum("kstn,sn->ktn", bends, moved))
-                gradient += pulled(up, own / gap) - pulled(down, own / gap)
-                total = np.column_stack([np.einsum("ksn,sn->k", own, moved), gradient])
-                totals.append(self._withheld(total, up, down))
+                self._check_smooth(name, at, changes, moved, eta)
+                gradient = pulled(rows, np.einsum("kstn,sn->ktn", bends, moved))
+                gradient += pulled(up, slopes / gap) - pulled(down, slopes / gap)
+                totals.append(np.column_stack([np.einsum("ksn,sn->k", slopes, moved), gradient]))
+                if self.irregular:
+                    self._withhold(totals[-1], dense_designs(up) - dense_designs(down))
             return np.stack(totals)
 
-        return self.average(work)
+        totals = self.average(work)
+        for i in range(len(linear)) if self.irregular else ():
+            self._withhold(totals[i], design[:, i : i + 1])
+        return dict(zip(linear + others, totals, strict=True))
 
-    def _withheld(self, total: Array, up: RegressionLikelihood, down: RegressionLikelihood) -> Array:
-        """No estimate along an aliased direction, and no standard error along an infinite one."""
-        if self.optimum.limit is None and not self.optimum.aliased.any():
-            return total
-        change = dense_designs(up) - dense_designs(down)
-        size = np.abs(change).max(axis=(0, 1))
-        if not estimable(self.optimum, change / np.maximum(size.max(), 1e-300)).all():
+    def _withhold(self, total: Array, change: Array) -> None:
+        """No estimate if the design's `change` is along an aliased direction, no SE along an infinite one."""
+        if not estimable(self.optimum, change).all():
             self.aliased, total[:] = True, np.nan
-        if (limit := self.optimum.limit) and (
-            np.abs(change @ limit.null) > 1e-7 * size @ np.abs(limit.null)
-        ).any():
-            total[:, 1:] = np.nan
-        return total
+        if (limit := self.optimum.limit) is not None:
+            size = np.abs(change).max(axis=(0, 1)) @ np.abs(limit.null)
+            total[:, 1:] *= np.nan if (np.abs(change @ limit.null) > 1e-7 * size).any() else 1.0
 
     def grid(self, at: Changes | str | None) -> Iterator[dict[str, Any]]:
         """Each combination of the values in `at`."""
@@ -187,7 +191,7 @@ class _Averages:
         fit, labels, totals = self.surface.fit, self.surface.labels, [total for _, (_, total) in entries]
         total = np.vstack(totals or [np.zeros((0, 1 + len(self.optimum.theta)))])
         estimate, se = total[:, 0], np.linalg.norm(total[:, 1:] @ fit.root(), axis=1)
-        se = np.where(np.isfinite(estimate) & (not self.optimum.on_edge), se, np.nan)
+        se = np.where(np.isfinite(total).all(axis=1) & (not self.optimum.on_edge), se, np.nan)
         reach, back = critical_value(alpha, fit.dispersion_df) * se, np.exp if logged else np.asarray
         figures = {
             "estimate": back(estimate),
@@ -292,7 +296,7 @@ def marginal_effects(
     levels = {name: averages.levels(name) for name in names if name not in constant}
     numeric = [name for name in levels if levels[name] is None]
     for changes in averages.grid(at):
-        slopes = dict(zip(numeric, averages.slopes(numeric, changes) if numeric else (), strict=True))
+        slopes = averages.slopes(numeric, changes) if numeric else {}
         for name, values in levels.items():
             if values is None:
                 entries.append((changes, ({"term": name, "contrast": "slope"}, slopes[name])))

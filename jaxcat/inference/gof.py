@@ -155,8 +155,7 @@ def link_test(rows: Diagnostics) -> TestResult:
     left, axes = np.linalg.eigh(np.nan_to_num((whole - absorbed @ absorbed.T) / size / size[:, None]))
     real = left > 1e-7
     statistic = ((score / size) @ axes[:, real]) ** 2 @ (1 / left[real]) / fit.dispersion
-    test = chi_square_test("Stukel's link test", statistic, int(real.sum()), fit.dispersion_df)
-    return replace(test, pvalue=np.nan) if fit.optimum.on_edge else test
+    return chi_square_test("Stukel's link test", statistic, int(real.sum()), fit.dispersion_df)
 
 
 def _residual_df(rows: Diagnostics, cells: float) -> float:

@@ -12,7 +12,7 @@ from scipy import special
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import CHUNK, map_chunks
 from jaxcat.engine.design import Term
-from jaxcat.engine.regression import LARGE, RegressionLikelihood
+from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import SMALL_CHUNK, RowFunction, run_rows, static
 from jaxcat.errors import AliasedWarning, InfiniteEstimateWarning, warn
 from jaxcat.frames.design import Design
@@ -63,7 +63,7 @@ class Surface:
         )
 
     def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
-        size = CHUNK if rows.large and rows.n_rows > CHUNK // 4 else SMALL_CHUNK
+        size = CHUNK if rows.n_rows > CHUNK // 2 else SMALL_CHUNK
         return run_rows(function, eta, self.fit.optimum.theta[list(rows.shapes)], rows.data, None, size)
 
     def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
@@ -78,9 +78,8 @@ class Surface:
             known = estimable(optimum, dense_designs(rows))
             out = np.where(known, out, np.nan)
         k, size, n = self.outputs, self.slots + rows.n_shapes, rows.n_rows
-        values, slopes, bends = np.split(out, [k, k + k * size])
-        slopes, bends = slopes.reshape(k, -1, n), bends.reshape(k, size, -1, n)
-        return Evaluated(values, slopes, bends, runs_away, known)
+        slopes, bends = out[k : k + k * size].reshape(k, -1, n), out[k + k * size :].reshape(k, size, -1, n)
+        return Evaluated(out[:k], slopes, bends, runs_away, known)
 
 
 class Evaluated(NamedTuple):
@@ -152,10 +151,12 @@ def _mapped_interval(
     surface: Surface, rows: RegressionLikelihood, found: Evaluated, reach: Array
 ) -> tuple[Array, Array]:
     """The image of the predictor's interval. An end beyond a pole or outside the domain is the bound."""
-    eta, function = rows.predictors(surface.fit.optimum.theta), static(_derivatives, surface.function, 1)
+    eta, function = rows.predictors(surface.fit.optimum.theta), static(_derivatives, surface.function, 0)
     reach = reach * np.where(found.slopes[:, 0] < 0, -1.0, 1.0)
-    lower, upper = (surface.run(function, rows, eta + side * reach)[:1] for side in (-1, 1))
+    lower, upper = (surface.run(function, rows, eta + side * reach) for side in (-1, 1))
     low, high = surface.bounds
+    inside = (low <= found.values) & (found.values <= high)
+    low, high = np.where(inside, low, -np.inf), np.where(inside, high, np.inf)
     return (
         np.where(lower <= found.values, np.maximum(lower, low), low),
         np.where(upper >= found.values, np.minimum(upper, high), high),
@@ -199,7 +200,6 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
     if not rows.n_rows:
         return np.zeros((1 if alpha is None else 4, surface.outputs, 0))
     root, critical = (None, 0.0) if alpha is None else (fit.root(), critical_value(alpha, fit.dispersion_df))
-    rows = replace(rows, large=rows.n_rows >= LARGE)
 
     def work(at: slice) -> tuple[Array, Array]:
         part = part_of(rows, at)
@@ -214,6 +214,12 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
     out, lost = (np.concatenate(x, -1) for x in zip(*in_chunks(work, rows.n_rows, width), strict=True))
     if lost.any():
         warn_undetermined(f"Predictions for {lost.any(axis=0).sum():,} of the rows are", *lost.any(axis=1))
+    low, high = surface.bounds
+    if outside := ((out[0] < low - 1e-9) | (out[0] > high + 1e-9)).any(axis=0).sum():
+        warn(
+            f"Predictions for {outside:,} of the rows are outside the range from {low:g} to {high:g}, so the "
+            "model cannot hold there. Keep nearer the data, or use a link that stays in the range."
+        )
     return out
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
+from jaxcat.engine.likelihood import natural
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, static
 from jaxcat.inference.distribution import Distribution
@@ -66,8 +67,11 @@ class Diagnostics:
     @cached_property
     def root(self) -> Array:
         """The root of the inverse of that information, whichever covariance the fit reports."""
-        plain = Fitted(self.fit.problem, self.fit.optimum, self.fit.title)
-        return plain.root("expected" if self.exponential else "observed")
+        optimum = self.fit.optimum
+        if optimum.on_edge:  # the information is infinite there
+            return optimum.root * np.nan
+        self.fit.check_data()
+        return natural(optimum.objective.basis, optimum.root_from(self.exponential))
 
     @cached_property
     def _mean_and_slope(self) -> Array:

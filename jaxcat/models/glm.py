@@ -126,7 +126,7 @@ class GLM:
         return jax.jvp(lambda eta: self.mean(eta, shape, data), (eta,), (jnp.eye(len(eta))[0],))
 
     def constants(self, data: Data, dispersion: float) -> Array:
-        """What `loglik` leaves out, on the host. As in R, variance weights multiply all but the Gaussian's."""
+        """What `loglik` leaves out. As in R, variance weights multiply all but the Gaussian's."""
         assert self.family.constant is not None
         precision = data.get("precision", 1.0)
         if self.family.name == "gaussian":

@@ -11,34 +11,35 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 
-Law = Callable[..., tuple[Any, Array]]
-"""From `scipy.stats` and the parameters to a frozen distribution, and the response that a unit of it is."""
+Scaled = tuple[str, tuple[Array, ...], Array]
+"""A distribution's name in `scipy.stats`, its arguments, and the response that a unit of it stands for."""
+Law = Callable[..., Scaled]
 
 
-def binomial(stats: Any, mu: Array, trials: Array = 1, dispersion: Array = 1.0) -> tuple[Any, Array]:
-    return stats.binom(_whole(trials, "trials").astype(np.int64), np.clip(mu, 0, 1)), 1.0
+def binomial(mu: Array, trials: Array = 1, dispersion: Array = 1.0) -> Scaled:
+    return "binom", (_whole(trials, "trials").astype(np.int64), np.clip(mu, 0, 1)), 1.0
 
 
-def poisson(stats: Any, mu: Array, dispersion: Array = 1.0) -> tuple[Any, Array]:
-    return stats.poisson(mu / dispersion), dispersion
+def poisson(mu: Array, dispersion: Array = 1.0) -> Scaled:
+    return "poisson", (mu / dispersion,), dispersion
 
 
-def negative_binomial(stats: Any, mu: Array, theta: float, dispersion: Array = 1.0) -> tuple[Any, Array]:
+def negative_binomial(mu: Array, theta: float, dispersion: Array = 1.0) -> Scaled:
     if theta > 1e8 * np.max(mu):  # the chance below would round to one
-        return poisson(stats, mu, dispersion)
-    return stats.nbinom(theta / dispersion, theta / (theta + mu)), dispersion
+        return poisson(mu, dispersion)
+    return "nbinom", (theta / dispersion, theta / (theta + mu)), dispersion
 
 
-def gaussian(stats: Any, mu: Array, dispersion: Array = 1.0) -> tuple[Any, Array]:
-    return stats.norm(mu, np.sqrt(dispersion)), 1.0
+def gaussian(mu: Array, dispersion: Array = 1.0) -> Scaled:
+    return "norm", (mu, np.sqrt(dispersion)), 1.0
 
 
-def gamma(stats: Any, mu: Array, dispersion: Array = 1.0) -> tuple[Any, Array]:
-    return stats.gamma(1 / dispersion, scale=mu * dispersion), 1.0
+def gamma(mu: Array, dispersion: Array = 1.0) -> Scaled:
+    return "gamma", (1 / dispersion, 0.0, mu * dispersion), 1.0
 
 
-def inverse_gaussian(stats: Any, mu: Array, dispersion: Array = 1.0) -> tuple[Any, Array]:
-    return stats.invgauss(mu * dispersion, scale=1 / dispersion), 1.0
+def inverse_gaussian(mu: Array, dispersion: Array = 1.0) -> Scaled:
+    return "invgauss", (mu * dispersion, 0.0, 1 / dispersion), 1.0
 
 
 def _whole(values: Array, what: str) -> Array:
@@ -50,19 +51,19 @@ def _whole(values: Array, what: str) -> Array:
     return rounded
 
 
-def _frozen(law: Law, mu: Array, given: dict[str, Array]) -> tuple[Any, Array]:
+def _scipy(name: str) -> Any:
     from scipy import stats
 
-    return law(stats, mu, **given)
+    return getattr(stats, name)
 
 
 def simulate(law: Law, rng: np.random.Generator, mu: Array, **given: Array) -> Array:
-    distribution, unit = _frozen(law, mu, given)
-    return distribution.rvs(np.shape(mu), random_state=rng) * unit
+    name, arguments, unit = law(mu, **given)
+    return _scipy(name).rvs(*arguments, size=np.shape(mu), random_state=rng) * unit
 
 
 def tail(law: Law, side: str, y: Array, mu: Array, **given: Array) -> Array:
     """The "cdf" or the "sf" at `y`."""
-    distribution, unit = _frozen(law, mu, given)
-    discrete = hasattr(distribution.dist, "pmf")
-    return getattr(distribution, side)(_whole(y / unit, "counts") if discrete else y / unit)
+    name, arguments, unit = law(mu, **given)
+    discrete = hasattr(_scipy(name), "pmf")
+    return getattr(_scipy(name), side)(_whole(y / unit, "counts") if discrete else y / unit, *arguments)

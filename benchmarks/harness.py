@@ -1,11 +1,15 @@
 """Time whole calls of jaxcat and its peers in one run, and check that they agree."""
 
 import json
+import os
+import platform
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +94,20 @@ def compare(work, ours, peers, target=None, note="", tolerance=1e-6):
     return row
 
 
+def machine():
+    """The hardware, and the versions of the packages that this run has imported."""
+    import jax
+
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    device = "" if jax.default_backend() == "cpu" else f"{jax.devices()[0].device_kind} and "
+    packages = {"jax": "jax", "numpy": "numpy", "sklearn": "scikit-learn"}
+    packages |= {name: name for name in ("statsmodels", "glum", "glmax", "rustystats")}
+    versions = ", ".join(
+        f"{name} {version(name)}" for module, name in packages.items() if module in sys.modules
+    )
+    return f"{device}{os.cpu_count()} cores of {cpu}; Python {platform.python_version()}, {versions}."
+
+
 def record(name, rows):
     """Print the rows as they come, and store them for the table in the docs."""
     kept = []
@@ -97,4 +115,4 @@ def record(name, rows):
         print(row, flush=True)
         kept.append(asdict(row))
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(kept, indent=1))
+    (RESULTS / f"{name}.json").write_text(json.dumps({"rows": kept, "machine": machine()}, indent=1))

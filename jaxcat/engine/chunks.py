@@ -29,7 +29,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(cores, 8), "jaxcat")
 
 
-_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
@@ -39,13 +39,15 @@ def serial_blas() -> Iterator[None]:
     The setting is process-wide, so of several concurrent fits the first sets it and the last restores it.
     """
     with _lock:
-        _blas_users.append(None if _blas_users else _blas().limit(limits=1))
+        _blas_users.append([] if _blas_users else [(blas, blas.num_threads) for blas in _blas()])
+        for blas, _ in _blas_users[-1]:
+            blas.set_num_threads(1)
     try:
         yield
     finally:
         with _lock:
-            if (limiter := _blas_users.pop()) is not None:
-                limiter.restore_original_limits()
+            for blas, threads in _blas_users.pop():
+                blas.set_num_threads(threads)
 
 
 @contextmanager

@@ -1,0 +1,132 @@
+"""GLMs from arrays, beside every peer that fits the same model. `python benchmarks/glm.py logit` runs one."""
+
+import sys
+import tracemalloc
+import warnings
+
+import glmax
+import glum
+import jax
+import jax.numpy as jnp
+import numpy as np
+import statsmodels.api as sm
+from harness import Row, compare, record, seconds
+from jax.scipy.stats import norm
+from problems import OPTIONS, regression
+from rustystats._rustystats import fit_glm_py
+from sklearn import linear_model
+
+import jaxcat as jc
+from jaxcat.engine.chunks import map_chunks, serial_blas
+
+SIZES = {(1_000_000, 10): 4, (1_000_000, 20): 3, (1_000_000, 50): 4, (100_000, 300): 3}
+
+
+def ours(model, x, y, **options):
+    def call():
+        fit = jc.glm(y, x, **OPTIONS[model] | options)
+        return fit.params if fit.bse.notna().all() else None
+
+    return call
+
+
+def statsmodels_family(model):
+    links, families = sm.families.links, sm.families
+    others = {"probit": families.Binomial(links.Probit()), "poisson": families.Poisson()}
+    return (others | {"logit": families.Binomial(), "gamma": families.Gamma(links.Log())})[model]
+
+
+def statsmodels_call(model, x, y):
+    def call():
+        fit = sm.GLM(y, x, statsmodels_family(model)).fit()
+        return fit.params if np.isfinite(fit.bse).all() else None
+
+    return call
+
+
+def glmax_call(model, x, y):
+    """From NumPy, like the others. Its scoring steps need a tighter tolerance for probit and Gamma."""
+    family = {
+        "logit": glmax.Binomial(),
+        "probit": glmax.Binomial(glmax.ProbitLink()),
+        "poisson": glmax.Poisson(),
+        "gamma": glmax.Gamma(glmax.LogLink()),
+    }[model]
+    fitter = glmax.IRLSFitter(tol=1e-3 if model in ("logit", "poisson") else 1e-6)
+    return lambda: np.asarray(glmax.fit(family, x, y, fitter=fitter).result.params.beta)
+
+
+def peers(model, x, y):
+    """Only statsmodels is asked for standard errors. Tolerances are set to agree with jaxcat to 1e-6."""
+    family, link = OPTIONS[model].values()
+    found = {"glmax": glmax_call(model, x, y)}
+    found["rustystats"] = lambda: fit_glm_py(y, x, family, link).params
+    if x.size <= 10**7 or model == "logit":  # beyond that it takes many times as long as the others
+        found["statsmodels"] = statsmodels_call(model, x, y)
+    if model != "probit":
+        kind = {
+            "logit": lambda **o: linear_model.LogisticRegression(C=np.inf, **o),
+            "poisson": lambda **o: linear_model.PoissonRegressor(alpha=0, **o),
+            "gamma": lambda **o: linear_model.GammaRegressor(alpha=0, **o),
+        }[model]
+        for solver, tol in {"newton-cholesky": 1e-7, "lbfgs": 1e-8}.items():
+            estimator = kind(solver=solver, tol=tol, fit_intercept=False, max_iter=1000)
+            found[f"scikit-learn {solver}"] = lambda estimator=estimator: estimator.fit(x, y).coef_
+        regressor = glum.GeneralizedLinearRegressor(
+            family=family, link=link, fit_intercept=False, gradient_tol=1e-7
+        )
+        found["glum"] = lambda: regressor.fit(x, y).coef_
+    return found
+
+
+def one_read(x):
+    with serial_blas():
+        return sum(map_chunks(lambda rows: (x[rows] @ x[0]).sum(), len(x)))
+
+
+def peak_share(call, x):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"Peak NumPy memory {peak / x.nbytes:.0%} of X."
+
+
+def own_links():
+    links = {
+        ("logit", "cdf"): jc.Link(cdf=jax.nn.sigmoid),
+        ("logit", "logcdf"): jc.Link(logcdf=jax.nn.log_sigmoid),
+        ("probit", "cdf"): jc.Link(cdf=norm.cdf),
+        ("probit", "logcdf"): jc.Link(logcdf=norm.logcdf),
+        ("cloglog", "logsf"): jc.Link(logsf=lambda eta: -jnp.exp(eta)),
+    }
+    x, y = regression("logit", 1_000_000, 10)
+    for (name, kind), link in links.items():
+        built_in = {"built-in link": ours("logit", x, y, link=name)}
+        yield compare(
+            f"A user's {name} as `{kind}=`, 1,000,000 x 10", ours("logit", x, y, link=link), built_in, 1 / 1.5
+        )
+
+
+def rows(models=OPTIONS):
+    for model in models:
+        for n, p in [(200, 5), (10_000, 20)]:
+            x, y = regression(model, n, p)
+            peer = {"statsmodels": statsmodels_call(model, x, y)}
+            yield compare(f"{model.title()}, {n:,} x {p}", ours(model, x, y), peer, 2, tolerance=1e-4)
+        for (n, p), target in SIZES.items():
+            if (p == 20) and model == "logit":
+                continue
+            x, y = regression(model, n, p)
+            if model == "logit":
+                yield Row(f"One read of X, {n:,} x {p}", seconds(lambda x=x: one_read(x), 0.2)[0])
+            row = compare(f"{model.title()}, {n:,} x {p}", ours(model, x, y), peers(model, x, y), target)
+            row.note = f"{peak_share(ours(model, x, y), x) if model == 'logit' else ''} {row.note}".strip()
+            yield row
+    if "logit" in models:
+        yield from own_links()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    record("glm", rows(sys.argv[1:] or OPTIONS))

@@ -1,0 +1,59 @@
+"""Every example, and every Python block of the README and the manual, runs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import jax
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+
+import jaxcat as jc
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """A reader's program may write files, open figures and enable float64."""
+    matplotlib.use("Agg")
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_page(page, capsys):
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), namespace)
+    if page.name == "README.md":
+        assert blocks(page, "text")[0] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+def test_example(example, capsys):
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page_and_the_reference_every_name():
+    readme, reference = PAGES[0].read_text(), (ROOT / "docs/api.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [name for name in jc.__all__ if not re.search(rf"jc\.{name}\b", reference)] == []

@@ -70,8 +70,11 @@ def test_reference_values():
         close(fit.aic_deviance, expected["aic_notes"])
         for name, values in expected.get("diagnostics", {}).items():
             close(diagnostics(fit)[name], values, 1e-6)
-        if "dispersion_ml" in expected and expected["family"] != "Gamma":
-            close(fit.llf, expected["loglik_at_dispersion_ml"])
+        close(fit.null_deviance, expected["null_deviance"])
+        if "dispersion_ml" in expected:
+            close(fit.dispersion_ml, expected["dispersion_ml"], 1e-6)
+            close(fit.loglik_at(fit.dispersion_ml), expected["loglik_at_dispersion_ml"])
+            close(fit.loglik_at(fit.dispersion), expected["loglik_at_dispersion_pearson"])
 
 
 def test_saturated_loglik():
@@ -164,6 +167,7 @@ def test_gof_pools_covariate_patterns():
         jc.glm(MAIN, births, weights="count"),
         jc.glm(MAIN, births.loc[births.index.repeat(births["count"])]),
     ):
+        close(fit.llf, expected["loglik" if fit.nobs == 7 else "loglik_kernel"])
         gof = fit.gof()
         assert (gof.patterns, gof.df, gof.sparse) == (7, 3, False)
         for test, name in [(gof.deviance, "deviance"), (gof.pearson, "pearson_x2")]:

@@ -1,5 +1,6 @@
 """The negative binomial, any link with any family, users' families, and extreme magnitudes."""
 
+import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
@@ -10,6 +11,7 @@ from reference import close, load
 from scipy import stats
 
 import jaxcat as jc
+from jaxcat.models.negative_binomial import negative_binomial
 
 R = load("glm_tools.json")
 DATA, NB = pd.DataFrame(R["data"]), R["negative_binomial"]
@@ -38,6 +40,31 @@ def test_negative_binomial_against_mass(key, formula, options):
     agrees(fit, NB[key])
     close([fit.theta, fit.theta_se, fit.aic], [NB[key][k] for k in ("theta", "theta_se", "aic")], 1e-6)
     close(fit.theta_se, NB[key]["mass_theta_se"], 1e-4)  # MASS takes it one iteration before the end
+
+
+def test_negative_binomial_derivatives_keep_their_digits():
+    points = [(3, 2.5, 0.01), (0, 4.0, 1.5), (7, 1e-9, 11.9), (5, 3.0, 1e7), (1e12, 2e12, 3.0)]
+    with jax.enable_x64(True):
+        both = jax.vmap(
+            jax.jacfwd(lambda x, y: jax.value_and_grad(lambda x: negative_binomial(y, *jnp.exp(x)))(x))
+        )
+        slopes, bends = jax.device_get(jax.jit(both)(np.log(np.array(points)[:, 1:]), np.array(points)[:, 0]))
+    for (y, *at), slope, bend in zip(points, slopes, bends, strict=True):
+
+        def loglik(a, b, y=y):
+            theta = mp.exp(b)
+            return (
+                mp.loggamma(y + theta)
+                - mp.loggamma(theta)
+                + y * a
+                + theta * b
+                - (y + theta) * mp.log(theta + mp.exp(a))
+            )
+
+        with mp.workdps(60):
+            orders = [(1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
+            expected = [mp.diff(loglik, [mp.log(x) for x in at], order) for order in orders]
+        close([*slope, *bend[np.triu_indices(2)]], expected, 1e-6)
 
 
 def test_theta_runs_to_the_poisson_limit():

@@ -164,7 +164,7 @@ class GLMFit(Predicting):
 
     @property
     def n_params(self) -> float:
-        return self.optimum.rank + self.model.family.dispersion
+        return self.edf + self.model.family.dispersion
 
     def _loglik_dispersion(self, kernel: float) -> float:
         """As in R, the dispersion in a log-likelihood is the deviance over the number of observations."""
@@ -174,17 +174,34 @@ class GLMFit(Predicting):
         counted = 1.0 if self.model.family.name == "gaussian" else data.get("precision", 1.0)
         return 2 * (self._saturated_kernel - kernel) / float((self.weights * counted).sum())
 
-    def full_loglik(self, kernel: float) -> float:
+    def full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
         """The log-likelihood with all constants, from the engine's."""
         family, data = self.model.family, self.optimum.likelihood.data
         if family.quasi or (family.dispersion and family.constant is None):
             return np.nan
         if family.constant is None or (family.name == "binomial" and "trials" not in data):
             return kernel
-        if (dispersion := self._loglik_dispersion(kernel)) <= 0:
+        if (dispersion := dispersion or self._loglik_dispersion(kernel)) <= 0:
             return np.inf
         with float64():
             return kernel / dispersion + float(self.weights @ self.model.constants(data, dispersion))
+
+    def loglik_at(self, dispersion: float) -> float:
+        """The log-likelihood of the fitted means, at another dispersion than that of `llf`."""
+        if not (self.model.family.dispersion and dispersion > 0):
+            raise ValueError("loglik_at takes a dispersion above zero, for a family that has one. Use llf.")
+        return self.full_loglik(self.optimum.loglik, dispersion)
+
+    @cached_property
+    def dispersion_ml(self) -> float:
+        """The maximum-likelihood estimate of the dispersion; NaN for a quasi family."""
+        from scipy.optimize import minimize_scalar
+
+        near = self._loglik_dispersion(self.optimum.loglik)
+        if not (self.model.family.dispersion and np.isfinite(self.llf)):
+            return np.nan if np.isnan(self.llf) else near
+        best = minimize_scalar(lambda t: self.llf - self.loglik_at(near * np.exp(t)), (-0.1, 0.0))
+        return float(near * np.exp(best.x))
 
     @cached_property
     def llf(self) -> float:

@@ -32,7 +32,7 @@ class Distribution:
 
     @property
     def _rows(self) -> RegressionLikelihood:
-        return self.fit.likelihood
+        return self.fit.optimum.likelihood
 
     def _shapes(self, at: Any = _ALL) -> dict[str, Array]:
         """The family's shapes, and the trials if it takes them."""
@@ -59,7 +59,7 @@ class Distribution:
 
     def _masses(self, first: int, at: Any = _ALL) -> Iterator[tuple[Array, Array, Array]]:
         """Blocks of counts from `first` on, the rows that still have mass, and its table: counts by rows."""
-        rows = self._rows.take(at)
+        rows = self.fit.likelihood.take(at)
         live, total = np.arange(rows.n_rows), np.zeros(rows.n_rows)
         for start in range(first, MAX_COUNT, COUNTS_AT_ONCE):
             part = rows.take(live).with_response(np.full(len(live), float(start)))
@@ -186,6 +186,7 @@ class Distribution:
 
     def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
         """The problem's likelihood, with new responses."""
+        self.fit.check_data()
         rows: Any = self.fit.problem.objective.likelihood
         family, weights, n = self.model.family, self.fit.weights, rows.n_rows
         binary = family.built_in and family.name == "binomial" and "trials" not in rows.data

@@ -128,7 +128,7 @@ class _Averages:
         theta, slots = self.optimum.theta, self.surface.slots
         linear = [name for name in names if self.data.is_linear(name)]
         others = [name for name in names if name not in linear]
-        design, steady = self._linear(linear) if linear else (None, None)
+        design, steady = self._linear(linear) if linear else np.zeros((2, 0))
 
         def work(at: slice) -> Array:
             rows, w = self.rows(at, changes), self.weights[at]
@@ -235,7 +235,8 @@ _PAIRS: dict[str, Callable[[Any], Any]] = {
 
 def marginal_means(surface: Surface, at: Changes | str | None = None, alpha: float = 0.05) -> Any:
     """The average prediction, with all rows given each combination of the values in `at`."""
-    averages, entries = _Averages(surface), []
+    averages = _Averages(surface)
+    entries: list[tuple[Changes, Entry]] = []
     for changes in averages.grid(at):
         total, away = averages.mean(changes)
         total[:, 1:][(away == 1) & ~(np.abs(total[:, 1:]) > 1e-12).any(axis=1)] = np.nan

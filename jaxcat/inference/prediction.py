@@ -154,9 +154,8 @@ def _mapped_interval(
     eta, function = rows.predictors(surface.fit.optimum.theta), static(_derivatives, surface.function, 0)
     reach = reach * np.where(found.slopes[:, 0] < 0, -1.0, 1.0)
     lower, upper = (surface.run(function, rows, eta + side * reach) for side in (-1, 1))
-    low, high = surface.bounds
-    inside = (low <= found.values) & (found.values <= high)
-    low, high = np.where(inside, low, -np.inf), np.where(inside, high, np.inf)
+    inside = (surface.bounds[0] <= found.values) & (found.values <= surface.bounds[1])
+    low, high = np.where(inside, surface.bounds[0], -np.inf), np.where(inside, surface.bounds[1], np.inf)
     return (
         np.where(lower <= found.values, np.maximum(lower, low), low),
         np.where(upper >= found.values, np.minimum(upper, high), high),

@@ -98,7 +98,7 @@ class Diagnostics:
     @property
     def response(self) -> Array:
         """Observed less expected; for a binomial row, as proportions."""
-        y = self.fit.likelihood.data["y"]
+        y = self.fit.optimum.likelihood.data["y"]
         return y / self.trials - self.mean if self.exponential else (y - self._expected) / self.trials
 
     @property
@@ -182,7 +182,7 @@ class Diagnostics:
 
     @property
     def cooks_distance(self) -> Array:
-        free = self.fit.optimum.rank - len(self.model.family.shape)
+        free = self.fit.edf - len(self.model.family.shape)
         squares = self.standardized(self.oriented_pearson, self.fit.dispersion) ** 2
         with float64():
             return squares * self.leverage / (1 - self.leverage) / free

@@ -50,7 +50,8 @@ def clm(y, x):
             d$V1 <- factor(d$V1)
             invisible(ordinal::clm(V1 ~ ., data = d[1:1000, ]))
             time <- system.time({{fit <- ordinal::clm(V1 ~ ., data = d); vcov(fit)}})[["elapsed"]]
-            cat(jsonlite::toJSON(list(seconds = time, estimate = unname(coef(fit))), digits = 12, auto_unbox = TRUE))
+            result <- list(seconds = time, estimate = unname(coef(fit)))
+            cat(jsonlite::toJSON(result, digits = 12, auto_unbox = TRUE))
         """)
     return result["seconds"], result["estimate"]
 

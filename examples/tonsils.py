@@ -28,5 +28,5 @@ large = fit.predict({"carrier": [0, 1]})["greatly_enlarged"]
 print(
     f"\nAll four models fit, and agree on the sign. A carrier's odds of larger tonsils are "
     f"{ratio.iloc[0]:.2f} times those of a non-carrier (95% interval {ratio['lower']:.2f} to "
-    f"{ratio['upper']:.2f}): {large[1]:.0%} of carriers have greatly enlarged tonsils, against {large[0]:.0%}."
+    f"{ratio['upper']:.2f}): {large[1]:.0%} of carriers have the largest size, against {large[0]:.0%}."
 )

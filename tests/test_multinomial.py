@@ -89,3 +89,9 @@ def test_ridge_spares_the_intercepts():
 def test_an_identifier_is_refused():
     with pytest.raises(ValueError, match="5,000 levels"):
         jc.multinomial("y ~ x", {"y": np.arange(5000), "x": np.arange(5000.0)})
+
+
+def test_huge_counts_keep_their_digits():
+    fit = jc.multinomial("a + b + c ~ g", {"a": [3, 6], "b": [1e13, 2e13], "c": [5, 2], "g": ["u", "v"]})
+    close(fit.params, np.log([1e13 / 3, 1, 5 / 3, 1 / 5]), 1e-9, 1e-9)
+    close(fit.bse**2, [1 / 3, 1 / 3 + 1 / 6, 1 / 3 + 1 / 5, 1 / 3 + 1 / 5 + 1 / 6 + 1 / 2], 1e-8)

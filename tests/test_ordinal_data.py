@@ -175,6 +175,10 @@ def test_touching_curves_withhold_wald_but_not_the_likelihood_ratio():
     common = jc.ordinal("a + b + c + d ~ g", frame)
     close(common.proportional_odds_test().statistic, common.deviance)
     close(fit.lr_test(common).statistic, common.deviance)
+    close(jc.anova(common, fit)["statistic"].iloc[-1], common.deviance)
+    drawn = fit.draw(np.random.default_rng(0))
+    assert drawn.data["guard"].any()
+    close(drawn.weights.sum(), np.sum(counts))
 
 
 def test_crossing_rows_are_nan_and_named():

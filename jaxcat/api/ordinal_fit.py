@@ -1,6 +1,7 @@
 """The fit of an ordinal model: what the order of the categories adds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -105,6 +106,21 @@ class OrdinalFit(CategoricalFit):
         u = np.random.default_rng(seed).random(len(own))
         below, above = below + u * own, above + (1 - u) * own
         return self.frames.rows.align(np.where(below < above, special.ndtri(below), -special.ndtri(above)))
+
+    def _unguarded(self) -> "OrdinalFit":
+        """The fit without the rows that keep its cuts in order, for comparing it row by row with another."""
+        if self.problem.barrier is None:
+            return self
+        model = self.optimum.model
+        model = replace(model, likelihood=model.likelihood.take(slice(len(self.outcomes.y))))
+        objective = replace(self.problem.objective, likelihood=model.likelihood)
+        problem = replace(self.problem, objective=objective, barrier=None)
+        return replace(self, problem=problem, optimum=replace(self.optimum, model=model))
+
+    def lr_test(self, hypothesis: Any) -> TestResult:
+        if isinstance(hypothesis, OrdinalFit):
+            return CategoricalFit.lr_test(self._unguarded(), hypothesis._unguarded())
+        return super().lr_test(hypothesis)
 
     def proportional_odds_test(
         self, terms: str | Sequence[str] | None = None, test: str = "lr", information: str | None = None

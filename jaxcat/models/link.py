@@ -16,7 +16,7 @@ from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.freeze import pin
 from jaxcat.models import quadrature, tails
 from jaxcat.models.link_check import LinkCheck, check_link, is_symmetric
-from jaxcat.models.special import log1mexp
+from jaxcat.models.special import log1mexp, underflow_guard
 
 Function = Callable[..., Any]
 
@@ -187,19 +187,34 @@ class Link:
             low, high = jnp.where(lower, eta, 0.0), jnp.where(upper, eta, 0.0)
             return self._call("logcdf", low, shape), self._call("logsf", high, shape)
         if "logcdf" in kinds:
-            return _with_complement(self._call("logcdf", eta, shape), lower, upper)
+            return _with_complement(self._calmed(eta, shape, lower, upper), lower, upper)
         if "logsf" in kinds:
-            high, low = _with_complement(self._call("logsf", eta, shape), upper, lower)
+            high, low = _with_complement(self._calmed(eta, shape, upper, lower), upper, lower)
             return low, high
-        return _logs(self.mean(eta, **shape), lower, upper)
+        return _logs(self._calmed(eta, shape, lower, upper), lower, upper)
+
+    def _calmed(self, eta: Array, shape: Mapping[str, Array], own: Array, other: Array) -> Array:
+        """The one function, without derivatives where the tail that is wanted is 1 to rounding.
+
+        They are zero there, but a formula that overflows on the way makes them NaN. XLA evaluates it once.
+        """
+        (kind,) = self.functions
+        if self.bounded:
+            return self._call(kind, eta, shape)
+        value = self._call(kind, *jax.lax.stop_gradient((eta, shape)))
+        empty, full = (value == 0, value == 1) if self.is_plain else (value < -150, value == 0)
+        flat = (empty & ~jnp.asarray(own) | full & ~jnp.asarray(other)) & (jnp.abs(eta) > 1)
+        return self._call(
+            kind, *jax.tree.map(lambda v: jnp.where(flat, jax.lax.stop_gradient(v), v), (eta, shape))
+        )
 
     def _reflected(self, eta: Array, wanted: Array) -> tails.Tails:
         """Both tails from the smaller one, which keeps its digits."""
         # Just off 0, where the derivatives of abs and minimum are arbitrary.
         x = tails.lower_half(eta) - 1e-30
+        small = self._calmed(-x if "logsf" in self.functions else x, {}, wanted, True)
         if self.is_plain:
-            return tails.by_side(eta, *_logs(self.mean(x), wanted, True))
-        small = self._call("logcdf", x, {}) if "logcdf" in self.functions else self._call("logsf", -x, {})
+            return tails.by_side(eta, *_logs(small, wanted, True))
         return tails.by_side(eta, jnp.where(wanted, small, 0.0), jnp.log1p(-jnp.exp(small)))
 
     def log_mean(self, eta: Array, **shape: Array) -> Array:
@@ -272,9 +287,7 @@ def _surveyed(logpdf: Function, shape: tuple[tuple[str, float], ...], dtype: Any
 def _logs(p: Array, own: Array, other: Array) -> tails.Tails:
     outside = jnp.where((p >= 0) & (p <= 1), 0.0, jnp.nan)
     held = jnp.where(own, p, 1.0)
-    # The second derivative of the logarithm squares its argument, which must not underflow.
-    tiny = float(jnp.finfo(held.dtype).tiny)
-    log_p = known(jnp.log(held), jnp.log(held * jnp.where(held < tiny**0.4, tiny**-0.7, 1.0)))
+    log_p = known(jnp.log(held), jnp.log(held * underflow_guard(held)))
     return log_p + outside, jnp.log1p(-jnp.where(other, p, 0.0)) + outside
 
 

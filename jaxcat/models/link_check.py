@@ -129,6 +129,8 @@ def _derivative_problems(
             )
         actual = (above[0] - below[0]) / (2 * step)
         wrong = body & ~broken & (np.abs(slope[:, j] - actual) > 1e-3 * np.abs(actual) + 1e-14 / step)
+        leap = np.abs(above[1][:, j] - below[1][:, j])
+        wrong |= body & (leap > 0.01 * np.abs(slope[:, j]) + 10 * step * np.abs(bend[:, j]) + 1e-9)
         if wrong.any():
             yield (
                 f"Its derivative in {name} does not match its values {_where(wrong)}. "

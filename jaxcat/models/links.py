@@ -30,6 +30,15 @@ def _reciprocal_root(eta: Array) -> Array:
     return eta**-0.5
 
 
+# SciPy's ufuncs name no module, so pickle would search every module for them.
+def _logit(p: float) -> float:
+    return special.logit(p)
+
+
+def _probit(p: float) -> float:
+    return special.ndtri(p)
+
+
 def _cloglog(p: float) -> float:
     return np.log(-np.log1p(-p))
 
@@ -52,8 +61,8 @@ def _built_in(name: str, forward: Function, bounded: bool = False, **definition:
     return link
 
 
-logit = _built_in("logit", special.logit, log_tails=tails.logistic)
-probit = _built_in("probit", special.ndtri, log_tails=tails.normal)
+logit = _built_in("logit", _logit, log_tails=tails.logistic)
+probit = _built_in("probit", _probit, log_tails=tails.normal)
 cloglog = _built_in("cloglog", _cloglog, log_tails=tails.gumbel_minimum)
 loglog = _built_in("loglog", _loglog, log_tails=tails.gumbel_maximum)
 cauchit = _built_in("cauchit", _cauchit, log_tails=tails.cauchy)
@@ -93,7 +102,7 @@ def aranda_ordaz(lam: float | None = None, *, start: float = 1.0) -> Link:
     nested = {"logit": {"lam": 1.0}, "cloglog": {"lam": 0.0}}
     shape = {"lam": positive(start)}
     return _member(
-        _built_in("aranda_ordaz", special.logit, log_tails=tails.aranda_ordaz, shape=shape, nested=nested),
+        _built_in("aranda_ordaz", _logit, log_tails=tails.aranda_ordaz, shape=shape, nested=nested),
         lam,
     )
 
@@ -103,7 +112,7 @@ def student_t(df: float | None = None, *, start: float = 5.0) -> Link:
     nested = {"probit": {"df": math.inf}, "cauchit": {"df": 1.0}}
     shape = {"df": positive(start)}
     return _member(
-        _built_in("student_t", special.ndtri, logpdf=tails.student_t_kernel, shape=shape, nested=nested), df
+        _built_in("student_t", _probit, logpdf=tails.student_t_kernel, shape=shape, nested=nested), df
     )
 
 
@@ -114,9 +123,7 @@ def log_gamma(q: float | None = None, *, start: float = 0.0) -> Link:
     """
     nested = {"probit": {"q": 0.0}, "cloglog": {"q": 1.0}, "loglog": {"q": -1.0}}
     return _member(
-        _built_in(
-            "log_gamma", special.ndtri, logpdf=tails.log_gamma_kernel, shape={"q": start}, nested=nested
-        ),
+        _built_in("log_gamma", _probit, logpdf=tails.log_gamma_kernel, shape={"q": start}, nested=nested),
         q,
     )
 
@@ -128,9 +135,7 @@ def skew_normal(alpha: float | None = None, *, start: float = 2.0) -> Link:
     sides of it, whatever the `start`.
     """
     shape, nested = {"alpha": start}, {"probit": {"alpha": 0.0}}
-    family = _built_in(
-        "skew_normal", special.ndtri, logpdf=tails.skew_normal_kernel, shape=shape, nested=nested
-    )
+    family = _built_in("skew_normal", _probit, logpdf=tails.skew_normal_kernel, shape=shape, nested=nested)
     family.singular = {"alpha": 0.0}
     return _member(family, alpha)
 

@@ -14,6 +14,12 @@ from jaxcat.engine.backend import Array
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
+def underflow_guard(x: Array) -> Array:
+    """A factor that keeps `x * x` from underflowing, for the second derivative of a logarithm."""
+    tiny = float(jnp.finfo(jnp.result_type(x)).tiny)
+    return jnp.where(x < tiny**0.4, tiny**-0.7, 1.0)
+
+
 @jax.custom_jvp
 def log1mexp(x: Array) -> Array:
     """`log(1 - exp(x))` for `x < 0`."""
@@ -26,7 +32,8 @@ def _log1mexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     grown = jnp.exp(x)
     # Near zero a short series stands in for expm1, which costs as much again as the rest.
     series = x * (1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5 * (1 + x / 6 * (1 + x / 7))))))
-    return log1mexp(x), dx * (grown / jnp.where(x > -0.02, series, grown - 1))
+    boost = underflow_guard(-x)
+    return log1mexp(x), (dx * boost) * (grown / jnp.where(x > -0.02, series * boost, grown - 1))
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:

@@ -47,4 +47,5 @@ from jaxcat.inference.results import TestResult as TestResult
 from jaxcat.models import links as links
 from jaxcat.models.families import Family as Family
 from jaxcat.models.links import Link as Link
+from jaxcat.report import plot as plot
 from jaxcat.tables.table import Table as Table

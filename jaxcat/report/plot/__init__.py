@@ -1,0 +1,20 @@
+"""`jc.plot`: each function draws on `ax`, or on a new figure, and returns it. They need matplotlib."""
+
+from jaxcat.report.plot.curves import categories, curve, links
+from jaxcat.report.plot.estimates import forest, profile
+from jaxcat.report.plot.items import item_curves, person_item_map
+from jaxcat.report.plot.residuals import binned_residuals, diagnostics
+from jaxcat.report.plot.tiles import mosaic
+
+__all__ = [
+    "binned_residuals",
+    "categories",
+    "curve",
+    "diagnostics",
+    "forest",
+    "item_curves",
+    "links",
+    "mosaic",
+    "person_item_map",
+    "profile",
+]

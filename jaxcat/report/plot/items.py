@@ -1,0 +1,74 @@
+"""Plots of a Rasch model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcat.report.plot import canvas
+from jaxcat.report.plot.canvas import Axes
+
+
+def item_curves(fit: Any, items: Sequence[Any] | str | None = None, *, ax: Axes = None) -> Axes:
+    """The probability of solving each of `items`, by default all, against ability."""
+    canvas.require(fit, "item_curves", "a Rasch fit")
+    curves = fit.item_curves()
+    if items is not None:
+        items = [items] if isinstance(items, str | int) else list(items)
+        for item in items:
+            canvas.choice("Each item", item, curves.columns)
+        curves = curves[items]
+    curves = curves[curves.mean().sort_values(ascending=False).index]  # the easiest first, as they are drawn
+    ax, (panel,) = canvas.panels(ax)
+    lines = panel.plot(curves.index.to_numpy(), curves.to_numpy())
+    for k, line in enumerate(lines):
+        line.set_linestyle(("-", "--", ":")[k // 10 % 3])  # the colours repeat after ten
+    canvas.label(panel, "ability", "probability of solving")
+    if len(lines) <= 30:
+        columns = 1 + (len(lines) > 15)
+        canvas.legend(
+            panel,
+            lines,
+            curves.columns,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            ncols=columns,
+            fontsize="small",
+        )
+    return ax
+
+
+def person_item_map(fit: Any, *, method: str = "warm", ax: Axes = None) -> Axes:
+    """The persons' abilities (left) and the items' difficulties (right) on their common scale.
+
+    `method` is that of `fit.abilities`. Infinite estimates are counted under the plot.
+    """
+    canvas.require(fit, "item_curves", "a Rasch fit")
+    ability, difficulty = fit.abilities(method)["ability"].to_numpy(), fit.difficulties.sort_values()
+    weights = fit.responses.frequencies
+    finite, placed = np.isfinite(ability), difficulty[np.isfinite(difficulty)]
+    both = np.r_[ability[finite], placed]
+    edges = np.linspace(both.min() - 0.3, both.max() + 0.3, 29)
+    counts, step = np.histogram(ability[finite], edges, weights=weights[finite])[0], edges[1] - edges[0]
+    ax, (panel,) = canvas.panels(ax, size=(6.0, 5.0))
+    panel.barh(edges[:-1], -counts, 0.92 * step, align="edge", alpha=0.7)
+    reach = max(counts.max(), 1.0)
+    panel.plot(np.full(len(placed), 0.05 * reach), placed, "<", color="C1", markersize=5)
+    # Items of about the same difficulty share a line, so that no names overlap.
+    for line, group in placed.groupby(np.digitize(placed, edges)):
+        names = ", ".join(map(str, group.index[:5])) + (
+            f" and {len(group) - 5} more" if len(group) > 5 else ""
+        )
+        panel.text(0.1 * reach, edges[line] - step / 2, names, va="center", size="small", **canvas.LITERAL)
+    panel.axvline(0, **canvas.GUIDE)
+    panel.set_xlim(-1.05 * reach, reach)
+    marks = [tick for tick in panel.get_xticks() if -1.05 * reach <= tick <= 0]
+    canvas.ticks(panel.xaxis, marks, (f"{abs(tick):g}" for tick in marks))
+    lost = {"persons": weights[np.isinf(ability)].sum(), "items": len(difficulty) - len(placed)}
+    note = ", ".join(f"{count:g} {what}" for what, count in lost.items() if count)
+    canvas.label(
+        panel,
+        "persons | items" + (f"\nnot finite: {note}" if note else ""),
+        "ability and difficulty (logits)",
+    )
+    return ax

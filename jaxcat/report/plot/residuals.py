@@ -1,0 +1,93 @@
+"""Residual plots for a GLM."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxcat.inference.results import critical_value
+from jaxcat.report.plot import canvas
+from jaxcat.report.plot.canvas import Axes
+
+_PANELS = ("fitted", "qq", "scale", "leverage")
+_SEED = 904_611_873  # not a seed that made the data too, whose draws the residuals would then repeat
+
+
+def diagnostics(
+    fit: Any, which: str | None = None, *, kind: str = "deviance", seed: Any = _SEED, ax: Axes = None
+) -> Axes:
+    """The four plots of standardized residuals, or the one that `which` names.
+
+    They are against the "fitted" mean, against normal quantiles ("qq"), their "scale" against the mean, and
+    against "leverage", where the three largest Cook's distances are labelled. For binary data and small
+    counts choose `kind="quantile"`, whose randomised residuals are normal if the model is true.
+    """
+    canvas.require(fit, "leverage", "a GLM")
+    canvas.choice("which", which, (None, *_PANELS))
+    residuals = fit.residuals(kind, kind != "quantile", seed=seed)
+    keep = np.isfinite(residuals.to_numpy())
+    if not keep.any():
+        raise ValueError("The model is saturated, so it has no residuals to plot.")
+    r, mean, leverage = (np.asarray(v, float)[keep] for v in (residuals, fit.fittedvalues, fit.leverage))
+    weights = fit.prepared.rows.align(fit.weights).to_numpy()[keep]
+    order, name = np.argsort(r), f"{kind} residual"
+    quantiles = np.empty(len(r))
+    quantiles[order] = special.ndtri((np.cumsum(weights[order]) - weights[order] / 2) / weights.sum())
+    layouts = {
+        "fitted": (mean, r, "fitted mean", name),
+        "qq": (quantiles, r, "normal quantile", name),
+        "scale": (mean, np.sqrt(np.abs(r)), "fitted mean", f"root of |{name}|"),
+        "leverage": (leverage, r, "leverage", name),
+    }
+    parts = _PANELS if which is None else (which,)
+    ax, axes = canvas.panels(ax, len(parts))
+    for part, panel in zip(parts, axes, strict=True):
+        x, y, across, up = layouts[part]
+        panel.plot(
+            x, y, "o", markersize=4 if len(r) < 1e3 else 1.5, alpha=0.6, mew=0, rasterized=len(r) > 5e3
+        )
+        canvas.label(panel, across, up)
+        if part == "qq":
+            panel.axline((0, 0), slope=1, **canvas.GUIDE)
+        elif part != "scale":
+            panel.axhline(0, **canvas.GUIDE)
+        if part in ("fitted", "scale") and len(r) >= 20:
+            codes = canvas.bin_codes(x, weights, min(len(r) // 10 + 1, 12))
+            panel.plot(*canvas.means(codes, weights, x, y)[1:], linewidth=1.5)
+        if part == "leverage":
+            for i in np.argsort(-np.asarray(fit.cooks_distance)[keep])[:3]:
+                text = str(residuals.index[keep][i])
+                panel.annotate(
+                    text, (x[i], y[i]), (3, 3), textcoords="offset points", size="small", **canvas.LITERAL
+                )
+    return ax
+
+
+def binned_residuals(
+    fit: Any, bins: int | None = None, *, x: Any = None, alpha: float = 0.05, ax: Axes = None
+) -> Axes:
+    """Mean residuals of a binomial fit, in `bins` of the fitted probability or of the values `x`.
+
+    If the model is true, about `1 - alpha` of them lie in the band. `x` has a value for each row given.
+    """
+    canvas.require(fit, "leverage", "a binomial GLM")
+    if fit.model.family.takes != "log_tails":
+        raise ValueError(
+            f"Binned residuals are for binomial fits, not for {fit.title}. Use jc.plot.diagnostics."
+        )
+    rows, weights = fit.prepared.rows, canvas.trial_counts(fit)
+    p, r = rows.take(fit.fittedvalues), rows.take(fit.residuals("response"))
+    position = p if x is None else rows.take(x).astype(float)
+    weights, position = weights * np.isfinite(position), np.nan_to_num(position)
+    codes = canvas.bin_codes(
+        position, weights, int(np.clip(weights.sum() ** 0.5, 2, 60)) if bins is None else bins
+    )
+    size, at, mean, variance = canvas.means(codes, weights, position, r, p * (1 - p))
+    reach = critical_value(alpha) * np.sqrt(fit.dispersion * variance / size)
+    ax, (panel,) = canvas.panels(ax)
+    panel.fill_between(at, -reach, reach, color="0.9", linewidth=0)
+    panel.axhline(0, **canvas.GUIDE | {"zorder": 1})
+    for marked in (np.abs(mean) <= reach, np.abs(mean) > reach):
+        panel.plot(at[marked], mean[marked], "o", markersize=5)
+    canvas.label(panel, "fitted probability" if x is None else getattr(x, "name", "x"), "mean residual")
+    return ax

@@ -1,0 +1,163 @@
+"""What the plots draw, against R's values and closed forms."""
+
+import io
+import subprocess
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot as plt
+from matplotlib.text import Text
+from reference import VALUES, caesarean_groups, close, numbers, read
+from scipy import special, stats
+
+import jaxcat as jc
+
+matplotlib.use("Agg")
+LOGIT = VALUES["caesarean"]["logit"]
+BROKEN = r"$\oops{$"  # as mathtext it cannot be drawn
+
+
+@pytest.fixture(autouse=True)
+def drawn_and_closed():
+    yield
+    try:
+        for number in plt.get_fignums():
+            plt.figure(number).savefig(io.BytesIO(), format="png", dpi=30)
+    finally:
+        plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def births():
+    return jc.glm("yes ~ not_planned + risk_factor + antibiotics", caesarean_groups(), trials="n")
+
+
+def texts(ax):
+    ax.figure.canvas.draw()
+    return [text.get_text() for text in ax.figure.findobj(Text)]
+
+
+def test_links_and_densities():
+    cdf, density = jc.plot.links({BROKEN: "logit", "_normal": "probit"})
+    for panel, method in ((cdf, "cdf"), (density, "pdf")):
+        for line, law in zip(panel.lines, (stats.logistic, stats.norm), strict=True):
+            close(line.get_ydata(), getattr(law, method)(line.get_xdata()))
+    assert {BROKEN, "_normal"} <= set(texts(cdf))
+    x, y = jc.plot.links("logit", kind="cdf", standardized=True).lines[0].get_data()
+    close(y, special.expit(x * np.log(3) / special.ndtri(0.75)), 1e-3)
+
+
+def test_curve_with_band_over_the_proportions():
+    frame = pd.DataFrame({"x": [0.0, 2.0, np.nan], "y": [10, 45, 1], "n": [40, 60, 2]})
+    ax = plt.subplots()[1]
+    assert jc.plot.curve(jc.glm("y ~ x", frame, trials="n"), ax=ax) is ax
+    x, y = ax.lines[0].get_data()
+    close(y, special.expit(np.log(3) * (x - 1)))
+    band, circles = ax.collections
+    close(circles.get_offsets(), [[0, 0.25], [2, 0.75]])
+    close(
+        band.get_paths()[0].vertices[:, 1].min(),
+        special.expit(-np.log(3) - 1.959964 * (1 / 10 + 1 / 30) ** 0.5),
+        1e-6,
+    )
+
+
+def test_factors_and_their_text():
+    frame = pd.DataFrame(
+        {"g": [BROKEN, "b"] * 2, "h": ["_u", "_u", BROKEN, BROKEN], "y": [1, 2, 3, 4], "n": 5}
+    )
+    fit = jc.glm("y ~ g * h", frame, trials="n")
+    ax = jc.plot.curve(fit, "g", by="h")
+    close([line.get_ydata() for line in ax.lines], [[0.6, 0.8], [0.2, 0.4]])
+    close([points.get_offsets()[:, 1] for points in ax.collections[1::2]], [[0.6, 0.8], [0.2, 0.4]])
+    assert texts(ax).count(BROKEN) == 2 and "_u" in texts(ax)
+
+
+def test_categories():
+    frame = pd.DataFrame({"x": [0] * 3 + [1] * 3, "y": [1, 2, 3] * 2, "w": [2, 1, 1, 1, 1, 2]})
+    fit = jc.ordinal("y ~ x", frame, weights="w")  # proportional odds hold exactly
+    ax, shares = jc.plot.categories(fit), [[0.5, 0.25], [0.25, 0.25], [0.25, 0.5]]
+    close([line.get_ydata()[[0, -1]] for line in ax.lines], shares)
+    close([points.get_offsets()[:, 1] for points in ax.collections[1::2]], shares)
+    close(jc.plot.categories(fit, stacked=True).collections[-1].get_paths()[0].vertices[:, 1].max(), 1)
+
+
+def test_forest(births):
+    ax, slopes = jc.plot.forest(births, ratios=True), numbers(LOGIT["coef"])[1:]
+    close(ax.lines[0].get_xdata(), np.exp(slopes))
+    reach = special.ndtri(0.975) * np.outer(numbers(LOGIT["se"])[1:], [-1, 1])
+    close(np.array(ax.collections[0].get_segments())[..., 0], np.exp(slopes[:, None] + reach))
+    assert ax.get_xscale() == "log"
+
+
+def test_forest_marks_an_infinite_estimate():
+    with pytest.warns(jc.InfiniteEstimateWarning):
+        fit = jc.glm("y ~ g", pd.DataFrame({"g": list("abc"), "y": [2, 0, 3], "n": 5}), trials="n")
+    points, left, right = jc.plot.forest(fit).lines[:3]
+    close(points.get_xdata(), [np.nan, np.log(9 / 4)])
+    assert list(left.get_ydata()) == [0] and not len(right.get_ydata())
+
+
+def test_profile_of_a_proportion(births):
+    x, y = jc.plot.profile(jc.glm([3], [[1]], trials=[10])).lines[0].get_data()
+    close(y, 2 * (stats.binom.logpmf(3, 10, 0.3) - stats.binom.logpmf(3, 10, special.expit(x))), 1e-6, 1e-9)
+    ax = plt.subplots()[1]
+    assert jc.plot.profile(births, ["antibiotics", "risk_factor"], ax=ax) is ax and len(ax.child_axes) == 2
+
+
+def test_diagnostics():
+    fit = jc.glm([1.0, 2, 6], np.ones((3, 1)), "gaussian")
+    fitted, qq, scale, leverage = (ax.lines[0].get_data() for ax in jc.plot.diagnostics(fit).ravel())
+    r = np.array([-2, -1, 3]) / np.sqrt(7 * 2 / 3)
+    close([fitted, qq], [[[3] * 3, r], [special.ndtri([1 / 6, 1 / 2, 5 / 6]), r]], atol=1e-12)
+    close([scale[1], leverage[0]], [np.abs(r) ** 0.5, [1 / 3] * 3])
+
+
+def test_binned_residuals():
+    fit = jc.glm([1, 1, 1, 0, 1, 0, 0, 0], np.ones((8, 1)))
+    ax = jc.plot.binned_residuals(fit, 2, x=np.arange(8))
+    close(ax.lines[1].get_xydata(), [[1.5, 0.25], [5.5, -0.25]])
+    close(ax.collections[0].get_paths()[0].vertices[:, 1].max(), special.ndtri(0.975) / 4)
+
+
+def test_mosaic():
+    table = jc.Table([[60, 20], [0, 20]], {BROKEN: ["a", "b"], "v": [BROKEN, "d"]})
+    ax = jc.plot.mosaic(table)
+    areas = np.array([tile.get_width() * tile.get_height() for tile in ax.patches])
+    close(areas / areas.sum(), [0.6, 0.2, 0.2])
+    shades = [matplotlib.colors.to_hex(tile.get_facecolor()) for tile in ax.patches]
+    assert shades == ["#e8e8e8", "#f4a582", "#2166ac"]  # the residuals are 1.7, -2.1 and 4.2
+    assert texts(ax).count(BROKEN) == 2 and len(ax.collections[0].get_offsets()) == 1
+    saturated = jc.loglinear(jc.Table([[60, 20], [1, 20]], ["a", "b"]), [("a", "b")])
+    assert {matplotlib.colors.to_hex(tile.get_facecolor()) for tile in jc.plot.mosaic(saturated).patches} == {
+        "#e8e8e8"
+    }
+
+
+def test_rasch_plots():
+    responses = read("rasch_complete").filter(regex=r"\d")
+    fit = jc.rasch(responses.rename(columns={responses.columns[0]: BROKEN}))
+    for line, difficulty in zip(jc.plot.item_curves(fit).lines, sorted(fit.difficulties), strict=True):
+        close(line.get_ydata(), special.expit(line.get_xdata() - difficulty))
+    ax = jc.plot.person_item_map(fit)
+    assert -sum(bar.get_width() for bar in ax.patches) == len(responses)
+    assert any(BROKEN in text for text in texts(ax))
+
+
+def test_errors_say_what_is_needed(births, monkeypatch):
+    with pytest.raises(TypeError, match="ordinal or multinomial"):
+        jc.plot.categories(births)
+    with pytest.raises(ValueError, match="no variable 'age'"):
+        jc.plot.curve(births, "age")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r"jaxcat\[plot\]"):
+        jc.plot.forest(births)
+
+
+def test_matplotlib_is_imported_on_first_use():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, jaxcat; assert 'matplotlib' not in sys.modules"], check=True
+    )

@@ -66,10 +66,12 @@ def firth(n, p, repeats):
         theirs = run_r(f"""
             d <- matrix(readBin("{path.as_posix()}", "double", {n * (p + 1)}), {n}, byrow = TRUE)
             x <- d[, -1]; y <- d[, 1]
-            fit <- function() brglm2::brglmFit(x, y, family = binomial(), control = list(type = "MPL_Jeffreys"))
+            control <- list(type = "MPL_Jeffreys")
+            fit <- function() brglm2::brglmFit(x, y, family = binomial(), control = control)
             invisible(brglm2::brglmFit(x[1:100, 1:2], y[1:100], family = binomial()))
             time <- system.time(for (i in 1:{repeats}) m <- fit())[["elapsed"]] / {repeats}
-            cat(jsonlite::toJSON(list(seconds = time, estimate = m$coefficients), digits = NA, auto_unbox = TRUE))
+            out <- list(seconds = time, estimate = m$coefficients)
+            cat(jsonlite::toJSON(out, digits = NA, auto_unbox = TRUE))
         """)
     peers = {"brglm2": (theirs["seconds"], theirs["estimate"])}
     return compare(

@@ -205,7 +205,7 @@ def test_many_responses_equal_single_fits(options, draw):
             [alone.nobs, alone.llf, alone.deviance],
             1e-6,
         )
-    close(fits["d"].params, alone.params)
+    close(pickle.loads(pickle.dumps(fits))["d"].params, alone.params)
 
 
 def test_many_responses_report_failures():

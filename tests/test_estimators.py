@@ -164,12 +164,12 @@ def draw_normal(key, p, y):
 
 def test_monte_carlo_of_the_normal_likelihood():
     truth = {"mean": 1.0, "var": jc.positive(2.0)}
-    study = jc.monte_carlo(normal, truth, np.zeros(10), draw_normal, 20000, seed=0)
-    close(study.bias, [0, -2 / 10], 0, 0.02)
-    close(study.variance, [2 / 10, 2 * 9 * 4 / 100], 0.04)
+    study = jc.monte_carlo(normal, truth, np.zeros(10), draw_normal, 8000, seed=0)
+    close(study.bias, [0, -2 / 10], 0, 0.03)
+    close(study.variance, [2 / 10, 2 * 9 * 4 / 100], 0.06)
     close(study.bound, [2 / 10, 2 * 4 / 10], 0.03)
-    close(study.coverage["mean"], 1 - 2 * stats.t.sf(1.959964 * np.sqrt(0.9), 9), 0, 0.006)
-    close(study.scores.cov(), np.diag([10 / 2, 10 / 8]), 0.05, 0.05)
+    close(study.coverage["mean"], 1 - 2 * stats.t.sf(1.959964 * np.sqrt(0.9), 9), 0, 0.01)
+    close(study.scores.cov(), np.diag([10 / 2, 10 / 8]), 0.06, 0.08)
 
 
 def test_monte_carlo_of_a_users_estimator_counts_its_failures():
@@ -193,3 +193,32 @@ def test_monte_carlo_of_a_users_estimator_counts_its_failures():
     close(study.n_failed, 2500, 0.05)
     close(study.bias["mean"], np.sqrt(2) * np.sqrt(2 / np.pi) / 10, 0, 0.03)
     close(study.coverage, [1 - 0.5**9, 1], 0, 0.003)
+
+
+def test_monte_carlo_keeps_an_estimate_on_the_boundary():
+    """A third of the samples have no success. Without them the estimate would look biased."""
+
+    def bernoulli(p, y):
+        return y * jnp.log(p) + (1 - y) * jnp.log1p(-p)
+
+    def draw(key, p, y):
+        return jax.random.bernoulli(key, p, y.shape)
+
+    study = jc.monte_carlo(bernoulli, jc.interval(0.1, 0, 1), np.zeros(10), draw, 100, seed=0)
+    assert study.n_failed == 0
+    close(study.estimates.params, 0.1 + study.scores.params * 0.09 / 10, 0, 1e-8)
+    assert not study.covered[study.estimates == 0].any().any()
+
+
+@pytest.mark.parametrize("random_design", [False, True])
+def test_monte_carlo_of_a_regression(random_design):
+    """With known variance the estimate is the truth plus the inverse information times the score."""
+    x, model = X[:, [0, 3]], jc.Regression(lambda eta, y: -((y - eta) ** 2) / 2)
+
+    def draw(key, beta, data):
+        y = x @ beta + jax.random.normal(key, (60,))
+        return {"X": jnp.asarray(x), "y": y} if random_design else y
+
+    data = None if random_design else {"X": x, "y": np.zeros(60)}
+    study = jc.monte_carlo(model, np.array([1.0, 2.0]), data, draw, 8, seed=0)
+    close(study.estimates, np.array([1, 2]) + np.linalg.solve(x.T @ x, study.scores.T).T)

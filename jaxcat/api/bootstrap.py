@@ -177,10 +177,10 @@ def bootstrap(
 ) -> Bootstrap:
     """Refit the model of `fit` to `n` resamples.
 
-    `kind` is "nonparametric" (observations; a frequency weight counts as so many), "cluster" (the groups that
-    the column or array `cluster` labels; the default if that is given) or "parametric" (responses drawn from
-    the fit). `statistic` takes the parameters, as `params` or shaped like `init`, and returns a number, an
-    array, a dict or a Series. A `progress` bar shows by default once a run has taken five seconds.
+    `kind` is "nonparametric" (observations; a frequency weight counts as so many), "cluster" (the groups
+    that the column or array `cluster` labels; the default if that is given) or "parametric" (responses drawn
+    from the fit). `statistic` takes the parameters, by name, by position or shaped like `init`, and returns a
+    number, an array, a dict or a Series. By default a `progress` bar shows once a run has taken five seconds.
 
     >>> import jaxcat as jc
     >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
@@ -215,7 +215,7 @@ def bootstrap(
 
 @dataclass(eq=False, repr=False)
 class BootstrapTest(Members):
-    """The likelihood-ratio `statistic`, and its `pvalue` among the `replicates` drawn under the hypothesis."""
+    """A likelihood-ratio `statistic`, and its `pvalue` among `replicates` drawn under the hypothesis."""
 
     asymptotic: TestResult
     replicates: Array

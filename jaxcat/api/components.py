@@ -1,7 +1,7 @@
 """Principal-component estimation for collinear regressions, after Marx and Smith (1990)."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -14,11 +14,59 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
 from jaxcat.inference.estimation import solve_from
 from jaxcat.inference.testing import restricted_optimum
+from jaxcat.report.summary import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
 
-F = TypeVar("F", bound=Fit)
+_RESULTS = (
+    *("params", "estimate", "bse", "tvalues", "pvalues", "conf_int", "cov_params", "to_frame", "delta"),
+    *(
+        "nobs",
+        "df_resid",
+        "llf",
+        "aic",
+        "bic",
+        "deviance",
+        "dispersion",
+        "predict",
+        "fittedvalues",
+        "residuals",
+    ),
+)
+
+
+class ComponentFit:
+    """A fit on the components `kept`, with the results of a `Fit` in terms of the original coefficients.
+
+    It has no tests between models: the coefficients are tied together, so they cannot be dropped one by one.
+    """
+
+    def __init__(self, fit: Fit, components: "pd.DataFrame", kept: list[int]) -> None:
+        self._fit, self.components, self.kept = fit, components, kept
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _RESULTS:
+            raise AttributeError(f"A fit on components has no {name!r}. It has {', '.join(_RESULTS)}.")
+        return getattr(self._fit, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_RESULTS]
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        fit, share = self._fit, self.components.eigenvalue[self.kept].sum() / len(self.components)
+        facts = [
+            ("Observations", fit.nobs),
+            ("Share of information", share),
+            ("Log-likelihood", fit.llf),
+            ("AIC", fit.aic),
+        ]
+        table = fit.to_frame(alpha).set_index("term")[["estimate", "se", "lower", "upper"]]
+        title = f"{fit.title}, on {len(self.kept)} of {len(self.components)} components"
+        return Summary(title, facts, table, ["Standard errors leave out the bias of dropping components."])
+
+    def __repr__(self) -> str:
+        return str(self.summary())
 
 
 def _slopes(fit: Fit, exclude: Any) -> Array:
@@ -80,7 +128,7 @@ def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
     return pd.concat([pd.DataFrame(columns, index), loadings], axis=1)
 
 
-def principal_components(fit: F, keep: Any, exclude: Any = None) -> F:
+def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentFit:
     """Refit with the weak `information_components` held at zero. `params` are the original coefficients.
 
     `keep` is the number of leading components, a share of the information between 0 and 1, or a list of
@@ -105,6 +153,5 @@ def principal_components(fit: F, keep: Any, exclude: Any = None) -> F:
         if fit.optimum.expected:
             with float64():
                 optimum = solve_from(fit.problem, optimum.model, optimum.w, True)
-    return replace(
-        fit, optimum=optimum, title=f"{fit.title}, on {count - len(dropped)} of {count} components"
-    )
+    components = information_components(fit, exclude)
+    return ComponentFit(replace(fit, optimum=optimum), components, np.unique(kept).tolist())

@@ -68,7 +68,7 @@ def _whitener(values: Array, weights: Array, joint: bool) -> Array:
     """`A` with `A' A` the inverse covariance of the mean of the rows of `values`, or that of its diagonal."""
     if not np.isfinite(values).all():
         raise ValueError(
-            "The moment conditions are NaN or infinite. Drop rows with missing values, and start inside the domain."
+            "The conditions are NaN or infinite. Drop missing values, and start inside the domain."
         )
     cov = np.atleast_2d(np.cov(values.T, aweights=weights, ddof=0)) / weights.sum()
     if not joint:
@@ -104,8 +104,8 @@ def method_of_moments(
         values = np.asarray(by_row(layout.unravel(theta), rows))
         if len(values) != tree.n_rows or values.shape[1] < len(theta):
             raise ValueError(
-                f"The conditions have {len(values):,} rows and {values.shape[1]} columns. They need a row for each "
-                f"of the data, and a column for each of the {len(theta)} parameters at least."
+                f"The conditions have {len(values):,} rows and {values.shape[1]} columns. They need a row "
+                f"for each of the data, and a column for each of the {len(theta)} parameters at least."
             )
         weights = tree.rows[tree.response(weights)] if isinstance(weights, str) else weights
         weights = np.ones(len(values)) if weights is None else np.array(weights, float)
@@ -140,7 +140,7 @@ def method_of_moments(
 
 @dataclass(eq=False, repr=False)
 class LeastSquaresFit(PlainFit):
-    """A normal model with a constant variance, which is `dispersion`. The `deviance` is the sum of squares."""
+    """A normal model whose constant variance is `dispersion`. The `deviance` is the sum of squares."""
 
     @cached_property
     def dispersion(self) -> float:

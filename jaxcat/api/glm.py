@@ -191,7 +191,7 @@ def glm(
 
 
 def fit_glm(model: GLM, prepared: Prepared, *options: Any, **named: Any) -> GLMFit:
-    """`glm` for data that are prepared already, with the options of `glm_problem`. Call it under `float64`."""
+    """`glm` for prepared data, with the options of `glm_problem`. Call it under `float64`."""
     problem, finish = glm_problem(model, prepared, *options, **named)
     fit = finish(problem, estimate_with_link(problem, model.link))
     fit.announce()

@@ -12,6 +12,7 @@ from jaxcat.api.glm_fit import GLMFit
 from jaxcat.api.members import Members
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
+from jaxcat.errors import AliasedWarning, listed, warn
 from jaxcat.frames.columns import Column
 from jaxcat.frames.prepare import prepare, split_formula
 from jaxcat.frames.response import Response
@@ -30,7 +31,7 @@ _STARTS = 16  # responses with like means share their starting values
 
 @dataclass(eq=False, repr=False)
 class ManyFits(Members):
-    """Each frame has a row for each response and a column for each parameter. `fits[name]` is one whole fit."""
+    """Frames with a row for each response and a column for each parameter. `fits[name]` is one whole fit."""
 
     title: str
     _names: list[str]
@@ -70,7 +71,7 @@ class ManyFits(Members):
 
     @cached_property
     def statistics(self) -> "pd.DataFrame":
-        """`nobs`, `df_resid`, `llf`, `deviance` and `aic` of each fit, and the negative binomial's `theta`."""
+        """Each fit's `nobs`, `df_resid`, `llf`, `deviance` and `aic`, and a negative binomial's `theta`."""
         shapes = ["theta"] * (self._family.name == "negative_binomial")
         return self._each("nobs", "df_resid", "llf", "deviance", "aic", *shapes)
 
@@ -151,6 +152,29 @@ def _read(responses: Any, data: Any) -> tuple[Array, list[Any], Any]:
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """The responses one by one, as the caller would pass them to `glm`."""
+
+    values: Array
+    index: Any
+    names: list[Any]
+
+    def __getitem__(self, j: int) -> Any:
+        import pandas as pd
+
+        y = self.values[:, j]
+        return y if self.index is None else pd.Series(y, self.index, name=self.names[j])
+
+
+def _member_fit(finish: Any, refitter: Refitter, refits: Refits, members: list[Any], j: int) -> GLMFit:
+    return finish(refitter.problem_for(members[j]), refitter.optimum(refits, members, j))
+
+
+def _whole_fit(model: GLM, prepare_for: Any, options: dict[str, Any], responses: Any, j: int) -> GLMFit:
+    return fit_glm(model, prepare_for(responses[j]), **options)
+
+
 def fit_many(
     responses: Any,
     predictors: Any,
@@ -224,21 +248,17 @@ def fit_many(
             parts.append(refitter.solve(group, starts[done : (done := done + len(group))]))
     refits = joined(parts)
 
-    def member(j: int) -> GLMFit:
-        return finish(refitter.problem_for(members[j]), refitter.optimum(refits, members, j))
-
-    def whole(j: int) -> GLMFit:
-        y = values[:, j] if index is None else pd.Series(values[:, j], index, name=names[j])
-        return fit_glm(model, prepare_for(y), **options)
-
     result = ManyFits(
         pd.Series(refits.status, pd.Index(names, name="response"), name="status"),
         f"GLMs of {len(names):,} responses: {family.name} family, {model.link.name} link",
         list(problem.names[:shown]),
         refits,
-        _member=member,
-        _whole=whole,
+        _member=partial(_member_fit, finish, refitter, refits, members),
+        _whole=partial(_whole_fit, model, prepare_for, options, _Columns(values, index, names)),
         _family=family,
     )
+    if refitter.aliased.any():
+        which = listed(problem.names[j] for j in np.flatnonzero(refitter.aliased))
+        warn(f"Left out as combinations of earlier columns, and shown as NaN: {which}.", AliasedWarning)
     result.announce()
     return result

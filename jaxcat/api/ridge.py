@@ -43,15 +43,15 @@ class Ridge:
     exclude: tuple[str, ...] | None = None
 
     def strengths(self, names: Sequence[str], spared: Iterable[int] = ()) -> Array:
-        """The strength on each of the parameters `names`. `spared` are further positions that are no slopes."""
+        """The strength on each of the parameters `names`. Those at `spared` are no slopes either."""
         if isinstance(self.strength, Mapping):
             strength = sum(named(name, names) * value for name, value in self.strength.items())
         elif np.shape(self.strength) in ((), (len(names),)):
             strength = self.strength
         else:
             raise ValueError(
-                f"The ridge strength has shape {np.shape(self.strength)}. Give one number, one for each of the "
-                f"{len(names)} parameters, or a dict by name."
+                f"The ridge strength has shape {np.shape(self.strength)}. Give one number, one for each of "
+                f"the {len(names)} parameters, or a dict by name."
             )
         if self.exclude is not None:
             return strength * ~named(self.exclude, names)

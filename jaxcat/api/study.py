@@ -1,7 +1,7 @@
 """What an estimator can achieve and what it does: the Cramer-Rao bound, and Monte Carlo studies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,25 +10,25 @@ import numpy as np
 
 from jaxcat.api.binding import Hooks, bind, parameter_names
 from jaxcat.api.members import Members
-from jaxcat.api.traced import Loglik, mle, traced_objective
+from jaxcat.api.setup import frozen_penalty
+from jaxcat.api.traced import Loglik, traced_objective
 from jaxcat.engine.backend import HOST, Array, PyTree
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.closures import detached
 from jaxcat.engine.conditioning import is_regular
-from jaxcat.engine.constraints import flatten
-from jaxcat.engine.newton import Status
+from jaxcat.engine.constraints import Layout, flatten
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
 from jaxcat.frames.trees import DataTree
-from jaxcat.inference.estimation import check_information
+from jaxcat.inference.estimation import Problem, check_information
 from jaxcat.inference.firth import beyond_the_mean
-from jaxcat.inference.refits import OK, UNCONVERGED, UNIDENTIFIED, check_count, progress_bar
+from jaxcat.inference.refits import OK, Refits, Refitter, check_count, progress_bar
 from jaxcat.inference.results import critical_value
 from jaxcat.report.summary import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_CAUSES = {Status.CONVERGED: OK, Status.DRIFTING: "infinite or on a boundary", Status.SINGULAR: UNIDENTIFIED}
 
 
 def _flat(tree: PyTree) -> Array:
@@ -74,14 +74,14 @@ def cramer_rao(
         likelihood = likelihood if weights is None else likelihood.reweighted(np.asarray(weights, float))
         if information == "expected" and (unknown := beyond_the_mean(likelihood, theta, names)):
             raise ValueError(
-                f"The mean of the response does not give the expected information of {listed(unknown)}, whose "
-                "score is not linear in the response. Declare support= or simulate= instead."
+                f"The mean of the response does not give the expected information of {listed(unknown)}, "
+                "whose score is not linear in the response. Declare support= or simulate= instead."
             )
         inverse = _inverse(likelihood.sweep(theta, 2, information == "expected").information)
         if np.isnan(inverse).any():
             raise ValueError(
-                f"The information about {listed(names)} is singular or undefined at these values, so there is no "
-                "bound. Check that the data identify each parameter, and that the values are inside the model."
+                f"The information about {listed(names)} is singular or undefined here, so there is no bound. "
+                "Check that the data identify each parameter, and that the values are inside the model."
             )
         target, shift = detached(function or (lambda params: params)), detached(bias)
         if function is not None:
@@ -165,6 +165,69 @@ class MonteCarlo(Members):
         return Summary("Monte Carlo study", facts, table, self._notes())
 
 
+@dataclass(frozen=True, eq=False)
+class _Simulation:
+    """Data sets at the true `theta`. `position` is the response's in `tree`, or None if all is drawn."""
+
+    loglik: Loglik
+    theta: Array
+    layout: Layout
+    tree: DataTree
+    position: int | None
+
+    def data(self, drawn: PyTree, rows: tuple[Array, ...]) -> PyTree:
+        if self.position is None:
+            return drawn
+        if jnp.shape(drawn) != (shape := rows[self.position].shape):
+            raise ValueError(f"simulate returned shape {jnp.shape(drawn)}, but the response has {shape}.")
+        y = drawn.astype(jnp.promote_types(drawn.dtype, rows[self.position].dtype))
+        return self.tree.join((*rows[: self.position], y, *rows[self.position + 1 :]))
+
+    def like_params(self, value: PyTree, source: str) -> Array:
+        if (flat := _flat(value)).shape != self.theta.shape:
+            raise ValueError(
+                f"{source} gave {flat.size} numbers, but there are {self.theta.size} parameters."
+            )
+        return flat
+
+    def bound(self, drawn: PyTree) -> Any:
+        tree = DataTree(self.data(drawn, self.tree.rows), True)
+        return bind(self.loglik, self.theta, self.layout, tree, Hooks())
+
+    def binder(self, first: PyTree) -> Callable[[PyTree], Any]:
+        """A quicker `bound` for draws like `first`, which swaps arrays and traces nothing."""
+        template, leaves = self.bound(first), jax.tree.leaves(first)
+        if isinstance(template, RegressionLikelihood):
+            y = template.data["y"]
+            same = self.position is not None and np.array_equal(y, first)
+            return (lambda drawn: template.with_response(drawn.astype(y.dtype))) if same else self.bound
+        places = range(len(leaves)) if self.position is None else [self.position]
+        if self.position is None and len(leaves) != len(template.rows):
+            return self.bound
+
+        def swapped(drawn: PyTree) -> Any:
+            new = dict(zip(places, jax.tree.leaves(drawn), strict=True))
+            rows = (new[j].astype(old.dtype) if j in new else old for j, old in enumerate(template.rows))
+            return replace(template, rows=tuple(rows))
+
+        return swapped
+
+
+class _MaximumLikelihood:
+    """The default estimator. A maximum on a boundary is an estimate, whose Wald interval covers nothing."""
+
+    def __init__(self, simulation: _Simulation, first: PyTree, penalty: Any, n: int) -> None:
+        theta, layout, self.bind = simulation.theta, simulation.layout, simulation.binder(first)
+        objective = Objective(
+            self.bind(first), layout.constraints, frozen_penalty(penalty, theta, layout.unravel)
+        )
+        problem = Problem(objective, theta, parameter_names(layout))
+        self.refitter = Refitter(problem, objective, n, np.ones(len(theta), bool), True)
+
+    def __call__(self, draws: list[PyTree]) -> Refits:
+        return self.refitter.solve([self.bind(drawn) for drawn in draws], self.refitter.problem.start)
+
+
 def monte_carlo(
     loglik: Loglik,
     params: PyTree,
@@ -180,7 +243,7 @@ def monte_carlo(
     seed: Any = None,
     progress: bool | None = None,
 ) -> MonteCarlo:
-    """Estimate the true `params` in `n` simulated data sets, in batches of one compiled program.
+    """Estimate the true `params` in `n` simulated data sets, a batch at a time.
 
     `simulate(key, params, data)` draws the response of `data`, or all the data if `data` is None. By default
     the estimator is maximum likelihood, started at the truth, with Wald intervals of level `1 - alpha`.
@@ -194,57 +257,46 @@ def monte_carlo(
     simulate, estimator, interval = map(detached, (simulate, estimator, interval))
     with float64():
         (theta, layout), tree = flatten(params), DataTree(data, True)
-        position = None if data is None else tree.response(response)
+        simulation = _Simulation(
+            loglik, theta, layout, tree, None if data is None else tree.response(response)
+        )
 
-        def like_params(value: PyTree, source: str) -> Array:
-            if (flat := _flat(value)).shape != theta.shape:
-                raise ValueError(f"{source} gave {flat.size} numbers, but there are {theta.size} parameters.")
-            return flat
+        def one(key: Array, rows: tuple[Array, ...]) -> tuple[PyTree, dict[str, Array]]:
+            drawn = simulate(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
+            sample = simulation.data(drawn, rows)
+            out = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))._asdict()
+            if estimator is not None:
+                out["estimate"] = simulation.like_params(estimator(sample), "estimator")
+            if interval is not None:
+                lower, upper = (simulation.like_params(side, "interval") for side in interval(sample))
+                out["covered"] = (lower <= theta) & (theta <= upper)
+            return drawn if estimator is None else None, out
 
-        def one(key: Array, rows: tuple[Array, ...]) -> tuple[Array, ...]:
-            sample = simulate(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
-            if position is not None:
-                if jnp.shape(sample) != rows[position].shape:
-                    raise ValueError(
-                        f"simulate returned shape {jnp.shape(sample)}, but the response has {rows[position].shape}."
-                    )
-                y = sample.astype(jnp.promote_types(sample.dtype, rows[position].dtype))
-                sample = tree.join((*rows[:position], y, *rows[position + 1 :]))
-            if estimator is None:
-                solution = mle(loglik, params, sample, penalty=penalty)
-                estimate, status = _flat(solution.estimate), solution.status
-                limits = [estimate + side * reach * jnp.sqrt(solution.cov.diagonal()) for side in (-1, 1)]
-            else:
-                estimate, limits = like_params(estimator(sample), "estimator"), [theta * np.nan] * 2
-                status = jnp.where(jnp.isfinite(estimate).all(), Status.CONVERGED.value, -1)
-            lower, upper = (
-                limits if interval is None else [like_params(x, "interval") for x in interval(sample)]
-            )
-            covered = jnp.where(
-                jnp.isnan(lower) | jnp.isnan(upper), jnp.nan, (lower <= theta) & (theta <= upper)
-            )
-            _, score, information = traced_objective(loglik, params, sample)[0].sweep_working(
-                jnp.asarray(theta)
-            )
-            return estimate, status, covered, score, information
-
-        cells = sum(leaf.size for leaf in tree.rows) or 4096
-        size = int(np.clip((1 << 18) // (cells + theta.size**2), 1, min(n, 256)))
         batch = jax.jit(lambda key, rows, at: jax.vmap(lambda j: one(jax.random.fold_in(key, j), rows))(at))
-        key = jax.random.key(np.random.default_rng(seed).integers(2**63))
-        parts, total, rows = [], 0.0, jax.device_put(tree.rows)
+        key, rows = jax.random.key(np.random.default_rng(seed).integers(2**63)), jax.device_put(tree.rows)
+        example = jax.eval_shape(simulate, key, layout.unravel(theta), None) if data is None else tree.rows
+        cells = sum(leaf.size for leaf in jax.tree.leaves(example)) + theta.size**2
+        size, parts, total, solve = int(np.clip((1 << 20) // cells, 1, min(n, 512))), [], 0.0, None
         with progress_bar(n, progress) as bar:
             for first in range(0, n, size):
-                *part, information = (
-                    np.asarray(x)[: n - first] for x in batch(key, rows, np.arange(first, first + size))
-                )
-                parts.append(part)
-                total += information.sum(axis=0)
-                bar.update(len(information))
+                drawn, out = jax.device_get(batch(key, rows, np.arange(first, first + size)))
+                out = {name: values[: n - first] for name, values in out.items()}
+                if estimator is None:
+                    leaves, shape = jax.tree.flatten(drawn)
+                    draws = [shape.unflatten(each) for each in zip(*leaves, strict=True)][: n - first]
+                    solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
+                    estimates, se, _, _, status, _ = solve(draws)
+                    covered = np.abs(estimates - theta) <= reach * se
+                else:
+                    estimates, covered = out["estimate"], np.full_like(out["estimate"], np.nan)
+                    status = np.where(np.isfinite(estimates).all(axis=1), OK, "estimate not finite")
+                parts.append((estimates, status, 1.0 * out.get("covered", covered), out["score"]))
+                total += out["information"].sum(axis=0)
+                bar.update(len(status))
     estimates, status, covered, scores = map(np.concatenate, zip(*parts, strict=True))
-    names, causes = parameter_names(layout), _CAUSES | {-1: "estimate not finite"}
+    names = parameter_names(layout)
     result = MonteCarlo(
-        pd.Series([causes.get(code, UNCONVERGED) for code in status.tolist()], name="status"),
+        pd.Series(status, name="status", dtype=object),
         pd.Series(theta, names),
         *(pd.DataFrame(x, columns=names) for x in (estimates, covered, scores)),
         pd.DataFrame(total / n, names, names),

@@ -27,7 +27,7 @@ Sweeps = Callable[[Array, Array, bool], Sweep]
 _MOST_ROWS = 1 << 14  # beyond this a fit's own sweeps dwarf its overhead, so a batch gains nothing
 _MOST_PRODUCTS = 1 << 23
 _WORTH_COMPILING = 300  # this many members, solved one by one, take about as long as a compilation
-_STEPS = 16
+_STEPS = 24
 
 
 class Maxima(NamedTuple):
@@ -146,6 +146,15 @@ def _pivots(information: Array) -> Array:
     return factors.diagonal(0, 1, 2) ** 2
 
 
+def _made_definite(information: Array) -> Array:
+    """Each negative curvature made positive, so that the step leads uphill. NaN if there is none."""
+    size = np.sqrt(np.abs(information.diagonal(0, 1, 2)))
+    outer = np.maximum(size[:, :, None] * size[:, None], 1e-300)
+    curvature, axes = np.linalg.eigh(np.nan_to_num(information / outer, posinf=0.0, neginf=0.0))
+    curvature = np.where(curvature[:, :1] < -1e-6, np.maximum(np.abs(curvature), 1e-3), np.nan)
+    return (axes * curvature[:, None]) @ axes.swapaxes(1, 2) * outer
+
+
 def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | None) -> Maxima:
     """Newton with step halving from the rows of `w`. The test of a maximum is that of `newton`."""
     count, w, constraints = len(w), w.copy(), objective.constraints
@@ -156,7 +165,7 @@ def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | No
     def evaluate(which: Array, expected: bool) -> Sweep:
         value, score, matrix = sweeps(which, w[which], expected)
         if constraints.bounds:
-            value = value + [0.0 if np.isfinite(constraints.free(row)).all() else np.nan for row in w[which]]
+            value = np.where(np.isfinite(constraints.free(w[which])).all(axis=1), value, np.nan)
         return (
             Sweep(value, score, matrix)
             if along is None
@@ -170,6 +179,10 @@ def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | No
         value, score, matrix = evaluate(live, False)
         pivots = _pivots(matrix)
         good = (value >= best[live] - 1e-10 * np.abs(value)) & np.isfinite(score.sum(axis=1))
+        if (bent := good & np.isnan(pivots).any(axis=1)).any():
+            matrix = matrix.copy()
+            matrix[bent] = _made_definite(matrix[bent])
+            pivots[bent] = _pivots(matrix[bent])
         good &= (pivots > 1e-9 * matrix.diagonal(0, 1, 2)).all(axis=1)
         back, ahead = live[~good & (best[live] > -np.inf)], live[good]
         steps[back] /= 2
@@ -185,7 +198,7 @@ def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | No
         x = w[ahead] if objective.subspace is None else w[ahead][:, objective.subspace.free]
         size = np.abs(((matrix @ x[:, :, None])[:, :, 0] * x).sum(axis=1))
         small = decrement <= tolerance * np.minimum(size, 1.0) + 1e-28 * (size + np.abs(value))
-        done[ahead] = small & (np.abs(logdet - logdets[ahead]) < 0.1)
+        done[ahead] = small & ~bent[good] & (np.abs(logdet - logdets[ahead]) < 0.1)
         best[ahead], logdets[ahead], matrices[ahead] = value + done[ahead] * decrement / 2, logdet, matrix
         steps[ahead] = step if along is None else step @ along.T
         w[ahead] += steps[ahead]
@@ -201,7 +214,7 @@ def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | No
 
 
 class Batcher:
-    """Solves `objective` for `count` other likelihoods in all, given a group at a time. Use it under `float64`.
+    """Solves `objective` for `count` other likelihoods, a group at a time. Use it under `float64`.
 
     `information` names the kind to take covariances from, if they are wanted.
     """
@@ -224,6 +237,8 @@ class Batcher:
         """The maxima from the rows of `starts`, or None if these members are better solved one by one."""
         objective, first, information = self.objective, members[0], self.information
         if first.n_rows > _MOST_ROWS or len(members) < 2 or not objective.bounds.size:
+            return None
+        if getattr(first, "merges_rows", False):  # its own sweep visits only the distinct kinds of row
             return None
         if isinstance(first, RegressionLikelihood) and first.model.canonical:
             information = information and "observed"

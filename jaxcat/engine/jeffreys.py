@@ -128,7 +128,7 @@ def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, ro
     for more in chunks:
         score, curvature = score + more[0], curvature + more[1]
         leverages.append(more[2])
-    # The true curvature costs `size` times as much. It pays where few rows carry the fit, as under separation.
+    # The true curvature costs `size` times as much. It pays where few rows carry the fit.
     leverage = np.concatenate(leverages)
     carrying = np.flatnonzero(leverage > 1e-5 * size / len(leverage))
     if min(leverage @ leverage / size, 1.0) > max(0.06, np.sqrt(len(carrying) * size**3 / 1e10)):

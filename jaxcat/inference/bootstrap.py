@@ -30,8 +30,8 @@ class Units:
             self.likelihood.reweighted(self.weights)  # raises, with the reason
         if self.cluster is None and (np.abs(self.weights - np.rint(self.weights)) > 1e-9).any():
             raise ValueError(
-                "The bootstrap takes weights as frequencies, and these are not whole numbers. To resample rows "
-                "together with their weights, pass cluster= with a different label for each row."
+                "The bootstrap takes weights as frequencies, and these are not whole numbers. To resample "
+                "rows with their weights, pass cluster= with a different label for each row."
             )
 
     def __call__(self, rng: np.random.Generator) -> Likelihood:

@@ -28,25 +28,10 @@ from jaxcat.models.categorical import ORDINAL_MODELS, CategoryModel, Cumulative,
 from jaxcat.models.families import Family, as_family
 from jaxcat.models.glm import GLM
 from jaxcat.models.links import Link, as_link
-from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest
 
 __all__ = ["glm", "multinomial", "ordinal", "rasch"]
 
 Data = dict[str, Array]
-
-
-def _constant(family: Family, y: Array, trials: Array, dispersion: Array) -> Array:
-    """`family.constant` in JAX. Those of the built-in families are NumPy, so that eager fits compile less."""
-    if not family.built_in:
-        return family.constant(y, 1.0 if trials is None else trials, dispersion) if family.constant else 0.0
-    rest = log_factorial_rest
-    if family.support == "successes":
-        return 0.0 if trials is None else rest(trials) - rest(y) - rest(trials - y)
-    if family.support == "counts":
-        return -rest(y)
-    if family.name == "gamma":
-        return -rest(1 / dispersion) - jnp.log(dispersion * y)
-    return -0.5 * jnp.log(dispersion * (1.0 if family.name == "gaussian" else y**3)) - HALF_LOG_2PI
 
 
 def _glm_row(model: GLM, eta: Array, shape: Array, data: Data) -> Array:
@@ -54,7 +39,8 @@ def _glm_row(model: GLM, eta: Array, shape: Array, data: Data) -> Array:
     y, support = data["y"], model.family.support
     dispersion = shape[-1] if model.family.dispersion else 1.0
     value = model.loglik(eta, shape, data) / dispersion
-    value += _constant(model.family, y, data.get("trials"), dispersion)
+    if model.family.constant is not None:
+        value += model.family.constant(y, data.get("trials", 1.0), dispersion)
     inside = True if support == "any" else y > 0 if support == "positive" else y >= 0
     inside &= y <= data.get("trials", 1.0) if support == "successes" else True
     return value + jnp.where(inside, 0.0, jnp.nan)
@@ -228,8 +214,8 @@ class CategoryLoglik(_BuiltIn):
 
     def _ordinal_terms(self, x: Data, index: Data, slots: range) -> list[Term]:
         """A cumulative row picks the cuts below and above its category. See `Term`."""
-        every = np.arange(self.model.categories)
-        picks = [np.roll(every, 1), every] if isinstance(self.model, Cumulative) else []
+        count, cumulative = self.model.categories, isinstance(self.model, Cumulative)
+        picks = [np.clip(np.arange(count) - k, 0, count - 2) for k in (1, 0) if cumulative]
         terms = [Term(ONES, index["thresholds"][None], own_slots(slots))]
         if "nominal" in x:
             terms.append(dense_term(x["nominal"], index["nominal"], slots, -1.0))

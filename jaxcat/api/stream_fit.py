@@ -11,6 +11,7 @@ from jaxcat.api.fit import Fit
 from jaxcat.api.glm_fit import GLMFit
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.streamed import NEEDS_MEMORY
+from jaxcat.inference.results import TestResult
 
 
 def _refuse(*args: Any, **named: Any) -> NoReturn:
@@ -36,6 +37,35 @@ class StreamedFit(Fit):
     def passes(self) -> int:
         """How often the source has been read so far."""
         return self._streamed.parts.stream.batches.passes
+
+    def _as_restriction(self, hypothesis: Any) -> Any:
+        """A smaller fit as the hypothesis that the parameters it lacks are zero, which one pass checks."""
+        if not isinstance(hypothesis, Fit):
+            return hypothesis
+        theirs, names = dict(zip(hypothesis.problem.names, hypothesis.optimum.theta, strict=True)), self.names
+        theta, model = (
+            np.array([theirs.get(name, 0.0) for name in self.problem.names]),
+            self.problem.objective,
+        )
+        with float64():
+            value = model.sweep_working(theta).value
+        lacking = ~np.isin(names, hypothesis.names) & ~self.optimum.aliased[: len(names)]
+        same = hypothesis.nobs == self.nobs and np.isclose(value, hypothesis.optimum.value, 1e-10, 1e-9)
+        if not same or not 0 < lacking.sum() == self.optimum.rank - hypothesis.optimum.rank:
+            raise ValueError(
+                "The other fit is not this one with some parameters at zero, on the same rows. For a "
+                'streamed fit, state any other hypothesis as text, such as "x1 = x2".'
+            )
+        return np.eye(len(names))[lacking], np.zeros(lacking.sum())
+
+    def lr_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
+        return super().lr_test(self._as_restriction(hypothesis), *args, **named)
+
+    def wald_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
+        return super().wald_test(self._as_restriction(hypothesis), *args, **named)
+
+    def score_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
+        return super().score_test(self._as_restriction(hypothesis), *args, **named)
 
     def _overall(self) -> list[str]:
         return []  # a summary should not take the passes of a second fit

@@ -27,7 +27,7 @@ _FREE = Constrained(None)
 
 
 def _on_any_mesh(function: Callable[P, R]) -> Callable[P, R]:
-    """Let XLA place the sums over rows that are sharded on a mesh with explicit axes, as it does on others."""
+    """Let XLA place the sums over rows on a mesh with explicit axes, as it does on any other mesh."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **named: P.kwargs) -> R:
@@ -178,7 +178,7 @@ def information(
     weights: Array = None,
     **hooks: Any,
 ) -> Array:
-    """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. See `mle` for `hooks`."""
+    """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. `hooks` are `mle`'s."""
     check_information(kind)
     objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)
     with jax.default_matmul_precision("highest"):
@@ -203,7 +203,7 @@ def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Ar
     theta, matrix = flatten(solution.estimate, jnp)[0], jnp.atleast_2d(jnp.asarray(matrix, float))
     if jnp.ndim(solution.status) or matrix.shape[1:] != theta.shape:
         raise ValueError(
-            f"The matrix has shape {matrix.shape}, but needs a column for each of the {len(theta)} parameters "
+            f"The matrix has shape {matrix.shape}, but needs a column for all {len(theta)} parameters "
             "of one fit. For a batch of fits use jax.vmap."
         )
     matrix, values = gated(solution.converged, (matrix, values))

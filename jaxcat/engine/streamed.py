@@ -63,6 +63,14 @@ class StreamedLikelihood:
 class StreamedRegression(StreamedLikelihood):
     """The same for batches that are a `RegressionLikelihood`, whose aliased columns can be found."""
 
+    @property
+    def model(self) -> Any:
+        return self.sample.model
+
+    @property
+    def shapes(self) -> tuple[int, ...]:
+        return self.sample.shapes
+
     def gram(self, basis: Basis | None = None) -> Array:
         return self.total(lambda part: part.gram(basis))
 
@@ -70,6 +78,4 @@ class StreamedRegression(StreamedLikelihood):
         basis = super().conditioned(theta, fixed, keep)
         if basis is None or basis.null is None:  # only all rows can show that a column is aliased
             return basis
-        return conditioning.orthogonalise(
-            self.gram, fixed | np.isin(range(self.size), self.sample.shapes), keep
-        )
+        return conditioning.orthogonalise(self.gram, fixed | np.isin(range(self.size), self.shapes), keep)

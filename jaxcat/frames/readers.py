@@ -163,7 +163,7 @@ class FrameReader:
         return [part.rows.columns[name].take(rows).series() for name in self.columns]
 
     def witnesses(self, part: Part) -> Iterator[Array]:
-        """The first rows of each level of each factor, so that the sample has all the levels of the stream."""
+        """The first rows of each level of each factor, so that the sample has all the stream's levels."""
         for expression in (*self.predictor.expressions, *self.outcomes.values(), *self.specs.values()):
             value = defined(expression, part.rows.columns, part.n)
             if any(not isinstance(state, dict) or state for state in expression.state.values()):
@@ -258,8 +258,8 @@ class Stream:
         signature = [total % (1 << 64) for total in totals.values()]
         if self._signature not in (None, signature):
             raise RuntimeError(
-                f"The source gave other rows in pass {self.batches.passes} than in the first. It must give the "
-                "same rows every time: seed any random numbers, and leave its files and arrays unchanged."
+                f"The source gave other rows in pass {self.batches.passes} than in the first. It must give "
+                "the same rows every time: seed any random numbers, and leave its files and arrays unchanged."
             )
         self._signature, self.n_missing = signature, missing
 

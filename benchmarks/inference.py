@@ -31,6 +31,7 @@ def simulated(n, p):
 
 def in_r(y, x, groups, jobs):
     """For each job, R's seconds and its result."""
+    calls = ", ".join(f"{job} = timed(function() {R_CALLS[job]})" for job in jobs)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data"
         np.column_stack([groups, y, x[:, 1:]]).T.tofile(path)
@@ -42,12 +43,12 @@ def in_r(y, x, groups, jobs):
             timed <- function(f) {{
                 times <- c()
                 while (sum(times) < 0.3) {{
-                    start <- Sys.time(); value <- f(); times <- c(times, as.numeric(Sys.time() - start, "secs"))
+                    start <- Sys.time(); value <- f()
+                    times <- c(times, as.numeric(Sys.time() - start, "secs"))
                 }}
                 list(median(times), as.vector(value))
             }}
-            cat(jsonlite::toJSON(list({", ".join(f"{job} = timed(function() {R_CALLS[job]})" for job in jobs)}),
-                                 digits = 12, auto_unbox = TRUE))""")
+            cat(jsonlite::toJSON(list({calls}), digits = 12, auto_unbox = TRUE))""")
     return {job: tuple(result) for job, result in found.items()}
 
 

@@ -36,7 +36,8 @@ class Estimating(Fitted):
         """The positions of parameters, hidden ones included, or of those of a term."""
         if names is None:
             return list(range(len(self.names)))
-        position, found = {name: j for j, name in enumerate(self.problem.names)}, []
+        position = {name: j for j, name in enumerate(self.problem.names)}
+        found: list[int] = []
         for name in [names] if isinstance(names, str) else names:
             if name not in position and name not in self.terms:
                 raise ValueError(f"{name!r} is no parameter. The parameters are {listed(position, 20)}.")
@@ -145,16 +146,18 @@ class Estimating(Fitted):
         One that the data determine has a finite estimate, even if its parameters are infinite.
         """
         parts = contrasts.items() if isinstance(contrasts, Mapping) else [(None, contrasts)]
-        labels, rows, shifts = [], [], []
+        labels: list[Any] = []
+        rows, shifts = [], []
         for label, part in parts:
             matrix, values = as_matrix(part, self.names)
             texts = [written(row, -value, self.names) for row, value in zip(matrix, values, strict=True)]
             labels += (
                 texts if label is None else [label] if len(texts) == 1 else [f"{label}: {t}" for t in texts]
             )
-            rows, shifts = [*rows, *matrix], [*shifts, *-values]
-        found = delta.linear(self, labels, self.contrasts(np.array(rows)), np.array(shifts))
-        return self._inference_table(found, self._delta_errors(found), alpha, method, np.array(shifts))
+            rows.append(matrix)
+            shifts.append(-values)
+        found = delta.linear(self, labels, self.contrasts(np.vstack(rows)), np.hstack(shifts))
+        return self._inference_table(found, self._delta_errors(found), alpha, method, np.hstack(shifts))
 
     @property
     def ratio_kind(self) -> str | None:

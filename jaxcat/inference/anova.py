@@ -91,7 +91,8 @@ def in_sequence(fit: Fitted, test: str | None) -> Any:
     method, df_denom = choose(fit, "lr" if test is None else test)
     if method != "lr":
         raise ValueError("Terms in sequence have likelihood-ratio tests only. Use drop1 or jc.anova.")
-    terms, kept = submodels.slope_terms(fit), []
+    terms = submodels.slope_terms(fit)
+    kept: list[int] = []
     before, lacking = submodels.null_optimum(fit, penalised=True), len(submodels.keeping(fit))
     rows = [_figures(fit, before.loglik, lacking)]
     for at in terms.values():

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxcat.engine.backend import HOST, Array
-from jaxcat.engine.chunks import CHUNK, float64, spread_rows
+from jaxcat.engine.chunks import CHUNK, float64, serial_blas, spread_rows
 from jaxcat.engine.design import Block, Term, own_slots
 from jaxcat.engine.likelihood import Basis, natural
 from jaxcat.engine.regression import RegressionLikelihood
@@ -305,7 +305,7 @@ def nest(large: Fitted, small: Fitted) -> Nesting:
         raise ValueError(
             "The fits are not nested, since only one of them estimates a dispersion. Use one family for both."
         )
-    with float64():
+    with float64(), serial_blas():
         comparison = _Comparison(large, small)
         for embedding in _embeddings(large, small):
             found = comparison.nesting(embedding)

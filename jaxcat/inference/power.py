@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.backend import HOST, Array
-from jaxcat.engine.chunks import float64
+from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.likelihood import natural
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
@@ -88,7 +88,7 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
             )
         fit.check_data()
         theta = _assumed(fit, params)
-        with float64():
+        with float64(), serial_blas():
             z = model.free(model.to_working(theta))
             tangents = model.tangents(z, np.eye(len(z)))
             information = model.likelihood.sweep(model.working(z), 2, True, model.basis).information

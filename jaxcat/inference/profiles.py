@@ -235,4 +235,4 @@ class Profile:
             free = np.where(
                 np.isfinite(free), free, np.where(way < 0, min(anchors), max(anchors)) + way * margin
             )
-            return np.array([self._natural(t) for t in np.linspace(*free, points)])
+            return np.array([self._natural(t) for t in np.linspace(free[0], free[1], points)])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import float64, map_chunks, sum_chunks
+from jaxcat.engine.chunks import float64, map_chunks, serial_blas, sum_chunks
 from jaxcat.engine.likelihood import Basis, natural
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.engine.regression import RegressionLikelihood
@@ -65,9 +65,12 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
         ends = [0, -1][: len(sums)]
         return sums[1:-1].T @ sums[1:-1], codes[at][ends], sums[ends]
 
-    products, labels, parts = 0.0, [], []
+    products: Array = 0.0
+    labels, parts = [], []
     for whole, ends, sums in map_chunks(one, len(codes)):
-        products, labels, parts = products + whole, [*labels, ends], [*parts, sums]
+        products = products + whole
+        labels.append(ends)
+        parts.append(sums)
     rest = totals(np.concatenate(labels), np.concatenate(parts))
     return products + rest.T @ rest
 
@@ -114,7 +117,7 @@ class Sandwich:
         """The root of the covariance in working coordinates, given that of the inverse information."""
         if not objective.likelihood.independent:
             raise ValueError(f"There is no robust covariance for this fit. {NEEDS_ROWS}")
-        with float64():
+        with float64(), serial_blas():
             spread, axes = np.linalg.eigh(bread.T @ self._meat(objective, w, n) @ bread)
         spread = np.where(spread > 1e-13 * spread.max(initial=0.0), spread, 0.0)
         if self.kind == "HC1":

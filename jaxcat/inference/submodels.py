@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
+from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.design import Block, Term
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.inference.estimation import Optimum
@@ -34,7 +34,7 @@ def unaliased(fit: Fitted, theta: Array) -> Array:
 def _lengths(fit: Fitted) -> Array:
     """How much each parameter moves the model, which makes their units comparable."""
     likelihood = fit.optimum.model.likelihood
-    with float64():
+    with float64(), serial_blas():
         if isinstance(likelihood, RegressionLikelihood):
             length = np.sqrt(likelihood.gram().diagonal())
         else:

@@ -6,7 +6,7 @@ Each takes independent rows over all parameters, as `hypotheses.restriction` giv
 import numpy as np
 
 from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
+from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.errors import listed
 from jaxcat.inference import link_tests
 from jaxcat.inference.estimation import Optimum, check_information
@@ -61,7 +61,8 @@ def quadratic_form(root: Array, gap: Array) -> float:
             "The covariance is singular for this hypothesis, as when there are too few clusters or no "
             "residual variation. Test fewer equations."
         )
-    return float((np.linalg.solve(np.linalg.qr((root / size[:, None]).T, mode="r").T, gap / size) ** 2).sum())
+    triangle = np.asarray(np.linalg.qr((root / size[:, None]).T, mode="r"))
+    return float((np.linalg.solve(triangle.T, gap / size) ** 2).sum())
 
 
 def wald_test(fit: Fitted, matrix: Array, values: Array, root: Array) -> TestResult:
@@ -103,7 +104,7 @@ def score_test(fit: Fitted, matrix: Array, values: Array, information: str, near
         )
     own = np.arange(len(null.w)) if null.model.basis is None else null.model.basis.own
     free = ~np.isin(own, list(null.bounds))
-    with float64():
+    with float64(), serial_blas():
         _, score, curvature = null.objective.sweep_working(null.w, 2, information == "expected")
         likelihood, basis = null.objective.likelihood, null.objective.basis
         if null.objective.penalty is not None and not fit.shrunken:

@@ -1,10 +1,10 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
 from jaxcat import datasets as datasets
-from jaxcat.api.bootstrap import bootstrap as bootstrap
-from jaxcat.api.bootstrap import bootstrap_test as bootstrap_test
 from jaxcat.api import logliks as logliks
 from jaxcat.api import stream as stream
+from jaxcat.api.bootstrap import bootstrap as bootstrap
+from jaxcat.api.bootstrap import bootstrap_test as bootstrap_test
 from jaxcat.api.categorical import multinomial as multinomial
 from jaxcat.api.categorical import ordinal as ordinal
 from jaxcat.api.compare_links import compare_links as compare_links

@@ -55,7 +55,7 @@ def test_rows_far_out_on_the_right_side(form):
 
 def test_a_cdf_that_rounds_to_one_is_exact_or_refused():
     x, y, n = [-1.0, 0.0, 1.0, 5.0], [1e5, 5e5, 9e5, 0], [1e6, 1e6, 1e6, 1]
-    with pytest.raises((ValueError, jc.ConvergenceError), match="rounds to 0 or 1.*logsf"):
+    with pytest.raises((ValueError, jc.ConvergenceError), match=r"rounds to 0 or 1.*logsf"):
         doses([*x[:3], 2.6], y, CLOGLOGS["cdf"], n)
     close(doses(x, y, CLOGLOGS["logsf"], n).params, doses(x, y, "cloglog", n).params, 1e-9)
     far = [*x[:3], 25.0]  # 1 - F is 1e-24 there, but a symmetric cdf has it in its lower tail

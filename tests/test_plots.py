@@ -37,7 +37,7 @@ def births():
 
 def texts(ax):
     ax.figure.canvas.draw()
-    return [text.get_text() for text in ax.figure.findobj(Text)]
+    return [text.get_text() for text in ax.figure.findobj(Text) if text.get_visible()]
 
 
 def test_links_and_densities():

@@ -55,7 +55,8 @@ def compare_links(
     A mapping of links gives the rows its own labels. A link whose fit fails keeps its row, with a warning.
 
     >>> import jaxcat as jc
-    >>> table = compare_links("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), ["logit"], weights="count")
+    >>> data = jc.datasets.aspirin()
+    >>> table = compare_links("infarction == 'yes' ~ treatment", data, ["logit"], weights="count")
     >>> table["n_params"].tolist()
     [2]
     """

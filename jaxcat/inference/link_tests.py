@@ -73,7 +73,7 @@ def link_test(fit: Fitted, against: str | Link | Mapping[str, float] | None = No
 
 
 def untestable(fit: Fitted) -> list[int]:
-    """The positions of the shapes that have no Wald test of zero: it is singular, or not inside their range."""
+    """The positions of the shapes with no Wald test of zero, which is singular or outside their range."""
     if (link := link_of(fit)) is None:
         return []
     return [

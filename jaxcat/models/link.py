@@ -54,7 +54,7 @@ class Link:
             map(callable, self.functions.values())
         ):
             raise TypeError(
-                "A Link takes one function, as inverse=, cdf=, logcdf=, logsf= or logpdf=, or both log tails. "
+                "A Link takes one of inverse=, cdf=, logcdf=, logsf= and logpdf=, or both log tails. "
                 f"It was given {', '.join(self.functions) or 'none'}."
             )
         self.shape, self.nested, self.name = dict(shape or {}), dict(nested or {}), name
@@ -233,7 +233,7 @@ class Link:
         return jnp.exp(self.log_mean(eta, **shape))
 
     def curves(self, eta: Any, **shape: float) -> tuple[Array, Array]:
-        """The mean and its slope (the cdf and the density) as NumPy arrays; shapes default to their starts."""
+        """The mean and its slope (cdf and density) as NumPy arrays. Shapes default to their starts."""
         self.require_shapes(shape)
         with float64():
             x = np.array(eta, float)

@@ -103,8 +103,8 @@ def _value_problems(p: Array) -> Iterator[str]:
     if falls.any():
         yield f"It is not monotone: it falls {_where(np.r_[falls, False] | np.r_[False, falls])}."
     for end, limit, side in ((0, 0, "falls"), (-1, 1, "rises")) if len(defined) else ():
-        if abs(p[defined[end]] - limit) > 1e-3:
-            yield f"It does not run from 0 to 1: as eta {side} it ends at {p[defined[end]]:.4g}, not at {limit}."
+        if abs((reached := p[defined[end]]) - limit) > 1e-3:
+            yield f"It does not run from 0 to 1: as eta {side} it ends at {reached:.4g}, not at {limit}."
 
 
 def _derivative_problems(

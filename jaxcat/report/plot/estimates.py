@@ -57,7 +57,8 @@ def forest(
     if ratios:
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter("{x:g}")
-        panel.xaxis.set_minor_formatter("{x:g}" if np.ptp(edges) < 2.5 else "")
+        panel.xaxis.get_minor_locator().set_params(subs=(2, 5))
+        panel.xaxis.set_minor_formatter("{x:g}" if np.ptp(edges) < 8 else "")
     panel.set(xlim=back(edges), ylim=(len(rows) - 0.4, -0.6))
     canvas.ticks(panel.yaxis, rows, table.index)
     canvas.label(

@@ -19,7 +19,7 @@ _SHADES = {
 
 
 def _tiles(counts: Array) -> tuple[Array, Array]:
-    """Each cell's corner and size, with `(x, y)` on a last axis. The variables cut across and down in turn."""
+    """Each cell's corner and size, with `(x, y)` on a last axis. Variables cut across and down in turn."""
     corner, size = np.zeros(2), np.ones(2)
     for depth, levels in enumerate(counts.shape):
         part = counts.sum(axis=tuple(range(depth + 1, counts.ndim)))

@@ -12,7 +12,8 @@ R_CODE = """
 suppressMessages(library(psychotools))
 y <- as.matrix(read.csv("{path}", header = FALSE))
 times <- replicate({repeats}, system.time({{p <<- itempar(raschmodel(y)); se <<- sqrt(diag(vcov(p)))}})[[3]])
-cat(jsonlite::toJSON(list(seconds = median(times), estimate = unname(c(p, se))), auto_unbox = TRUE, digits = 13))
+found <- list(seconds = median(times), estimate = unname(c(p, se)))
+cat(jsonlite::toJSON(found, auto_unbox = TRUE, digits = 13))
 """
 
 

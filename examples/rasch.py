@@ -34,8 +34,8 @@ print(f"Without {unfair}. {after}", fair.score_table("warm").round(2), sep="\n\n
 gap = by_item.loc[unfair, "difficulty[second]"] - by_item.loc[unfair, "difficulty[first]"]
 information = fair.test_information()
 print(
-    f"\n{unfair} is {gap:.1f} logits harder in a second language (Andersen's p = {before.pvalue:.1g} with it, "
-    f"{after.pvalue:.2f} without), so it should go. The rest measure best near ability {information.idxmax():.1f}, "
-    f"with a standard error of {information.max() ** -0.5:.2f} and a reliability of {fair.reliability('eap'):.2f}: "
-    "enough to compare classes, and too little to place one pupil."
+    f"\n{unfair} is {gap:.1f} logits harder in a second language (Andersen's p = {before.pvalue:.1g} with "
+    f"it, {after.pvalue:.2f} without), so it should go. The rest measure best near ability "
+    f"{information.idxmax():.1f}, with a standard error of {information.max() ** -0.5:.2f} and a reliability "
+    f"of {fair.reliability('eap'):.2f}: enough to compare classes, and too little to place one pupil."
 )

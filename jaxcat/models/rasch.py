@@ -4,6 +4,7 @@
 function is a `loglik(params, data)` for `jc.mle` and `jc.fit`.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -61,16 +62,11 @@ def conditional_loglik(params: Array, data: Array) -> Array:
 
 def response_logs(link: Link, shape: Params, eta: Array) -> Array:
     """The log chances of solving and of failing at one `eta`. Their derivatives are finite for any link."""
-
-    def tail(side: int) -> Array:
-        def at(eta: Array, shape: Params) -> Array:
-            return link.log_tails(eta, side == 0, side == 1, **shape)[side]
-
-        value = at(*lax.stop_gradient((eta, shape)))
-        live = (value > -300) & (value < -1e-100 if eta.dtype == jnp.float64 else value < 0)
-        return jnp.where(live, at(jnp.where(live, eta, 0.0), shape), jnp.where(value > -300, 0, _IMPOSSIBLE))
-
-    return jnp.stack([tail(0), tail(1)])
+    values = jnp.stack(link.log_tails(lax.stop_gradient(eta), **lax.stop_gradient(shape)))
+    # Further out, a second derivative may divide by the square of a chance that has underflowed.
+    possible = values > 0.42 * math.log(jnp.finfo(eta.dtype).tiny)
+    logs = jnp.stack(link.log_tails(jnp.where(possible.all(), eta, 0.0), **shape))
+    return jnp.where(possible.all(), logs, jnp.where(possible, 0.0, _IMPOSSIBLE))
 
 
 def response_table(link: Link, params: Params, abilities: Array) -> Array:

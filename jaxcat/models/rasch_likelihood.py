@@ -108,6 +108,7 @@ class PersonLikelihood(PlainLikelihood):
     """
 
     merges_rows = True  # so a batch of traced sweeps, which cannot merge, would be slower than single fits
+    limits_are_models = True  # a shape may end at infinity, as a t density does in the normal
 
     @classmethod
     def of(cls, model: RaschModel, codes: Array, weights: Array = None) -> Self:

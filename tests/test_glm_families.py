@@ -64,7 +64,7 @@ def test_negative_binomial_derivatives_keep_their_digits():
         with mp.workdps(60):
             orders = [(1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
             expected = [mp.diff(loglik, [mp.log(x) for x in at], order) for order in orders]
-        close([*slope, *bend[np.triu_indices(2)]], expected, 1e-6)
+        close([*slope, *bend[np.triu_indices(2)]], expected, 1e-6, 1e-14)  # terms of order one are rounded
 
 
 def test_theta_runs_to_the_poisson_limit():

@@ -57,7 +57,9 @@ class _Averages:
         return found
 
     def average(self, work: Callable[[slice], Array]) -> Array:
-        width = self.surface.slots * (len(self.optimum.theta) if self.irregular else self.surface.outputs**2)
+        size, slots = len(self.optimum.theta), self.surface.slots
+        # Factors are held as codes, unless limits or aliasing call for the dense design.
+        width = max(size * slots if self.irregular else min(size, 64), self.surface.outputs * slots**2)
         return sum(in_chunks(work, self.data.n, width)) / self.weights.sum()
 
     def mean(self, changes: Changes) -> tuple[Array, Array]:

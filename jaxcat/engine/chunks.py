@@ -64,15 +64,13 @@ def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Ite
         with float64():
             return function(slice(start, min(start + size, n)))
 
-    if n <= size or threading.current_thread().name.startswith("jaxcat"):
-        yield from map(run, range(0, max(n, 1), size))
-    else:
-        with serial_blas():
-            yield from _pool().map(run, range(0, n, size))
+    alone = n <= size or threading.current_thread().name.startswith("jaxcat")
+    with serial_blas():
+        yield from (map if alone else _pool().map)(run, range(0, max(n, 1), size))
 
 
 def sum_chunks(function: Callable[[slice], list[Array]], n: int, size: int = CHUNK) -> list[Array]:
-    if n <= size and jax.enable_x64.value:
+    if n <= size and _blas_users and jax.enable_x64.value:  # inside a solve, all is set up already
         return function(slice(0, n))
     parts = map_chunks(function, n, size)
     total = next(parts)

@@ -11,6 +11,7 @@ from reference import close, load
 from scipy import stats
 
 import jaxcat as jc
+from jaxcat.engine.chunks import float64
 from jaxcat.models.negative_binomial import negative_binomial
 
 R = load("glm_tools.json")
@@ -44,7 +45,7 @@ def test_negative_binomial_against_mass(key, formula, options):
 
 def test_negative_binomial_derivatives_keep_their_digits():
     points = [(3, 2.5, 0.01), (0, 4.0, 1.5), (7, 1e-9, 11.9), (5, 3.0, 1e7), (1e12, 2e12, 3.0)]
-    with jax.enable_x64(True):
+    with float64():
         both = jax.vmap(
             jax.jacfwd(lambda x, y: jax.value_and_grad(lambda x: negative_binomial(y, *jnp.exp(x)))(x))
         )

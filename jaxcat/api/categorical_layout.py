@@ -135,7 +135,7 @@ class Layout:
             model = Multinomial(model.categories, scaled=model.scaled)
 
         def mixed(targets: Any) -> tuple[tuple[int, float], ...]:
-            column = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
+            column: Array = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
             return tuple((int(slot), float(column[slot])) for slot in np.flatnonzero(column))
 
         def terms(designs: Designs) -> list[Term]:

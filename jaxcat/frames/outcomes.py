@@ -58,7 +58,7 @@ def _from_matrix(prepared: Prepared, levels: Any) -> Outcomes:
         if set(levels) == set(names):
             counts = counts[:, [names.index(level) for level in levels]]
         names = levels
-    seen = counts.any(axis=0)
+    seen: Any = counts.any(axis=0)
     counts = counts[:, seen] * np.reshape(prepared.columns.get(ROW_WEIGHTS, 1.0), (-1, 1))
     origin, y = np.nonzero(counts)
     kept, empty = (tuple(name for name, s in zip(names, seen, strict=True) if s == side) for side in (1, 0))

@@ -65,7 +65,7 @@ def _grouped_test(
         both = np.hstack([np.eye(size)[cells[at].ravel()] - share[row], scores])
         return np.vstack([counts[at].ravel() @ both, (both.T * (totals[at, None] * p).ravel()) @ both])
 
-    total = sum(in_chunks(sums, len(totals), chances.shape[1] * (size + root.shape[1] + slots)))
+    total: Array = sum(in_chunks(sums, len(totals), chances.shape[1] * (size + root.shape[1] + slots)))
     gap, covariance = total[0], total[1:]
     explained = covariance[:size, size:] @ np.linalg.pinv(covariance[size:, size:], 1e-12, hermitian=True)
     spread = np.sqrt(np.maximum(covariance.diagonal()[:size], 1e-6))

@@ -18,7 +18,7 @@ def _masses(logits: Array, own: Array) -> tuple[Array, Array, Array]:
     The outcome without a logit takes the place that the marked one leaves.
     """
     # XLA fuses these unrolled reductions over a short axis, and runs them several times faster.
-    most = functools.reduce(jnp.maximum, logits, 0.0)
+    most: Array = functools.reduce(lambda a, b: jnp.maximum(a, b), logits, jnp.zeros((), logits.dtype))
     others = jnp.exp(jnp.where(own, 0.0, logits) - most)
     return sum(jnp.where(own, logits, 0.0)) - most, others, sum(others)
 

@@ -71,9 +71,8 @@ class ComponentFit:
 
 def _slopes(fit: Fit, exclude: Any) -> Array:
     """The positions of the parameters to rotate."""
-    likelihood, known = fit.problem.objective.likelihood, []
-    if isinstance(likelihood, RegressionLikelihood):
-        known += likelihood.shapes
+    likelihood = fit.problem.objective.likelihood
+    known = list(likelihood.shapes) if isinstance(likelihood, RegressionLikelihood) else []
     design = None if fit.prepared is None else getattr(fit.prepared, "designs", {}).get("mean")
     if design is not None and design.constant is not None and np.count_nonzero(design.constant) == 1:
         constant = design.names[np.argmax(design.constant != 0)]

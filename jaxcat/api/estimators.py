@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -193,7 +193,7 @@ def least_squares(mean: Any, *args: Any, **options: Any) -> Fit:
     array([3. , 0.5])
     """
     if not callable(mean):
-        return glm(mean, *args, family="gaussian", **options)
+        return partial(glm, family="gaussian")(mean, *args, **options)
     return _nonlinear(mean, *args, **options)
 
 

@@ -256,5 +256,5 @@ def glm_problem(
     problem = with_firth(problem) if firth else problem
     assert prepared.response is not None
     title = f"GLM of {prepared.response.name}: {family.name} family, {model.link.name} link"
-    fields = {"terms": parameters.labels, "hidden": hidden, "model": model, "modelled": modelled}
-    return problem, partial(GLMFit, title=title, prepared=prepared, **fields)
+    fit = partial(GLMFit, title=title, prepared=prepared, terms=parameters.labels, hidden=hidden)
+    return problem, partial(fit, model=model, modelled=modelled)

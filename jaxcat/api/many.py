@@ -124,6 +124,7 @@ def _read(responses: Any, data: Any) -> tuple[Array, list[Any], Any]:
         if data is None or (absent := [r for r in responses if r not in getattr(data, "columns", data)]):
             raise ValueError(f"The data have no column {responses[0] if data is None else absent[0]!r}.")
         responses = data[list(responses)] if hasattr(data, "iloc") else {r: data[r] for r in responses}
+    values: Any
     if isinstance(responses, dict):
         names, values = list(responses), np.column_stack(list(responses.values()))
     else:

@@ -283,7 +283,9 @@ def monte_carlo(
                 out = {name: values[: n - first] for name, values in out.items()}
                 if estimator is None:
                     leaves, shape = jax.tree.flatten(drawn)
-                    draws = [shape.unflatten(each) for each in zip(*leaves, strict=True)][: n - first]
+                    draws = [jax.tree.unflatten(shape, each) for each in zip(*leaves, strict=True)][
+                        : n - first
+                    ]
                     solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
                     estimates, se, _, _, status, _ = solve(draws)
                     covered = np.abs(estimates - theta) <= reach * se
@@ -298,7 +300,9 @@ def monte_carlo(
     result = MonteCarlo(
         pd.Series(status, name="status", dtype=object),
         pd.Series(theta, names),
-        *(pd.DataFrame(x, columns=names) for x in (estimates, covered, scores)),
+        pd.DataFrame(estimates, columns=names),
+        pd.DataFrame(covered, columns=names),
+        pd.DataFrame(scores, columns=names),
         pd.DataFrame(total / n, names, names),
     )
     result.announce()

@@ -46,7 +46,7 @@ def _shapes_as_slots(function: Derivatives, eta: Array, shape: Array, data: PyTr
 def _same(a: PyTree, b: PyTree) -> bool:
     if a is b:
         return True
-    (ours, tree), (theirs, other) = jax.tree.flatten(a), jax.tree.flatten(b)
+    (ours, tree), (theirs, other) = (tuple[Any, ...](jax.tree.flatten(x)) for x in (a, b))
     return tree == other and all(x is y or np.array_equal(x, y) for x, y in zip(ours, theirs, strict=True))
 
 

@@ -44,7 +44,7 @@ def joined(parts: Sequence[Refits]) -> Refits:
     optima = {
         int(first) + j: o for first, part in zip(firsts, parts, strict=False) for j, o in part.optima.items()
     }
-    return Refits(*map(np.concatenate, zip(*(part[:-1] for part in parts), strict=True)), optima)  # type: ignore[call-arg]
+    return Refits._make([*map(np.concatenate, zip(*(part[:-1] for part in parts), strict=True)), optima])
 
 
 def conditioned(problem: Problem) -> Objective:

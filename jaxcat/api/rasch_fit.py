@@ -280,12 +280,10 @@ class RaschFit(Fit):
             raise ValueError("The difficulties sum to zero by convention, so their sum cannot be tested.")
         return matrix[~implied[len(fixed) :]], values[~implied[len(fixed) :]]
 
-    def _parameters(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
+    def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
         """The profile of an infinite difficulty needs the responses that the limit has set aside."""
-        table, solved = (
-            super()._parameters(at, alpha, method),
-            Solved(self.problem, self.optimum, self.linkage),
-        )
+        table = super()._parameter_table(at, alpha, method)
+        solved = Solved(self.problem, self.optimum, self.linkage)
         if method == "profile" and (self.method == "mml" or len(self.linkage.booklets) == 1):
             for row in np.flatnonzero(np.isin(at, np.flatnonzero(np.isinf(self.linkage.limit)))):
                 with float64():

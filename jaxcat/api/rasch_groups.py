@@ -78,7 +78,7 @@ def item_wald(responses: Responses, groups: dict[Any, Array]) -> dict[str, Array
     centring[together.sum(axis=1) < 2] = np.nan
     estimates = np.array([centring @ part.optimum.theta for part in parts])
     variances = np.array([((centring @ part.optimum.root) ** 2).sum(axis=1) for part in parts])
-    table = {}
+    table: dict[str, Array] = {}
     for label, estimate, variance in zip(groups, estimates, variances, strict=True):
         table |= {f"difficulty[{label}]": estimate, f"se[{label}]": np.sqrt(variance)}
     if len(parts) == 2:

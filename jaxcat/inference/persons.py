@@ -30,7 +30,8 @@ def _curve(link: Link, shape: rasch.Params, eta: Array) -> Curve:
         return rasch.response_logs(link, shape, eta)
 
     (up, down), curvature = jax.jvp(jax.jacfwd(logs), (eta,), (jnp.ones_like(eta),))
-    return Curve(*logs(eta), -up * down, -down * (curvature[0] + up * up))
+    solved, failed = logs(eta)
+    return Curve(solved, failed, -up * down, -down * (curvature[0] + up * up))
 
 
 def _curve_row(link: Link, eta: Array, shape: Array, _: Any) -> Curve:

@@ -29,7 +29,7 @@ class RaschModel:
     `sigma` is the scale of the abilities where that is not estimated.
     """
 
-    method: str = jax.tree.static()
+    method: str = field(metadata={"static": True})
     link: Link = field(metadata={"static": True})
     ability: Callable[..., Array] = field(default=rasch.standard_normal, metadata={"static": True})
     ability_shapes: tuple[str, ...] = jax.tree.static(default=())
@@ -64,11 +64,13 @@ class RaschModel:
 
     def joint(self, theta: Array, rows: tuple[Array, ...]) -> Array:
         """Marginal ML: the log-probability of each person's responses together with each node."""
+        assert self.rule is not None
         abilities, prior = rasch.ability_grid(self.ability, self.params(theta), self.rule)
         return rasch.loglik_at(self.link, self.params(theta), abilities, *rows) + prior
 
     def terms(self, theta: Array, rows: tuple[Array, ...]) -> Array:
         """Marginal ML: each item's part in `joint`."""
+        assert self.rule is not None
         abilities, _ = rasch.ability_grid(self.ability, self.params(theta), self.rule)
         (solved, failed), y = rasch.response_table(self.link, self.params(theta), abilities), rows[0][:, None]
         return jnp.where(y == 1, solved.T, jnp.where(y == 0, failed.T, 0.0))

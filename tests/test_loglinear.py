@@ -222,7 +222,7 @@ def test_frames_of_every_kind_in_any_order(kind):
 
 def test_cases_and_unnamed_variables():
     frame, expected = death(), DEATH["defendant_by_penalty"]["independence"]
-    cases = frame.loc[frame.index.repeat(frame["count"])].drop(columns="count")
+    cases = frame.loc[frame.index.repeat(frame["count"])].drop(columns="count").reset_index(drop=True)
     for fit in (
         jc.loglinear("count ~ C + A", frame),
         jc.loglinear("~ C + A", cases),

@@ -35,7 +35,7 @@ def test_frames_of_every_kind(kind):
 def test_pandas_tables_and_round_trips():
     frame = jc.datasets.death_penalty()
     table = jc.Table.from_counts(frame)
-    cases = frame.loc[frame.index.repeat(frame["count"])].drop(columns="count")
+    cases = frame.loc[frame.index.repeat(frame["count"])].drop(columns="count").reset_index(drop=True)
     for other in (
         jc.Table(cases),
         jc.Table(frame.set_index(list(table.names))["count"]),

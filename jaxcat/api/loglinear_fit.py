@@ -132,7 +132,7 @@ class LoglinearFit(GLMFit):
     def root(self, information: str | None = None) -> Array:
         """With totals fixed by design, the Poisson covariance less the part that comes from those totals."""
         root, fixed, shape = super().root(information), self.scheme.fixed, self.table.shape
-        if fixed is None:
+        if fixed is None or self.sandwich is not None:
             return root
         totals = summed(self.table.counts, fixed).ravel()
         groups = np.arange(len(totals)).reshape([n if j in fixed else 1 for j, n in enumerate(shape)])

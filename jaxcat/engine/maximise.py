@@ -1,5 +1,6 @@
 """The route to the maximum: a subsample start on large data, any optimiser, and Newton to finish."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -48,50 +49,71 @@ class _Secant(NamedTuple):
     rate: Array
     tolerance: Array
 
+    @property
+    def contracting(self) -> Array:
+        # A drift to infinity only halves the decrement in each step.
+        return (self.rate >= 0) & (self.rate < 0.4)
 
-def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Array, Array, Array]:
-    """BFGS on score-only sweeps of all rows, from the sample's maximum and information.
 
-    Returns the point, the decrement that is small enough there, and whether every step contracted.
+def _secant(objective: Objective, start: Point, tolerance: Callable[[Array, Array], Array]) -> _Secant:
+    """BFGS on score-only sweeps, from the Newton step and the information of `start`.
+
+    It ends when the next decrement should be under `tolerance(z, step)`, or when the steps stop contracting.
     """
     ops = backend_of(start.x)
-    xp = ops.xp
-    floor = default_tolerance(start.x.dtype)
-    unit = xp.minimum(abs(start.sweep.value) / objective.likelihood.n_rows, 1.0)  # for a sum of small squares
 
     def proceed(z: Array, score: Array, inverse: Array, previous: Array) -> _Secant:
         step = inverse @ score
         decrement = step @ score
-        # What limits the accuracy of the standard errors is how far the worst row's predictor may be off.
-        moved = natural(objective.basis, objective.tangents(z, step[:, None])[:, 0])
-        rows = sample.likelihood.reach(moved) * objective.likelihood.n_rows
-        tolerance = xp.maximum(1e3 * floor * unit * rows, floor)
-        return _Secant(z, score, step, inverse, decrement, decrement / previous, tolerance)
+        return _Secant(z, score, step, inverse, decrement, decrement / previous, tolerance(z, step))
 
     def advance(old: _Secant) -> _Secant:
         z = old.z + old.step
         score = objective.sweep(z, 1).score
         change = old.score - score
         mapped, curvature = old.inverse @ change, old.step @ change
-        half = xp.outer(old.step, (1 + change @ mapped / curvature) / 2 * old.step - mapped) / curvature
+        half = ops.xp.outer(old.step / curvature, (1 + change @ mapped / curvature) / 2 * old.step - mapped)
         return proceed(z, score, old.inverse + half + half.T, old.decrement)
-
-    def contracting(state: _Secant) -> Array:
-        return (state.rate >= 0) & (state.rate < 0.4)
 
     z = start.x + start.step
     root = ops.lower_inverse(start.factor)
     state = proceed(z, objective.sweep(z, 1).score, root.T @ root, 1.0)
     state = state._replace(rate=0.3 + 0 * state.rate)
-    state = ops.while_loop(
-        lambda s: contracting(s) & (3 * s.decrement * s.rate > s.tolerance), advance, state
-    )
-    good = contracting(state)
-    return (
-        ops.select(good, state.z + state.step, ops.select(state.rate < 1, state.z, z)),
-        state.tolerance,
-        good,
-    )
+    return ops.while_loop(lambda s: s.contracting & (2 * s.decrement * s.rate > s.tolerance), advance, state)
+
+
+def _unit(point: Point, objective: Objective) -> Array:
+    """The scale of the log-likelihood, which is less than one for a sum of small squares."""
+    return backend_of(point.x).xp.minimum(abs(point.sweep.value) / objective.likelihood.n_rows, 1.0)
+
+
+def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
+    """The sample's maximum, to well within its sampling error."""
+    ops, size = backend_of(start.x), len(start.x)
+    error = 0.02 * size * objective.likelihood.n_rows / sample.likelihood.n_rows
+    if size > 32:  # then the information costs many scores
+        near = _secant(sample, start, lambda z, step: error * _unit(start, objective))
+        point = sample.examine(near.z + near.step)
+        start = ops.select(point.sweep.value > start.sweep.value, point, start)
+    return run_newton(sample, start, Control(30, error * _unit(start, objective), 1e-3), trusted=True)
+
+
+def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Array, Array, Array]:
+    """From the sample's maximum to that of all rows.
+
+    Returns the point, the decrement that is small enough there, and whether every step contracted.
+    """
+    ops, floor = backend_of(start.x), default_tolerance(start.x.dtype)
+
+    def tolerance(z: Array, step: Array) -> Array:
+        # What limits the accuracy of the standard errors is how far the worst row's predictor may be off.
+        moved = natural(objective.basis, objective.tangents(z, step[:, None])[:, 0])
+        rows = sample.likelihood.reach(moved) * objective.likelihood.n_rows
+        return ops.xp.maximum(1e3 * floor * _unit(start, objective) * rows, floor)
+
+    state = _secant(objective, start, tolerance)
+    fallback = ops.select(state.rate < 1, state.z, start.x + start.step)
+    return ops.select(state.contracting, state.z + state.step, fallback), state.tolerance, state.contracting
 
 
 def maximise(
@@ -110,7 +132,7 @@ def maximise(
     if sample is None:
         return run_newton(objective, start, control), False
     ops = backend_of(start.x)
-    rough = run_newton(sample, start, Control(30, 1.0, 1e-3))
+    rough = _rough(objective, sample, start)
     floor = default_tolerance(start.x.dtype) + 0 * start.decrement
     found = rough.status == Status.CONVERGED.value
     z, tolerance, trusted = ops.rarely(

@@ -26,6 +26,7 @@ from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, 
 
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
+_WORTH_A_THREAD = 1 << 18
 
 
 def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
@@ -256,6 +257,8 @@ class RegressionLikelihood:
         assembly, used = self._assembly(ops, basis), None if basis is None else self._positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
         if ops is HOST:
+            if n * self.size >= _WORTH_A_THREAD:  # an even number of equal chunks, so that no core idles
+                size = -(-n // (2 * -(-n // (2 * size))))
             sums = sum_chunks(lambda rows: self._chunk(rows)._sums(assembly, function, theta, basis), n, size)
         else:
             size = n if self.whole else min(size, CHUNK)

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxcat.engine.backend import HOST, Array, PyTree
 from jaxcat.engine.chunks import float64, serial_blas
-from jaxcat.engine.conditioning import is_regular, well_conditioned
+from jaxcat.engine.conditioning import is_regular, split_dependent, well_conditioned
 from jaxcat.engine.first_order import climb
-from jaxcat.engine.likelihood import Likelihood, along, has_design, natural
+from jaxcat.engine.likelihood import Basis, Likelihood, along, has_design, natural
 from jaxcat.engine.maximise import maximise, run_newton, subsample
 from jaxcat.engine.newton import Control, Point, Result, Status
 from jaxcat.engine.objective import Objective
@@ -125,7 +125,7 @@ class Optimum:
         A penalty that only removes bias, and does not shrink, has no part in it.
         """
         objective, factor = self.objective, self.point.factor
-        with float64():
+        with float64(), serial_blas():
             if not getattr(objective.penalty, "shrinks", True):
                 bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
                 factor = HOST.cholesky(
@@ -226,20 +226,61 @@ def _runaways(problem: Problem, objective: Objective, result: Result) -> dict[in
     ):
         limit = bounds.limit(j, z[j] > origin[j])
         further = objective.sweep(z + np.sign(z - origin) * np.eye(len(z))[j]).value
-        is_shape = has_design(objective.likelihood)
+        is_shape = has_design(objective.likelihood) or getattr(
+            objective.likelihood, "limits_are_models", False
+        )
         if (np.isfinite(limit) or is_shape) and abs(further - result.point.sweep.value) < 1e-6:
             found[int(free[j])] = limit
     return found
 
 
+def _is_blocked(objective: Objective, point: Point) -> bool:
+    """Whether Newton's direction leads out of the domain."""
+    return not np.isfinite(objective.examine(point.x + 10 * point.step).decrement)
+
+
 def _follow_barrier(problem: Problem, objective: Objective, z: Array) -> tuple[Point, bool]:
-    """The end of the interior-point path from `z`, and whether it was reached."""
+    """The end of the interior-point path from `z`, and whether that is a maximum on the edge."""
     assert problem.barrier is not None
+    ahead = early = z
     for share in 10.0 ** -np.arange(1, 12):
         eased = replace(objective, likelihood=problem.barrier(objective.likelihood, share))
-        result = run_newton(eased, eased.examine(z), Control(100, share * 1e-3))
-        z = result.point.x
-    return objective.examine(z), bool(result.point.decrement < 1e-8)
+        start = eased.examine(ahead)
+        start = start if np.isfinite(start.decrement) else eased.examine(z)
+        result = run_newton(eased, start, Control(100, share * 1e-3))
+        # Near its end the path is straight in `share`, so the next point can be foreseen.
+        z, ahead = result.point.x, result.point.x + (share < 0.05) * (result.point.x - z) / 10
+        early = z if share > 5e-5 else early
+    # A barrier holds back a drift too, but only at an edge does the path lead out of the domain.
+    blocked = not np.isfinite(eased.sweep(2 * z - early).value)
+    return objective.examine(z), blocked and bool(result.point.decrement < 1e-8)
+
+
+def _falls_ahead(objective: Objective, point: Point) -> bool:
+    """Whether a drift is only a long way into a tail, at the other end of which the likelihood falls."""
+    value = point.sweep.value
+    return not objective.sweep(point.x + 1e3 * point.step).value > value - 1e-4 * min(abs(value), 1.0)
+
+
+def _with_flat_directions(model: Objective, objective: Objective, w: Array) -> Objective | None:
+    """`model` with a coordinate for each direction that only rows far out in a tail inform, or None.
+
+    Their information is lost in the rounding of the other rows', unless it is summed on its own.
+    """
+    if model.subspace is not None:
+        return None
+    information = objective.sweep_working(w).information
+    size, movable = len(information), np.flatnonzero(~model.constraints.involved)
+    weak, regression = split_dependent(information[np.ix_(movable, movable)], 1e-9)
+    whole = regression.round()  # a contrast of levels must leave the other rows exactly alone
+    regression = np.where(np.abs(regression - whole) < 1e-7, whole, regression)
+    if not regression.any() or not np.isfinite(regression).all():
+        return None
+    old = model.basis or Basis.of(np.eye(size), np.arange(size), np.zeros(size, bool))
+    matrix, mixed = old.matrix.copy(), old.mixed.copy()
+    matrix[:, movable[weak]] -= matrix[:, movable] @ regression
+    mixed[movable[weak]] = True
+    return replace(model, basis=replace(Basis.of(matrix, old.own, mixed), null=old.null))
 
 
 def _checked(objective: Objective, result: Result) -> Result:
@@ -251,7 +292,7 @@ def _checked(objective: Objective, result: Result) -> Result:
     return result
 
 
-def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
+def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool, rebases: int = 2) -> Optimum:
     """Maximise `objective` from the working coordinates `w`. Call it under `float64`."""
     model, result, has_expected, steps = _first_attempt(problem, objective, w, expected)
     objective, limit, bounds, on_edge, sweeps = model, None, {}, False, 0
@@ -270,7 +311,7 @@ def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool)
         elif runaways := _runaways(problem, objective, result):
             bounds |= {int(j if model.basis is None else model.basis.own[j]): v for j, v in runaways.items()}
             objective = objective.restricted(np.eye(len(w))[list(runaways)], w[list(runaways)])
-        elif problem.barrier is not None and not eased:
+        elif problem.barrier is not None and not eased and _is_blocked(objective, result.point):
             # Newton may have jammed against the edge, so the path starts back inside.
             inside = objective.free(model.to_working(problem.start))
             entry = (z + inside) / 2 if np.isfinite(objective.sweep((z + inside) / 2).value) else z
@@ -281,11 +322,17 @@ def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool)
                 break
             continue
         elif patient:
-            raise failure(objective, result, problem.names, problem.unravel)
+            decisive, drifting = is_decisive(objective), result.status == Status.DRIFTING
+            finite = decisive and (not drifting or _falls_ahead(objective, result.point))
+            if not (finite and drifting and sweeps < problem.max_iter):
+                if decisive and rebases and (flat := _with_flat_directions(model, objective, w)):
+                    return solve_from(problem, flat, flat.to_working(problem.start), expected, rebases - 1)
+                raise failure(objective, result, problem.names, problem.unravel, finite)
+            control = Control(problem.max_iter, finite=True)
         else:
             patient = True
-            flat = 3 * (result.status in (Status.DRIFTING, Status.SINGULAR))
-            control = Control(problem.max_iter, finite=is_decisive(objective), flat=flat)
+            steps_flat = 3 * (result.status in (Status.DRIFTING, Status.SINGULAR))
+            control = Control(problem.max_iter, finite=is_decisive(objective), flat=steps_flat)
         result = run_newton(objective, objective.examine(objective.free(w)), control)
 
     point = result.point

@@ -10,6 +10,11 @@ from jaxcat.engine.newton import Point, Result, Status
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError, listed
 
+_FLAT = (
+    "The likelihood is flat to within rounding in some direction, as where the data are all but separated "
+    "or do not identify a parameter. Simplify the model, or use firth=True or a penalty."
+)
+
 
 def _suspects(objective: Objective, point: Point) -> Array:
     """Which parameters lie along a direction where the information is singular or still collapsing."""
@@ -33,10 +38,15 @@ def _suspects(objective: Objective, point: Point) -> Array:
 
 
 def failure(
-    objective: Objective, result: Result, names: Sequence[str], unravel: Callable[[Array], PyTree] | None
+    objective: Objective,
+    result: Result,
+    names: Sequence[str],
+    unravel: Callable[[Array], PyTree] | None,
+    finite: bool = False,
 ) -> ConvergenceError:
+    """`finite` says that separation has been ruled out."""
     status, theta = Status(int(result.status)), objective.theta(result.point.x)
-    message = status.message
+    message = _FLAT if finite and status in (Status.DRIFTING, Status.SINGULAR) else status.message
     if status in (Status.DRIFTING, Status.SINGULAR, Status.MAX_ITERATIONS):
         suspects = np.flatnonzero(_suspects(objective, result.point))
         if len(suspects):

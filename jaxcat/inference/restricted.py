@@ -26,11 +26,11 @@ def _restricted_starts(
     yield optimum.w
     # Walk there from a point inside the domain, refitting on the way.
     w, done, stride = cold, 0.0, 0.5
+    if problem.barrier is not None:
+        model = replace(model, likelihood=problem.barrier(model.likelihood, 0.1))
     while stride > 1e-4 and done < 1:
         share = min(done + stride, 1.0)
         nearer = model.restricted(matrix, share * values + (1 - share) * (matrix @ cold))
-        if problem.barrier is not None:
-            nearer = replace(nearer, likelihood=problem.barrier(nearer.likelihood, 0.1))
         factor = model.examine(model.free(w)).factor
         slack = model.tangents(
             model.free(w), HOST.lower_inverse(factor).T if np.isfinite(factor).all() else np.eye(len(w))

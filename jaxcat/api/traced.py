@@ -16,6 +16,7 @@ from jaxcat.engine.backend import Array, PyTree, known
 from jaxcat.engine.chunks import CHUNK
 from jaxcat.engine.constraints import Constrained, Layout, flatten
 from jaxcat.engine.implicit import Solution, gated, solve, unchunked
+from jaxcat.engine.newton import Sweep
 from jaxcat.engine.objective import Objective
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.estimation import check_information, check_optimizer
@@ -140,6 +141,12 @@ def mle(
     )
 
 
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _sweep(objective: Objective, theta: Array, order: int, expected: bool) -> Sweep:
+    with jax.default_matmul_precision("highest"):
+        return unchunked(objective).sweep_working(theta, order, expected)
+
+
 def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
     scores = jax.jacfwd(lambda t: loglik(layout.unravel(t), tree.join(tree.rows)))(theta)
@@ -149,7 +156,7 @@ def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
 @_on_any_mesh
 def _total_score(loglik: Loglik, params: PyTree, data: PyTree, weights: Array) -> PyTree:
     objective, theta, layout, _ = traced_objective(loglik, params, data, weights)
-    return layout.unravel(unchunked(objective).sweep_working(theta, 1).score)
+    return layout.unravel(_sweep(objective, theta, 1, False).score)
 
 
 def score(
@@ -181,11 +188,11 @@ def information(
     """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. `hooks` are `mle`'s."""
     check_information(kind)
     objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)
-    with jax.default_matmul_precision("highest"):
-        return unchunked(objective).sweep_working(theta, 2, kind == "expected").information
+    return _sweep(objective, theta, 2, kind == "expected").information
 
 
-def _inverse_form(matrix: Array, vector: Array) -> Array:
+@jax.jit
+def inverse_form(matrix: Array, vector: Array) -> Array:
     """`vector' matrix^-1 vector`, or NaN with zero derivatives unless the matrix is positive definite."""
 
     def form(matrix: Array, vector: Array) -> Array:
@@ -208,7 +215,7 @@ def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Ar
         )
     matrix, values = gated(solution.converged, (matrix, values))
     with jax.default_matmul_precision("highest"):
-        return _inverse_form(matrix @ solution.cov @ matrix.T, matrix @ theta - values)
+        return inverse_form(matrix @ solution.cov @ matrix.T, matrix @ theta - values)
 
 
 def lr_statistic(larger: Solution, smaller: Solution) -> Array:
@@ -232,12 +239,15 @@ def score_statistic(
     """
     check_information(kind)
     objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)
-    with jax.default_matmul_precision("highest"):
+    return _rao(objective, theta, kind == "expected")
 
-        def statistic(objective: Objective, theta: Array) -> Array:
-            sweep = unchunked(objective).sweep_working(theta, 2, kind == "expected")
-            return _inverse_form(sweep.information, sweep.score) + 0 * jax.lax.stop_gradient(sweep.value)
 
-        value = statistic(*jax.lax.stop_gradient((objective, theta)))
-        good = jnp.isfinite(value)
-        return jnp.where(good, known(value, statistic(*gated(good, (objective, theta)))), jnp.nan)
+@functools.partial(jax.jit, static_argnums=2)
+def _rao(objective: Objective, theta: Array, expected: bool) -> Array:
+    def statistic(objective: Objective, theta: Array) -> Array:
+        sweep = _sweep(objective, theta, 2, expected)
+        return inverse_form(sweep.information, sweep.score) + 0 * jax.lax.stop_gradient(sweep.value)
+
+    value = statistic(*jax.lax.stop_gradient((objective, theta)))
+    good = jnp.isfinite(value)
+    return jnp.where(good, known(value, statistic(*gated(good, (objective, theta)))), jnp.nan)

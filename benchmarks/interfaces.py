@@ -77,7 +77,8 @@ def new_shapes():
 
 def fresh_process():
     data = "import numpy as np, pandas as pd; r = np.random.default_rng(0); "
-    data += "d = pd.DataFrame({'x': r.normal(size=200), 'g': r.choice(list('abc'), 200), 'y': r.integers(0, 2, 200)}); "
+    data += "d = pd.DataFrame({'x': r.normal(size=200), 'g': r.choice(list('abc'), 200), "
+    data += "'y': r.integers(0, 2, 200)}); "
     programs = {
         "jaxcat": "import jaxcat as jc; print(jc.glm('y ~ x + g', d).summary())",
         "statsmodels": "import statsmodels.api as sm, statsmodels.formula.api as smf; "

@@ -47,7 +47,8 @@ def test_three_tests(link):
 
 def test_hypotheses_as_text_count_df_by_rank():
     fit, tests = jc.glm(MAIN, caesarean_groups(), trials="n"), VALUES["caesarean"]["logit"]["tests"]
-    text = "not_planned = risk_factor - 5e-1, risk_factor + `antibiotics` = -1, 2 * not_planned + 1 = 2 * risk_factor"
+    text = "not_planned = risk_factor - 5e-1, risk_factor + `antibiotics` = -1, "
+    text += "2 * not_planned + 1 = 2 * risk_factor"
     same_test(fit.lr_test(text), tests["two_rows_nonzero"]["lr"])
     same_test(
         fit.wald_test("not_planned = risk_factor = antibiotics = 0"),

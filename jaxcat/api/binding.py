@@ -76,8 +76,8 @@ def _row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Arra
         if not isinstance(values, jax.Array | np.ndarray | float) or np.ndim(values) > 1:
             found = f"shape {values.shape}" if hasattr(values, "shape") else f"a {type(values).__name__}"
             raise ValueError(
-                f"loglik must return one log-likelihood for each row, but it returned {found}. Look for a column "
-                "of shape (n, 1) that is broadcast against a vector, or sum over the further axes."
+                f"loglik must return one log-likelihood for each row, but it returned {found}. Look for "
+                "a column of shape (n, 1) that is broadcast against a vector, or sum over the further axes."
             )
         return jnp.atleast_1d(values).astype(theta.dtype)
 
@@ -116,8 +116,8 @@ def _checked_expectation(likelihood: plain.PlainLikelihood, hooks: Hooks, theta:
         total = np.asarray(jax.jit(lambda f: f(theta, rows)[0].sum(axis=0))(likelihood.snapshot.outcomes))
         if (off := np.abs(total - 1) > 1e-6).any():
             raise ValueError(
-                f"The probabilities over support= add up to {total[off][0]:.6g}, not to 1. List every possible "
-                "response, and keep all constants in the loglik."
+                f"The probabilities over support= add up to {total[off][0]:.6g}, not to 1. List every "
+                "possible response, and keep all constants in the loglik."
             )
     return likelihood
 

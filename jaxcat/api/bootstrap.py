@@ -17,7 +17,7 @@ from jaxcat.engine.chunks import float64
 from jaxcat.engine.closures import detached
 from jaxcat.frames.clusters import cluster_codes
 from jaxcat.inference import bootstrap as core
-from jaxcat.inference.delta import _labels
+from jaxcat.inference.delta import entry_labels
 from jaxcat.inference.nesting import Nesting, nest
 from jaxcat.inference.refits import OK, UNCONVERGED, check_count
 from jaxcat.inference.results import TestResult, critical_value
@@ -51,7 +51,7 @@ def _statistic(fit: Fit, function: Callable[[Any], Any] | None) -> tuple[Callabl
         result = measure(fit.reported[0])
     except (TypeError, IndexError, AttributeError):
         result = (measure := partial(_measure, fit, function, True))(fit.reported[0])
-    return partial(_flat, measure), fit.names if function is None else _labels(result)
+    return partial(_flat, measure), fit.names if function is None else entry_labels(result)
 
 
 @dataclass(eq=False, repr=False)

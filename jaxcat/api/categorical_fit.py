@@ -106,7 +106,7 @@ class CategoricalFit(Predicting):
         result = super().predict(new, kind, interval, alpha=alpha, offset=offset)
         if (lost := np.isnan(np.column_stack([result.to_numpy()])[:, 0])).any():
             surface = self.surface()
-            given = prediction._columns_for(surface, new, {"offset": offset})
+            given = prediction.columns_for(surface, new, {"offset": offset})
             designs, columns, rows = self.frames.encode(new, given)
             self._explain(surface.rows(designs, columns), rows, rows.take(lost))
         return result

@@ -27,7 +27,7 @@ from jaxcat.models.glm import GLM, is_exponential
 from jaxcat.models.links import Link, as_link
 
 
-def _row_data(prepared: Prepared, family: Family, response: Response) -> tuple[dict[str, Array], str | None]:
+def row_data(prepared: Prepared, family: Family, response: Response) -> tuple[dict[str, Array], str | None]:
     trials, precision = prepared.columns.get("trials"), prepared.columns.get("var_weights")
     modelled = None
     if family.takes == "log_tails":
@@ -44,7 +44,7 @@ def _row_data(prepared: Prepared, family: Family, response: Response) -> tuple[d
     }, modelled
 
 
-def _typical_mean(family: Family, data: dict[str, Array], weights: Array) -> float:
+def typical_mean(family: Family, data: dict[str, Array], weights: Array) -> float:
     """The mean response, moved a little inside the family's range."""
     y, trials = data["y"], data.get("trials")
     count = len(y) if weights is None else weights.sum()
@@ -109,7 +109,7 @@ def _interior(design: Design, offset: Array, level: float) -> Array:
     return np.zeros(x.shape[1])
 
 
-def _feasible_start(
+def feasible_start(
     model: GLM, likelihood: RegressionLikelihood, design: Design, base: Array, mean: float
 ) -> Array:
     inside = _barrier(likelihood, 0.5) if model.family.support in ("successes", "counts") else likelihood
@@ -210,7 +210,7 @@ def glm_problem(
 ) -> tuple[Problem, Callable[[Problem, Optimum], GLMFit]]:
     """The problem to solve, and the function that makes a fit of it and its optimum."""
     family, designs = model.family, prepared.designs
-    rows, modelled = _row_data(prepared, family, prepared.response)
+    rows, modelled = row_data(prepared, family, prepared.response)
     parameters = Parameters()
     parameters.add_design(designs["mean"])
     if "scale" in designs:
@@ -218,7 +218,7 @@ def glm_problem(
     parameters.add_shapes(model.link.shape, "link:")
     parameters.add_shapes(family.shape)
     theta, constraints = parameters.start()
-    mean, exponential = _typical_mean(family, rows, prepared.weights), True
+    mean, exponential = typical_mean(family, rows, prepared.weights), True
     if not family.built_in:
         model, exponential = _examined(model, rows, mean, theta[list(parameters.shapes)])
     offset = prepared.columns.get("offset")
@@ -232,7 +232,7 @@ def glm_problem(
         prepared.weights,
     )
     if start is None:
-        theta = _feasible_start(model, likelihood, designs["mean"], theta, mean)
+        theta = feasible_start(model, likelihood, designs["mean"], theta, mean)
     hidden = len(family.shape) if family.built_in else 0
     shown = len(theta) - hidden
     unbounded = not (model.link.bounded or model.link.forward is None)

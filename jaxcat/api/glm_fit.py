@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _terms(designs: Mapping[str, Design]) -> list[Term]:
+def glm_terms(designs: Mapping[str, Design]) -> list[Term]:
     parameters = Parameters()
     parameters.add_design(designs["mean"])
     if "scale" in designs:
@@ -212,9 +212,9 @@ class GLMFit(Predicting):
             raise ValueError(f'kind must be "response" or "link", not {kind!r}.')
         slots = self.optimum.likelihood.model.slots
         if kind == "link":
-            return Surface(self, static(GLM.linear, self.model), _terms, slots)
+            return Surface(self, static(GLM.linear, self.model), glm_terms, slots)
         function, bounds = static(GLM.mean, self.model), self.model.family.bounds
-        return Surface(self, function, _terms, slots, bounds=bounds, monotone=True)
+        return Surface(self, function, glm_terms, slots, bounds=bounds, monotone=True)
 
     def _facts(self) -> list[tuple[str, Any]]:
         facts = super()._facts()[: 1 if self.model.family.quasi else None]

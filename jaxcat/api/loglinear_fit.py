@@ -118,7 +118,7 @@ class LoglinearFit(GLMFit):
     def x2(self) -> float:
         return self.pearson_chi2
 
-    def full_loglik(self, kernel: float) -> float:
+    def full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
         return kernel + saturated_loglik(self.table.counts) + self.scheme.constant
 
     def g2_test(self) -> TestResult:

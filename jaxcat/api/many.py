@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcat.api.glm import _feasible_start, _row_data, _typical_mean, fit_glm, glm_problem
+from jaxcat.api.glm import feasible_start, fit_glm, glm_problem, row_data, typical_mean
 from jaxcat.api.glm_fit import GLMFit
 from jaxcat.api.members import Members
 from jaxcat.engine.backend import Array
@@ -228,15 +228,15 @@ def fit_many(
             if missing.any():
                 y[missing], frequencies = 1.0, ~missing * (1.0 if frequencies is None else frequencies)
             response = Response(str(name), (str(name),), (Column(y),))
-            rows = _row_data(prepared, family, response)[0]
+            rows = row_data(prepared, family, response)[0]
             members.append(replace(template, data=rows, weights=frequencies))
         objective = conditioned(problem)
         shown = len(problem.names) - len(family.shape) * family.built_in
         refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
 
         def start(j: int) -> Array:
-            mean = _typical_mean(family, members[j].data, members[j].weights)
-            theta = _feasible_start(model, members[j], prepared.designs["mean"], problem.start, mean)
+            mean = typical_mean(family, members[j].data, members[j].weights)
+            theta = feasible_start(model, members[j], prepared.designs["mean"], problem.start, mean)
             return objective.to_working(theta)
 
         starts = np.empty((len(members), objective.constraints.size))

@@ -37,11 +37,13 @@ def _free(init: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
 
     def constrain(free: PyTree) -> PyTree:
         pairs = zip(flat, jax.tree.leaves(free), strict=True)
-        return tree.unflatten(
-            layout.unravel(layout.constraints.constrain(z.ravel())) for (_, layout), z in pairs
+        return jax.tree.unflatten(
+            tree, [layout.unravel(layout.constraints.constrain(z.ravel())) for (_, layout), z in pairs]
         )
 
-    return tree.unflatten(layout.unravel(layout.constraints.free(x)) for x, layout in flat), constrain
+    return jax.tree.unflatten(
+        tree, [layout.unravel(layout.constraints.free(x)) for x, layout in flat]
+    ), constrain
 
 
 def _minibatches(

@@ -107,7 +107,7 @@ class OrdinalFit(CategoricalFit):
         below, above = below + u * own, above + (1 - u) * own
         return self.frames.rows.align(np.where(below < above, special.ndtri(below), -special.ndtri(above)))
 
-    def _unguarded(self) -> "OrdinalFit":
+    def bare(self) -> "OrdinalFit":
         """The fit without the rows that keep its cuts in order, for comparing it row by row with another."""
         if self.problem.barrier is None:
             return self
@@ -116,11 +116,6 @@ class OrdinalFit(CategoricalFit):
         objective = replace(self.problem.objective, likelihood=model.likelihood)
         problem = replace(self.problem, objective=objective, barrier=None)
         return replace(self, problem=problem, optimum=replace(self.optimum, model=model))
-
-    def lr_test(self, hypothesis: Any) -> TestResult:
-        if isinstance(hypothesis, OrdinalFit):
-            return CategoricalFit.lr_test(self._unguarded(), hypothesis._unguarded())
-        return super().lr_test(hypothesis)
 
     def proportional_odds_test(
         self, terms: str | Sequence[str] | None = None, test: str = "lr", information: str | None = None

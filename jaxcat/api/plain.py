@@ -153,12 +153,12 @@ def _without_missing(
     if bad.any():
         kind = "NaN" if np.isnan(values[bad]).any() else "infinite"
         raise BadStartError(
-            f"The loglik is {kind} at the starting values, in rows {listed(rows.numbers[bad], 5)}. Start inside "
-            "the model's domain, constrain parameters with jc.positive or jc.interval, and check the data.",
+            f"The loglik is {kind} at the starting values, in rows {listed(rows.numbers[bad], 5)}. Start "
+            "inside the model's domain, constrain parameters with jc.positive or jc.interval, and check the data.",
             Status.BAD_START,
         )
     raise BadStartError(
-        "The loglik is finite at the starting values, but its derivatives or the penalty are NaN or infinite. "
+        "The loglik is finite at the starting values, but its derivatives or the penalty are not. "
         "Start elsewhere, and give the unused branch of a jnp.where a safe argument.",
         Status.BAD_START,
     )

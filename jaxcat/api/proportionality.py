@@ -14,7 +14,7 @@ from jaxcat.engine.chunks import float64
 from jaxcat.errors import ConvergenceError, listed
 from jaxcat.inference.estimation import Problem
 from jaxcat.inference.results import TestResult, chi_square_test
-from jaxcat.inference.testing import _inverse_form
+from jaxcat.inference.testing import inverse_form
 
 
 def _shared_terms(fit: CategoricalFit) -> list[str]:
@@ -63,8 +63,8 @@ def _score_test(fit: CategoricalFit, terms: Sequence[str], information: str | No
     )
     w, name = objective.to_working(theta), "Score test of common slopes"
     _, score, curvature = objective.sweep_working(w, 2, expected)
-    if np.isnan(statistic := _inverse_form(curvature, score)):  # the observed information can be indefinite
-        statistic = _inverse_form(objective.sweep_working(w, 2, True).information, score)
+    if np.isnan(statistic := inverse_form(curvature, score)):  # the observed information can be indefinite
+        statistic = inverse_form(objective.sweep_working(w, 2, True).information, score)
         name += " (expected information)"
     return chi_square_test(name, statistic, len(w) - fit.optimum.rank)
 

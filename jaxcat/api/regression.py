@@ -119,7 +119,7 @@ class Regression(StructuredLoglik):
         if loglik.output.shape != ():
             raise ValueError(
                 f"The row function sees one row and must return one number, but it returned shape "
-                f"{loglik.output.shape}. Sum over the last axis, and pass anything with one entry a row as data."
+                f"{loglik.output.shape}. Sum it, and pass anything with one entry a row as data."
             )
         size, bent = 1 + max(int(np.max(s)) for s in jax.tree.leaves(slots)), ()
 
@@ -147,7 +147,8 @@ class Regression(StructuredLoglik):
         )
         if set(index) != {*designs, *self.shape} or set(rest) - {"offset"}:
             raise ValueError(
-                f"The parameters must be {[*designs, *self.shape]}, not {list(index)}, and data may hold only X, y and offset."
+                f"The parameters must be {[*designs, *self.shape]}, not {list(index)}, and data "
+                "may hold only X, y and offset."
             )
         slots, terms, count = {}, [], 0
         for name, design in designs.items():
@@ -196,7 +197,7 @@ class Regression(StructuredLoglik):
         """Fit to `(formula, frame)` or `(y, X)`. Several predictors take a dict of formulas or of designs.
 
         One formula names the response. A key that is a tuple of names adds the same coefficients to all
-        those predictors. `offset` goes to the first predictor. A categorical response arrives as integer codes.
+        those predictors. `offset` goes to the first predictor. A categorical response arrives as codes.
         """
         if isinstance(formula, Mapping):
             sides = {key: split_formula(text) for key, text in formula.items()}
@@ -237,7 +238,8 @@ class Regression(StructuredLoglik):
             objective = Objective(likelihood, constraints, shrinkage)
             problem = Problem(objective, theta, parameters.names, information, optimizer, max_iter)
             problem = with_firth(problem) if firth else problem
-        title = f"Regression of {prepared.response.name}: {getattr(self.row, '__name__', 'row function').strip('<>')}"
+        name = getattr(self.row, "__name__", "row function").strip("<>")
+        title = f"Regression of {prepared.response.name}: {name}"
         result = RegressionFit(
             problem, estimate(problem), title, prepared, parameters.labels, model=self, mean=mean, slots=slots
         )
@@ -277,7 +279,7 @@ class RegressionFit(Predicting):
             raise ValueError(f'kind must be "response" or "link", not {kind!r}.')
         if self.mean is None:
             raise MissingHookError(
-                'This needs the mean of the response. Give jc.Regression a mean=, or predict with kind="link".'
+                'This needs the mean of the response. Give jc.Regression a mean=, or use kind="link".'
             )
         labels = None if self.mean.output.shape == () else range(self.mean.output.size)
         return Surface(self, static(_without_data, self.mean), terms, len(names or [0]), labels)

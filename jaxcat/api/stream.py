@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from jaxcat.api.binding import Hooks, StructuredLoglik, bind, parameter_names
-from jaxcat.api.glm import _row_data, glm_problem
-from jaxcat.api.glm_fit import _terms
+from jaxcat.api.glm import glm_problem, row_data
+from jaxcat.api.glm_fit import glm_terms
 from jaxcat.api.minibatch import minibatch
 from jaxcat.api.setup import frozen_penalty, split_call
 from jaxcat.api.stream_fit import StreamedFit, StreamedGLMFit
@@ -186,10 +186,10 @@ class _GLMOfPart:
 
     def __call__(self, part: Part) -> RegressionLikelihood:
         rows = self.code(part)
-        data, offset = _row_data(rows, self.family, rows.response)[0], rows.columns.get("offset")
+        data, offset = row_data(rows, self.family, rows.response)[0], rows.columns.get("offset")
         offset = None if offset is None else offset[:, None]
         return replace(
-            self.sample, terms=tuple(_terms(rows.designs)), data=data, offset=offset, weights=rows.weights
+            self.sample, terms=tuple(glm_terms(rows.designs)), data=data, offset=offset, weights=rows.weights
         )
 
 

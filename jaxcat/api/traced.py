@@ -40,7 +40,7 @@ def _on_any_mesh(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **named)
 
         def inner(arrays: dict[int, Array]) -> R:
-            args, named = tree.unflatten(arrays.get(i, leaf) for i, leaf in enumerate(leaves))
+            args, named = jax.tree.unflatten(tree, [arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
             return function(*args, **named)
 
         def automatic(arrays: dict[int, Array]) -> R:

@@ -12,7 +12,7 @@ from jaxcat.engine.newton import Sweep
 
 
 class Mix:
-    """Linear combinations of the rows of an array. Each distinct one is computed once; `expand` repeats them."""
+    """Linear combinations of an array's rows. Each distinct one is computed once; `expand` repeats them."""
 
     def __init__(self, recipes: list[tuple[tuple[int, float], ...]]) -> None:
         distinct = {recipe: i for i, recipe in enumerate(dict.fromkeys(recipes))}

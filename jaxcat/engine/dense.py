@@ -13,12 +13,12 @@ def moves(likelihood: RegressionLikelihood, basis: Basis | None, directions: Arr
     The result is slots (then shapes) by directions by rows, and leaves the offset out.
     """
     if basis is not None:
-        used, size = likelihood._positions(basis)
+        used, size = likelihood.positions(basis)
         padded = np.zeros((size, directions.shape[1]))
         padded[used] = directions
         directions = padded
     out = np.zeros((likelihood.model.slots + likelihood.n_shapes, directions.shape[1], likelihood.n_rows))
-    for term in likelihood._working_terms(np, basis) + likelihood._shape_terms():
+    for term in likelihood.working_terms(np, basis) + likelihood.shape_terms():
         for index, targets in zip(term.index.T, term.loading, strict=True):
             columns = term.block.matvec(np, directions[index])
             for slot, multiplier in targets:

@@ -41,7 +41,7 @@ class Block:
 
     @cached_property
     def resident(self) -> "Block":
-        """The block with its values on the accelerator. They cross once, however many likelihoods use them."""
+        """The block with its values on the accelerator. They cross once for all likelihoods."""
         return replace(self, values=None if self.values is None else resident(self.values))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from jaxcat.engine.closures import detached
 def _digest(value: Array) -> Hashable:
     if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
-    return value.shape, str(value.dtype), hashlib.sha1(np.ascontiguousarray(value)).digest()
+    return value.shape, str(value.dtype), hashlib.sha1(np.asarray(value).tobytes()).digest()
 
 
 def _describe(item: Any) -> Hashable:
@@ -45,7 +45,7 @@ def _describe_steps(jaxpr: Any) -> Hashable:
 
     def name(var: Any) -> Hashable:
         if isinstance(var, core.Literal):
-            return str(var.aval.dtype), np.asarray(var.val).tobytes()
+            return var.aval, np.asarray(var.val).tobytes()
         return numbers.setdefault(var, len(numbers))
 
     inputs = tuple((name(var), var.aval) for var in (*jaxpr.constvars, *jaxpr.invars))

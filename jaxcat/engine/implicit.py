@@ -50,7 +50,9 @@ class Solution:
                 "This Solution holds a batch of fits. Take one, with jax.tree.map(lambda x: x[i], solution)."
             )
         leaves, tree = jax.tree.flatten(self.last_iterate)
-        return tree.unflatten(replace(c, value=x) for c, x in zip(self.constraints, leaves, strict=True))
+        return jax.tree.unflatten(
+            tree, [replace(c, value=x) for c, x in zip(self.constraints, leaves, strict=True)]
+        )
 
 
 class _Found(NamedTuple):

@@ -122,7 +122,7 @@ def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, ro
         return [sum(items) for items in zip(*map(method, _Rows.cases(part, w, basis, root)), strict=True)]
 
     size = len(w)
-    chunks = map_chunks(lambda rows: summed(_Rows.slopes, likelihood._chunk(rows)), likelihood.n_rows, _CHUNK)
+    chunks = map_chunks(lambda rows: summed(_Rows.slopes, likelihood.chunk(rows)), likelihood.n_rows, _CHUNK)
     score, curvature, leverages = next(chunks)
     leverages = [leverages]
     for more in chunks:

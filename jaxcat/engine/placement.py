@@ -14,7 +14,7 @@ WORTH_MOVING = 1 << 26
 @functools.cache
 def host_device() -> Any:
     """The CPU if JAX prefers another device, and otherwise None."""
-    if jax.default_backend() == "cpu" or "cpu" not in (jax.config.jax_platforms or "cpu"):
+    if jax.default_backend() == "cpu" or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
         return None
     return jax.local_devices(backend="cpu")[0]
 
@@ -24,7 +24,7 @@ def is_worth_moving(values: int) -> bool:
 
 
 def resident(x: Array) -> Array:
-    """`x` on the accelerator and committed to it, so that what uses it runs there. A JAX array is not copied."""
+    """`x` on the accelerator and committed to it, so that its users run there. A JAX array is not copied."""
     if isinstance(x, jax.Array):
         return jax.device_put(x, x.sharding)
     return jax.device_put(x.view(), jax.local_devices()[0])

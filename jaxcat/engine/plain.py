@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import conditioning
-from jaxcat.engine.backend import HOST, Array, PyTree, backend_of
+from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
 from jaxcat.engine.freeze import Frozen, freeze
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
@@ -171,14 +171,14 @@ class PlainLikelihood:
         else:
             sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
         if expected and self.averaged is not None:
-            own = self._nonaffine(theta)
+            own = self.nonaffine(theta)
             gap = (
                 self.sweep(theta).information - replace(self, averaged=None).sweep(theta, 2, True).information
             )
             sums[2] = sums[2] + directions.T @ (gap * (own & own[:, None])) @ directions
         return Sweep(*{0: (sums[0], None, None), 1: (None, sums[0], None), 2: sums}[order])
 
-    def _nonaffine(self, theta: Array) -> Array:
+    def nonaffine(self, theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return self.snapshot.nonaffine(theta, self.first_chunk(), self.averaged)
         mask = _run("nonaffine", self.snapshot, (theta, self.first_chunk()), self.averaged)

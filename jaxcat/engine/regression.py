@@ -35,7 +35,7 @@ def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offse
         for column, targets in zip(term.block.matvec(xp, theta[term.index]), term.loading, strict=True):
             for slot, multiplier in targets:
                 parts[slot].append(column if multiplier == 1 else multiplier * column)
-    sums = [sum(part[1:], part[0]) if part else xp.zeros(n, theta.dtype) for part in parts]
+    sums: list[Array] = [sum(part[1:], part[0]) if part else xp.zeros(n, theta.dtype) for part in parts]
     sums = [row if len(row) == n else xp.broadcast_to(row, (n,)) for row in sums]
     return sums[0][None] if slots == 1 else xp.stack(sums)
 
@@ -132,7 +132,7 @@ class RegressionLikelihood:
     def take(self, rows: Any) -> Self:
         return self._cut(lambda x: x[rows])
 
-    def _chunk(self, rows: slice) -> Self:
+    def chunk(self, rows: slice) -> Self:
         if self.on_device:
             return self._cut(lambda x: np.asarray(x[rows]))
         return self if rows.stop - rows.start == self.n_rows else self.take(rows)
@@ -146,7 +146,7 @@ class RegressionLikelihood:
     def resolved_terms(self, xp: Any = np) -> list[Term]:
         return [term.resolve(xp, self.data) for term in self.terms if term.index.size]
 
-    def _shape_terms(self) -> list[Term]:
+    def shape_terms(self) -> list[Term]:
         """Shapes are further slots of the row function, whose design is a column of ones."""
         slots, count = self.model.slots, self.n_shapes
         if not count:
@@ -176,7 +176,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self._chunk(rows)), self.n_rows, self.chunk_size)
+        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.n_rows, self.chunk_size)
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -197,7 +197,7 @@ class RegressionLikelihood:
     def spread(self, by_slot: Array) -> Array:
         """Carry each row's derivatives by slot (and shape) over to the parameters: rows by parameters."""
         out = np.zeros((self.size, self.n_rows))
-        for term in self.resolved_terms() + (self._shape_terms() if len(by_slot) > self.model.slots else []):
+        for term in self.resolved_terms() + (self.shape_terms() if len(by_slot) > self.model.slots else []):
             mix, columns = score_mix(term.loading), term.block.dense(self.n_rows).T
             for index, slope in zip(term.index.T, mix(by_slot)[mix.expand], strict=True):
                 out[index] += columns * slope
@@ -206,7 +206,7 @@ class RegressionLikelihood:
     def row_scores(self, theta: Array) -> Array:
         return self.spread(self.map_rows(Derivatives(self.model, 1), theta))
 
-    def _working_terms(self, xp: Any, basis: Basis | None) -> list[Term]:
+    def working_terms(self, xp: Any, basis: Basis | None) -> list[Term]:
         """The terms, and after them the explicit column of each direction that `basis` mixes."""
         terms = self.resolved_terms(xp)
         if basis is not None and basis.mixed.any():
@@ -216,8 +216,8 @@ class RegressionLikelihood:
             terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
         return terms
 
-    def _positions(self, basis: Basis) -> tuple[Array, int]:
-        """Where the working coordinates are among the coefficients of `_working_terms`, and how many those are."""
+    def positions(self, basis: Basis) -> tuple[Array, int]:
+        """Where the working coordinates are among the coefficients of `working_terms`, and their number."""
         return np.where(
             basis.mixed, self.size + np.cumsum(basis.mixed) - 1, basis.own
         ), self.size + basis.mixed.sum()
@@ -227,15 +227,15 @@ class RegressionLikelihood:
             return self._memo[basis]
         simple = basis is None and all(term.pick is None for term in self.terms)
         # Only the terms' layout is needed, which one row shows as well as all.
-        sample = self if simple else (self._chunk if ops is HOST else self.take)(slice(0, 1))
-        size = self.size if basis is None else self._positions(basis)[1]
-        terms = sample._working_terms(ops.xp, basis) + self._shape_terms()
+        sample = self if simple else (self.chunk if ops is HOST else self.take)(slice(0, 1))
+        size = self.size if basis is None else self.positions(basis)[1]
+        terms = sample.working_terms(ops.xp, basis) + self.shape_terms()
         assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size)
         return self._memo.setdefault(basis, assembly) if ops is HOST else assembly
 
     def _sums(self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None) -> list[Array]:
         ops = assembly.ops
-        terms = self._working_terms(ops.xp, basis)
+        terms = self.working_terms(ops.xp, basis)
         if isinstance(function, _Given):
             given, padding = self.data["given"], np.zeros((1 + self.n_shapes, self.n_rows))
             out = np.vstack([padding[:1], given["v"].T, padding[1:], given["w"].T])
@@ -254,12 +254,12 @@ class RegressionLikelihood:
             if self._resident is not None:
                 with float64():
                     return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
-        assembly, used = self._assembly(ops, basis), None if basis is None else self._positions(basis)[0]
+        assembly, used = self._assembly(ops, basis), None if basis is None else self.positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
         if ops is HOST:
             if n * self.size >= _WORTH_A_THREAD:  # an even number of equal chunks, so that no core idles
                 size = -(-n // (2 * -(-n // (2 * size))))
-            sums = sum_chunks(lambda rows: self._chunk(rows)._sums(assembly, function, theta, basis), n, size)
+            sums = sum_chunks(lambda rows: self.chunk(rows)._sums(assembly, function, theta, basis), n, size)
         else:
             size = n if self.whole else min(size, CHUNK)
             sums = scan_chunks(lambda cut: self._cut(cut)._sums(assembly, function, theta, basis), n, size)

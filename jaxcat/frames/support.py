@@ -37,8 +37,8 @@ def successes(
         codes, levels, _ = response.categories()
         if len(levels) != 2:
             raise ValueError(
-                f"The response {response.name!r} has the levels {listed(levels)}, but a binomial response has two. "
-                "Recode it, or use jc.multinomial or jc.ordinal."
+                f"The response {response.name!r} has the levels {listed(levels)}, but a binomial response "
+                "has two. Recode it, or use jc.multinomial or jc.ordinal."
             )
         y, modelled = codes.astype(float), str(levels[1])
     if trials is None and precision is None:
@@ -51,7 +51,7 @@ def successes(
     if precision is not None:
         y, trials = y * precision, trials * precision
     elif not quasi:
-        rule = 'successes and trials are whole numbers. Multiply a proportion by its trials, or use "quasibinomial".'
+        rule = 'counts are whole numbers. Multiply a proportion by its trials, or use "quasibinomial".'
         _refuse(response, y, _fractional(y) | _fractional(trials), rule)
     return y, trials, modelled
 

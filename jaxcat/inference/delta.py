@@ -52,7 +52,7 @@ def _of_theta(fit: Fitted, function: Callable[[PyTree], Any]) -> Callable[[Array
     return call
 
 
-def _labels(result: PyTree) -> list[str]:
+def entry_labels(result: PyTree) -> list[str]:
     labels = []
     for path, leaf in jax.tree.leaves_with_path(result):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
@@ -71,7 +71,7 @@ def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
 
     with float64():
         theta = jnp.array(optimum.theta)
-        labels, values = _labels(call(theta)), np.array(flat(theta))
+        labels, values = entry_labels(call(theta)), np.array(flat(theta))
         try:
             slopes = np.array(jax.jacfwd(flat)(theta))
         except jax.errors.JAXTypeError as error:

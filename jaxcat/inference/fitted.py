@@ -42,6 +42,10 @@ class Fitted:
     def names(self) -> list[str]:
         return list(self.problem.names[: len(self.problem.names) - self.hidden])
 
+    def bare(self) -> "Fitted":
+        """The fit without any rows that its model has added to the data, for comparing it with another."""
+        return self
+
     def check_data(self) -> None:
         """Call this before any use of the data after the fit."""
         if self.prepared is not None:

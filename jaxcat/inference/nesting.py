@@ -291,6 +291,7 @@ def _reason(large: Fitted, small: Fitted) -> str:
 
 def nest(large: Fitted, small: Fitted) -> Nesting:
     """`small` as a restriction on the parameters of `large`, or a `ValueError` that says why it is none."""
+    large, small = large.bare(), small.bare()
     large.check_data()
     small.check_data()
     check_same_data(large, small)

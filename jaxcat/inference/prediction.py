@@ -222,7 +222,7 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
     return out
 
 
-def _columns_for(surface: Surface, new: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+def columns_for(surface: Surface, new: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The offset and the like for `new`: as given, or else from the columns that the fit took them from."""
     assert surface.fit.prepared is not None
     columns = {name: spec for name, spec in given.items() if spec is not None}
@@ -247,7 +247,7 @@ def predict(surface: Surface, new: Any = None, alpha: float | None = None, **col
     import pandas as pd
 
     assert surface.fit.prepared is not None
-    designs, values, rows = surface.fit.prepared.encode(new, _columns_for(surface, new, columns))
+    designs, values, rows = surface.fit.prepared.encode(new, columns_for(surface, new, columns))
     out = predict_rows(surface, surface.rows(designs, values), alpha)
     if alpha is None:
         return rows.align(out[0, 0]) if surface.labels is None else rows.align(out[0].T, surface.labels)

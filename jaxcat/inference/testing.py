@@ -80,7 +80,7 @@ def wald_test(fit: Fitted, matrix: Array, values: Array, root: Array) -> TestRes
     )
 
 
-def _inverse_form(information: Array, score: Array) -> float:
+def inverse_form(information: Array, score: Array) -> float:
     """`score' information^-1 score`, NaN if that is indefinite. Flat directions are ignored."""
     size = np.sqrt(np.abs(information.diagonal()))
     size = np.where(size > 0, size, 1.0)
@@ -109,11 +109,9 @@ def score_test(fit: Fitted, matrix: Array, values: Array, information: str, near
         likelihood, basis = null.objective.likelihood, null.objective.basis
         if null.objective.penalty is not None and not fit.shrunken:
             curvature = likelihood.sweep(null.w, 2, information == "expected", basis).information
-        statistic = _inverse_form(curvature[free][:, free], score[free])
+        statistic = inverse_form(curvature[free][:, free], score[free])
         if np.isnan(statistic):
             # Far from the maximum the observed information can be indefinite. This estimate never is.
             name = "Score test (outer-product information)"
-            statistic = _inverse_form(
-                outer_products(likelihood, null.w, basis)[1][free][:, free], score[free]
-            )
+            statistic = inverse_form(outer_products(likelihood, null.w, basis)[1][free][:, free], score[free])
     return chi_square_test(name, statistic / fit.dispersion, len(matrix), fit.dispersion_df)

@@ -40,7 +40,7 @@ print(fit.summary())
 print(jc.compare_links("dead ~ dose", data, ["logit", "cloglog", bent], trials="n").round(2))
 print(fit.link_test())
 
-print("\n3. Profile the shape. Its likelihood is skewed, so Wald's interval is not the one to quote.")
+print("\n3. Profile the shape, and set the profile interval beside Wald's.")
 print(fit.profile("link:bend", points=7).round(3).to_string(index=False))
 for method in ("wald", "profile"):
     print(method, fit.conf_int(method=method, params="link:bend").to_numpy().round(3)[0])

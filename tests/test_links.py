@@ -209,3 +209,11 @@ def test_compare_links():
     with pytest.warns(jc.FitWarning, match="bent link has no fit"):
         table = jc.compare_links("y ~ x", frame, {"bent": "aranda_ordaz", "plain": "logit"}, trials="n")
     assert table["note"].to_dict() == {"plain": "", "bent": "did not converge"}
+
+
+def test_degrees_of_freedom_that_run_to_zero():
+    # The shares level off at once on both sides, which only ever heavier tails approach.
+    with pytest.warns(jc.BoundaryWarning, match="link:df = 0"):
+        fit = doses([-3, -2, -1, 1, 2, 3], [80, 80, 80, 320, 320, 320], "student_t")
+    assert fit.params["x"] == np.inf
+    assert 0 < fit.deviance < doses([-3, -2, -1, 1, 2, 3], [80] * 3 + [320] * 3, "cauchit").deviance

@@ -168,3 +168,12 @@ def test_density_in_float32():
 def test_a_symmetric_link_has_both_tails(link):
     points = [x for x in WIDE if abs(x) <= (26 if link.is_plain else 20)]
     np.testing.assert_allclose(computed(link, points), exact(LAWS["probit"], points), 1e-9, 1e-300)
+
+
+def test_a_density_may_close_over_a_parameter():
+    def log_cdf(centre):
+        return jc.Link(logpdf=lambda x: -((x - centre) ** 2) / 2).log_tails(0.5)[0]
+
+    with jax.enable_x64(True):
+        slope = float(jax.jit(jax.grad(log_cdf))(0.2))
+    np.testing.assert_allclose(slope, float(-mp.npdf(0.3) / mp.ncdf(0.3)), 1e-12)

@@ -4,6 +4,7 @@ With zero coefficients the data say nothing about a shape, so the shapes are hel
 settled. Where Newton then fails, the profile likelihood is followed to its maximum or to the shape's limit.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -65,12 +66,16 @@ def _follow(
             step = _hold(problem, model, {j: value}, theta)
         except ConvergenceError:
             break
+        if step.limit is not None and first.limit is None:  # no shape separates data; a formula gave out
+            break
         if step.value < path[-1].value - _LEVEL:  # past a peak, which Newton can now reach
             try:
                 return estimate(replace(problem, start=theta, max_iter=100)) if len(path) > 1 else None
             except ConvergenceError:
                 break
         path.append(step)
+        if (np.delete(np.abs(step.theta) / (np.abs(theta) + 1), j) > 1e4).any():
+            break
     if len(path) < 3 or path[-1].value - first.value < 10 * _LEVEL:
         return None
     # In some limits the latent scale grows without end, and the coefficients with it.
@@ -132,6 +137,7 @@ def _rounding_advice(link: Link) -> str:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def _rounded_tails(link: Link) -> list[float]:
     """The outcomes, 1 for the lower tail and 0 for the upper, whose small probabilities a plain cdf loses."""
     if not link.is_plain or link.bounded:

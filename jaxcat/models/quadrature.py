@@ -62,7 +62,7 @@ def _log_integral(values: Array, length: Array) -> Array:
     """Gauss-Legendre, from the logarithms at the nodes of each stretch."""
     top = lax.stop_gradient(values.max(axis=1))
     total = jnp.exp(values - top[:, None]) @ jnp.array(_WEIGHTS)
-    return jnp.where(length != 0, top + jnp.log(total * jnp.abs(length)), _floor())
+    return jnp.where(length != 0, top + jnp.log(total) + jnp.log(jnp.abs(length)), _floor())
 
 
 def _nodes(start: Array, length: Array) -> Array:
@@ -157,7 +157,7 @@ def _tails_at(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh, table: Arr
     fixed, heaviest = _floored(logpdf, lax.stop_gradient(shape)), mesh.mass.argmax()
     inside = (mesh.lower[heaviest] + mesh.upper[heaviest]) / 2
     side = x - mesh.lower[(table[:, 0] < table[:, 1]).sum()]
-    below, x = side < 0, jnp.clip(x, _KNOTS[0] * 0.99, _KNOTS[-1] * 0.99)
+    below, given, x = side < 0, x, jnp.clip(x, _KNOTS[0] * 0.99, _KNOTS[-1] * 0.99)
     # The stretch towards the nearer tail is never empty, so a kink at a knot has one-sided derivatives.
     row = jnp.where(below, mesh.upper < x, mesh.upper <= x).sum(dtype="int32")
     if shape:
@@ -172,7 +172,10 @@ def _tails_at(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh, table: Arr
     rest = jnp.where(below, entry[0], entry[1])
     top = lax.stop_gradient(jnp.maximum(part.max(), rest))
     mass = jnp.exp(rest - top) + jnp.abs(length) * (jnp.exp(part - top) * jnp.array(_WEIGHTS)).sum()
-    near = top + jnp.log(mass) - entry[2] + jnp.where(jnp.isnan(x), jnp.nan, 0.0)
+    near = top + jnp.log(mass) - entry[2]
+    # Past the last knot, a tail that still has mass is unknown.
+    unknown = jnp.isnan(x) | ((given != x) & (near > -_FALL))
+    near = jnp.where(jnp.isinf(given), _floor(), near + jnp.where(unknown, jnp.nan, 0.0))
     return by_side(side, jnp.where(near < _floor() / 2, -jnp.inf, near), log1mexp(near))
 
 

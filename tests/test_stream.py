@@ -95,6 +95,17 @@ def test_dispersion_timestamps_and_aliased_columns():
     assert_same(*fits, "dispersion", "deviance", "df_resid")
 
 
+def test_a_level_that_a_sample_would_miss_and_a_pickle_without_the_source():
+    n = 200_000
+    frame = pd.DataFrame({"g": np.where(np.arange(n) < n - 2, "usual", "rare"), "y": np.arange(n) % 4})
+    fit = jc.stream.glm("y ~ 0 + g", frame, "quasibinomial", trials=5, batch_size=50_000)
+    fit, shares = pickle.loads(pickle.dumps(fit)), frame.groupby("g").y.mean().to_numpy() / 5
+    np.testing.assert_allclose(fit.params, np.log(shares / (1 - shares)), atol=1e-9)
+    assert fit.dispersion == pytest.approx(1.25 / (5 * 0.3 * 0.7), rel=1e-3) and "rare" in str(fit.summary())
+    with pytest.raises(ValueError, match="pickled without its source"):
+        fit.lr_test("`g[rare]` = 1")
+
+
 def test_memory_maps_take_few_passes_and_little_memory(tmp_path):
     def peak(n):
         x = np.lib.format.open_memmap(tmp_path / f"{n}.npy", "w+", np.float32, (n, 4))

@@ -21,7 +21,7 @@ def _refuse(*args: Any, **named: Any) -> NoReturn:
 class StreamedFit(Fit):
     """The exact fit of all rows of a stream."""
 
-    weights = property(_refuse)  # type: ignore[assignment]
+    weights = property(_refuse)
     robust = bootstrap = draw = residuals = predict = _refuse
 
     @property
@@ -79,12 +79,23 @@ class StreamedFit(Fit):
 class StreamedGLMFit(StreamedFit, GLMFit):
     """A streamed GLM. `prepared` holds a sample of the rows, and serves only to code new ones."""
 
-    _rows = property(_refuse)  # type: ignore[assignment]
+    _rows = property(_refuse)
     marginal_effects = marginal_means = marginal_contrasts = _refuse
 
-    def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:  # type: ignore[override]
+    def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:
         """The predictions for `new` rows, as in `GLMFit.predict`."""
         return _refuse() if new is None else GLMFit.predict(self, new, *args, **named)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._facts()  # the source stays behind unless it is files, so make the passes that a summary needs
+        return vars(self)
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        """Those of a GLM, less the null deviance, which would take the passes of a second fit."""
+        facts = Fit._facts(self)[: 1 if self.model.family.quasi else None]
+        facts += [("Residual df", self.df_resid), ("Deviance", self.deviance)]
+        facts += [("Dispersion", self.dispersion)] if self.model.family.dispersion else []
+        return facts + ([("Theta", self.theta), ("Std err of theta", self.theta_se)] if self.hidden else [])
 
     def _total(self, function: Callable[[GLMFit], float]) -> float:
         """The sum of a figure over the batches, each taken as a GLM at the estimate of all."""
@@ -122,7 +133,7 @@ class StreamedGLMFit(StreamedFit, GLMFit):
     def _constants(self) -> dict[float, float]:
         return {}
 
-    def full_loglik(self, kernel: float) -> float:
+    def full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
         family = self.model.family
         if family.quasi or (family.dispersion and family.constant is None):
             return np.nan
@@ -130,7 +141,7 @@ class StreamedGLMFit(StreamedFit, GLMFit):
             family.name == "binomial" and "trials" not in self._streamed.sample.data
         ):
             return kernel
-        if (dispersion := self._loglik_dispersion(kernel)) <= 0:
+        if (dispersion := dispersion or self._loglik_dispersion(kernel)) <= 0:
             return np.inf
         if dispersion not in self._constants:
             self._constants[dispersion] = self._total(

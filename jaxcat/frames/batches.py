@@ -23,7 +23,7 @@ def _is_path(value: Any) -> bool:
 
 
 def _files(paths: list[Any]) -> list[str]:
-    found = []
+    found: list[str] = []
     for path in map(os.fspath, paths):
         pattern = os.path.join(glob.escape(path), "**", "*.parquet") if os.path.isdir(path) else path
         files = [path] if os.path.isfile(path) else sorted(glob.glob(pattern, recursive=True))

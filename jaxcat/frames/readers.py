@@ -80,7 +80,8 @@ class TreeReader:
         )
 
     def _leaves(self, batch: PyTree) -> list[Array]:
-        found, own = DataTree(batch, False), self.tree
+        found: Any = DataTree(batch, False)
+        own = self.tree
         leaves = [np.asarray(found.leaves[i]) for i in own.positions] if found.tree == own.tree else []
         if [x.shape for x in leaves] != [(len(leaves[0]) if leaves else 0, *x.shape[1:]) for x in own.rows]:
             raise ValueError(

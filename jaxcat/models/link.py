@@ -261,7 +261,7 @@ def _counterparts(kind: str, dtype: Any) -> dict[Function, Function]:
     from jax.scipy import special
     from jax.scipy.stats import norm
 
-    theirs: dict[str, dict[Function, Function]] = {
+    theirs: dict[str, dict[Any, Any]] = {
         "cdf": dict.fromkeys((norm.cdf, special.ndtr), tails.normal),
         "logcdf": dict.fromkeys((norm.logcdf, special.log_ndtr), tails.normal)
         | {jax.nn.log_sigmoid: tails.logistic},

@@ -80,6 +80,7 @@ class _Axis:
                 raise ValueError("The model has no variable to plot against.")
         rows.check(name)
         self.name, self.levels = name, rows.levels.get(name)
+        self.grid: Any
         if self.levels is None:
             self.position = rows.values(name)
             self.codes = canvas.bin_codes(self.position, weights, bins)

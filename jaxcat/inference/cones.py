@@ -77,9 +77,10 @@ def witnesses(margins: Array, inner: Array, moves: Array) -> list[Array]:
             settled = np.abs(np.maximum(shares, 0.0) @ cone - pending).max(axis=1) < _ZERO
         else:
             direction = (share @ margins[used] - pending[0]) / miss
-            worst = int(np.argmin(margins @ direction))
-            if margins[worst] @ direction < -_ZERO and worst not in used:
-                used.append(worst)
+            slack = margins @ direction
+            slack[used] = 0.0
+            if slack.min() < -_ZERO:  # few margins bind, so they are added only as they are violated
+                used += [j for j in np.argsort(slack)[:200] if slack[j] < -_ZERO]
                 continue
             found.append(direction + min(miss / 10, 1e-4) * unit_rows(inner))
             settled = pending @ found[-1] < 0

@@ -49,6 +49,10 @@ class Backend:
     def lower_inverse(self, factor: Array) -> Array:
         return lapack.dtrtri(factor, lower=True)[0] if len(factor) else factor
 
+    def dot(self, a: Array, b: Array) -> Array:
+        """`a @ b`. For a small result `@` holds the GIL; `dot` does not, but it copies a strided operand."""
+        return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
+
     def scatter(self, index: Array, values: Array, size: int) -> Array:
         """A vector of `size` sums: those of the `values` at each `index`."""
         return np.bincount(index, values, size) if len(index) else np.zeros(size)
@@ -70,19 +74,19 @@ class Backend:
         if n > step:
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
             return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
-        if m == 1 and a is b and w.min() >= 0:
+        if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
             scaled = a * np.sqrt(w).T
-            return (scaled.T @ scaled)[None]  # NumPy sees the symmetry and does half the work
+            return np.dot(scaled.T, scaled)[None]  # NumPy sees the symmetry and does half the work
         if m == 1:
-            return ((a * w.T).T @ b if p < q else a.T @ (b * w.T))[None]
+            return (self.dot((a * w.T).T, b) if p < q else self.dot(a.T, b * w.T))[None]
         # Elementwise products cost far more than BLAS, so form as few of them as possible.
         at = np.ascontiguousarray(a.T)
         if a is b and 2 * m > p:
             i, j = np.triu_indices(p)
             out = np.empty((m, p, p))
-            out[:, i, j] = out[:, j, i] = w @ np.concatenate([at[k] * at[k:] for k in range(p)]).T
+            out[:, i, j] = out[:, j, i] = np.dot(w, np.concatenate([at[k] * at[k:] for k in range(p)]).T)
             return out
-        return ((w[:, None] * at).reshape(m * p, n) @ b).reshape(m, p, q)
+        return self.dot((w[:, None] * at).reshape(m * p, n), b).reshape(m, p, q)
 
 
 class Traced(Backend):
@@ -108,6 +112,9 @@ class Traced(Backend):
 
     def lower_inverse(self, factor: Array) -> Array:
         return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+    def dot(self, a: Array, b: Array) -> Array:
+        return a @ b
 
     def scatter(self, index: Array, values: Array, size: int) -> Array:
         return jnp.zeros(size, values.dtype).at[index].add(values)

@@ -107,7 +107,7 @@ def cross(ops: Backend, a: Block, w: Array, b: Block) -> Array:
     else:
         values = (a.values[:, :, None] * b.values[:, None, :]).reshape(len(a.values), -1)
     if a.codes is None and b.codes is None:
-        return w.sum(axis=1) if values is None else w @ values
+        return w.sum(axis=1) if values is None else ops.dot(w, values)
     if a is b or b.codes is None:
         return ops.segment_sum(a.codes, a.levels + 1, w, values)
     if a.codes is None:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcat.engine.backend import HOST
 from jaxcat.engine.chunks import CHUNK, float64, map_chunks, serial_blas
 from jaxcat.engine.design import Block
 from jaxcat.engine.placement import resident
@@ -171,7 +172,7 @@ def scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
 
     def read(rows: slice) -> tuple[np.ndarray, bool, list[bool]]:
         chunk = x[rows]
-        sums = probe[: len(chunk)] @ chunk
+        sums = HOST.dot(probe[: len(chunk)], chunk)
         if not (finite := bool(np.isfinite(sums).all())):
             sums = probe[: len(chunk)] @ np.nan_to_num(chunk, nan=np.pi, posinf=np.e, neginf=-np.e)
         return sums, finite, [(chunk[:, j] == value).all() for j, value in zip(maybe, first, strict=True)]

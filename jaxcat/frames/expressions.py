@@ -15,10 +15,18 @@ import numpy as np
 
 from jaxcat.frames.columns import Column, library, read_column
 from jaxcat.frames.source import Source, is_frame, is_scalar
+from jaxcat.frames.splines import ns
 from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RESERVED = {"C", "I", "contr", "Treatment", "Sum", "Poly", "Helmert", "Diff"}
+_FROM_R = {
+    "relevel": 'For another reference level write C(g, Treatment("b")).',
+    "ordered": "For polynomial contrasts write C(g, Poly).",
+    "ifelse": "Write np.where(condition, a, b).",
+    "s": "For a smooth curve write ns(x, df=4).",
+    "c": "Write a list, as in [1, 2].",
+}
 _ABSENT: Any = object()
 MAX_EXPANDED = 2_000_000
 
@@ -52,7 +60,7 @@ def _transforms() -> dict[str, Any]:
     more = {name: getattr(np, name) for name in ("sqrt", "log1p", "expm1", "sin", "cos")}
     # `lag` would not survive the dropping of rows, and the others need formulaic's own encoder.
     usable = {name: f for name, f in TRANSFORMS.items() if name not in ("lag", "hashed", "Q")}
-    return {**usable, **more, "C": _mark, "factor": _mark}
+    return {**usable, **more, "C": _mark, "factor": _mark, "ns": ns}
 
 
 def _callers(name: str) -> Any:
@@ -128,7 +136,8 @@ class Expression:
             )
         elif not hasattr(builtins, name) or not (called or name in ("int", "float", "str", "bool")):
             if called:
-                raise ValueError(f"{self.text!r} calls {name!r}, which is not defined. Define or import it.")
+                remedy = _FROM_R.get(name, "Define or import it.")
+                raise ValueError(f"{self.text!r} calls {name!r}, which is not defined. {remedy}")
             raise source.absent(name)
 
     def require_column(self, source: Source) -> None:
@@ -183,6 +192,11 @@ class Expression:
         text = [name for name in self.columns.values() if columns[name].levels is not None]
         if text and isinstance(error, TypeError):
             return f"{text[0]!r} holds text or categories. If it is meant as numbers, convert it. ({error})"
+        if "extend beyond upper and/or lower bounds" in str(error):
+            return (
+                "some values lie beyond the range of the spline. Keep within it, or fit with ns(), which "
+                'goes on as a line, or with extrapolation="extend".'
+            )
         return str(error)
 
     def _run(self, columns: dict[str, Column], n: int, as_float: bool) -> Any:

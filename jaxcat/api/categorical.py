@@ -117,7 +117,10 @@ def ordinal(
     -0.5361
     """
     if model not in ORDINAL_MODELS:
-        raise ValueError(f"There is no ordinal model {model!r}. Choose one of {', '.join(ORDINAL_MODELS)}.")
+        raise ValueError(
+            f"There is no ordinal model {model!r}. Choose one of {', '.join(ORDINAL_MODELS)}."
+            + (f" For a link write link={model!r}." if model in LINKS else "")
+        )
     link = as_link(link)
     if model == "adjacent" and link != LINKS["logit"]:
         raise ValueError(

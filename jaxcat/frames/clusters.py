@@ -1,5 +1,6 @@
 """Cluster labels of any type, as integer codes for the rows in use."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,12 @@ from jaxcat.frames.source import is_frame
 
 def _labels(spec: Any, prepared: Prepared | None, rows: Rows) -> Any:
     if prepared is not None:
-        return prepared.column(spec, "cluster")
+        try:
+            return prepared.column(spec, "cluster")
+        except ValueError as error:
+            if isinstance(spec, str) and re.fullmatch(r"HC\d", spec.upper()):
+                raise ValueError(f"{spec!r} was taken for the cluster. Write kind={spec!r}.") from error
+            raise
     if isinstance(spec, str):
         raise ValueError(f"This fit has no frame in which to find {spec!r}. Pass the labels themselves.")
     return rows.take(spec)

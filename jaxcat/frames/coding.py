@@ -107,6 +107,7 @@ def _check_text(label: str, levels: tuple[Any, ...], n: int) -> None:
                 f"{label!r} holds numbers as text, such as {listed(map(repr, numbers[:3]))}"
                 + (f", along with {listed(map(repr, strays), 3)}" if strays else "")
                 + f". Convert it, as with pandas.to_numeric, or write C({label}) to use it as a factor."
+                + (' polars reads NA as missing only with null_values="NA".' if "NA" in strays else "")
             )
     if len(levels) > max(20, 0.9 * n):
         raise ValueError(

@@ -98,9 +98,13 @@ def _parse(right: str, others: tuple[str, ...]) -> Parsed:
         found = sorted(parser.get_terms_from_ast(tree, context=context).root, key=lambda term: term.degree)
     except (FormulaicError, SyntaxError) as error:
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("\n")[0]
+        remedy = (
+            "Write C(g) for as.factor(g)."
+            if "as.factor(" in right
+            else "Put `backticks` around a name with spaces or symbols, and I() around arithmetic."
+        )
         raise ValueError(
-            f"The formula {right!r} cannot be read: {shown(reason).rstrip('.')}. Put `backticks` around a "
-            "name with spaces or symbols, and I() around arithmetic."
+            f"The formula {right!r} cannot be read: {shown(reason).rstrip('.')}. {remedy}"
         ) from None
     terms, offsets = [], []
     for term in found:

@@ -129,6 +129,7 @@ class Prepared:
             raise TypeError(
                 f"The fit used a formula, so new rows must be a data frame or a dict of columns, not "
                 f"{type(new).__name__}."
+                + (f" For the fit's own rows write kind={new!r}." if isinstance(new, str) else "")
             )
         source = Source(new if is_frame(new) else None)
         for key, matrix in matrices.items():
@@ -280,4 +281,6 @@ def prepare(
     >>> prepared.designs["mean"].names, prepared.rows.n_missing
     (('Intercept', 'x', 'g[T.c]'), 1)
     """
+    if data is None and is_frame(response) and any(isinstance(p, str) for p in predictors.values()):
+        raise TypeError('The formula comes first, and then the data, as in ("y ~ x", frame).')
     return Prepared(response, predictors, data, weights, columns, zero_drops)

@@ -44,7 +44,10 @@ def successes(
     if trials is None and precision is None:
         if np.count_nonzero(y) == np.count_nonzero(y == 1):
             return y, None, modelled
-        rule = "without trials= a binomial response is 0 or 1. For counts of successes pass trials=."
+        rule = (
+            "without trials= a binomial response is 0 or 1. For counts of successes pass trials=, and for "
+            'other counts or amounts a family, such as family="poisson" or "gaussian".'
+        )
         _refuse(response, y, (y < 0) | (y > 1) if quasi else (y != 0) & (y != 1), rule)
     trials = np.ones(len(y)) if trials is None else trials
     _refuse(response, y, (y < 0) | (y > trials), "successes lie between 0 and the number of trials.")

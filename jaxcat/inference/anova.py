@@ -29,6 +29,10 @@ _METHODS = {
 def choose(fit: Fitted, test: str | None) -> tuple[str, float | None]:
     """The method that `test` names, and the degrees of freedom of the denominator if it is an F test."""
     key = ("lr" if fit.sandwich is None else "wald") if test is None else str(test).lower()
+    if isinstance(test, Fitted):
+        raise TypeError(
+            "fit.anova() tests the terms of one fit. To compare fits use jc.anova(smaller, larger)."
+        )
     if key not in _METHODS:
         raise ValueError(f'test must be "lr", "wald", "score", "chisq" or "F", not {test!r}.')
     if key == "f" and fit.dispersion_df is None:

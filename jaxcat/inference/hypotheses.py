@@ -66,7 +66,8 @@ def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
         )
         raise ValueError(
             f'The hypothesis {text!r} {cause}. Write it like "a = b, c = 0.5", with backticks around unusual '
-            f"names. The parameters are {listed(names, 20)}."
+            f"names. The parameters are {listed(names, 20)}. To test a whole term, such as a factor, "
+            "use drop1."
         ) from None
     return np.array(rows)[:, :-1], -np.array(rows)[:, -1] + 0.0
 

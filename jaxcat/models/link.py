@@ -120,7 +120,13 @@ class Link:
         """A copy for one fit, with the values that its functions close over now."""
         if self.pure:
             return self
-        link = self._pinned()
+        try:
+            link = self._pinned()
+        except (jax.errors.JAXTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise TypeError(
+                "A link must be written with jax.numpy, not numpy or math, and with jnp.where in place of "
+                'if. It maps the predictor to the mean. For a standard link give its name, as link="log".'
+            ) from error
         if "logpdf" in link.functions:
             if problem := link.integration_problem(link.start):
                 raise ValueError(problem)

@@ -64,7 +64,7 @@ class Summary:
         ]
         return "\n".join([self.title, "=" * width, *facts, "-" * width, *table, "=" * width, *notes])
 
-    __repr__ = __str__
+    __repr__ = as_text = __str__
 
     def _repr_html_(self) -> str:
         def row(cells: list[str], tags: Sequence[str]) -> str:
@@ -85,3 +85,5 @@ class Summary:
             f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{html.escape(self.title)}</strong></p>'
             f"<table>{facts}</table><table>{table}</table>{notes}</div>"
         )
+
+    as_html = _repr_html_

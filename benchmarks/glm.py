@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
 from harness import Row, compare, record, seconds
-from jax.scipy.stats import norm
 from problems import OPTIONS, regression
 from rustystats._rustystats import fit_glm_py
 from sklearn import linear_model
@@ -60,10 +59,10 @@ def peers(model, x, y):
     """Only statsmodels is asked for standard errors. Tolerances are set to agree with jaxcat to 1e-6."""
     family, link = OPTIONS[model].values()
     found = {"glmax": glmax_call(model, x, y)}
-    found["rustystats"] = lambda: fit_glm_py(y, x, family, link).params
-    if x.size <= 10**7 or model == "logit":  # beyond that it takes many times as long as the others
+    if x.size <= 10**7:  # beyond that it takes many times as long as the others
         found["statsmodels"] = statsmodels_call(model, x, y)
-    if model != "probit":
+    if model != "probit":  # these have no probit link
+        found["rustystats"] = lambda: fit_glm_py(y, x, family, link).params
         kind = {
             "logit": lambda **o: linear_model.LogisticRegression(C=np.inf, **o),
             "poisson": lambda **o: linear_model.PoissonRegressor(alpha=0, **o),
@@ -93,11 +92,11 @@ def peak_share(call, x):
 
 
 def own_links():
+    """JAX's own `norm.cdf`, `norm.logcdf` and `log_sigmoid` are recognised, so these are written out."""
     links = {
-        ("logit", "cdf"): jc.Link(cdf=jax.nn.sigmoid),
-        ("logit", "logcdf"): jc.Link(logcdf=jax.nn.log_sigmoid),
-        ("probit", "cdf"): jc.Link(cdf=norm.cdf),
-        ("probit", "logcdf"): jc.Link(logcdf=norm.logcdf),
+        ("logit", "cdf"): jc.Link(cdf=lambda eta: 1 / (1 + jnp.exp(-eta))),
+        ("logit", "logcdf"): jc.Link(logcdf=lambda eta: -jnp.logaddexp(0.0, -eta)),
+        ("probit", "cdf"): jc.Link(cdf=lambda eta: jax.lax.erfc(-eta / 2**0.5) / 2),
         ("cloglog", "logsf"): jc.Link(logsf=lambda eta: -jnp.exp(eta)),
     }
     x, y = regression("logit", 1_000_000, 10)

@@ -1,51 +1,91 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
-from jaxcat import datasets as datasets
-from jaxcat.api import logliks as logliks
-from jaxcat.api import stream as stream
-from jaxcat.api.bootstrap import bootstrap as bootstrap
-from jaxcat.api.bootstrap import bootstrap_test as bootstrap_test
-from jaxcat.api.categorical import multinomial as multinomial
-from jaxcat.api.categorical import ordinal as ordinal
-from jaxcat.api.compare_links import compare_links as compare_links
-from jaxcat.api.comparing import anova as anova
-from jaxcat.api.components import information_components as information_components
-from jaxcat.api.components import principal_components as principal_components
-from jaxcat.api.estimators import least_squares as least_squares
-from jaxcat.api.estimators import method_of_moments as method_of_moments
-from jaxcat.api.fit import Fit as Fit
-from jaxcat.api.glm import glm as glm
-from jaxcat.api.loglinear import loglinear as loglinear
-from jaxcat.api.loglinear_logit import logit_to_loglinear as logit_to_loglinear
-from jaxcat.api.loglinear_search import loglinear_models as loglinear_models
-from jaxcat.api.loglinear_search import loglinear_stepwise as loglinear_stepwise
-from jaxcat.api.many import fit_many as fit_many
-from jaxcat.api.plain import fit as fit
-from jaxcat.api.rasch import rasch as rasch
-from jaxcat.api.regression import Regression as Regression
-from jaxcat.api.ridge import ridge as ridge
-from jaxcat.api.study import cramer_rao as cramer_rao
-from jaxcat.api.study import monte_carlo as monte_carlo
-from jaxcat.api.traced import information as information
-from jaxcat.api.traced import lr_statistic as lr_statistic
-from jaxcat.api.traced import mle as mle
-from jaxcat.api.traced import score as score
-from jaxcat.api.traced import score_statistic as score_statistic
-from jaxcat.api.traced import wald_statistic as wald_statistic
-from jaxcat.engine.constraints import interval as interval
-from jaxcat.engine.constraints import ordered as ordered
-from jaxcat.engine.constraints import positive as positive
-from jaxcat.engine.implicit import Solution as Solution
-from jaxcat.engine.newton import Status as Status
-from jaxcat.errors import AliasedWarning as AliasedWarning
-from jaxcat.errors import BoundaryWarning as BoundaryWarning
-from jaxcat.errors import ConvergenceError as ConvergenceError
-from jaxcat.errors import FitWarning as FitWarning
-from jaxcat.errors import InfiniteEstimateWarning as InfiniteEstimateWarning
-from jaxcat.inference.link_tests import link_test as link_test
-from jaxcat.inference.results import TestResult as TestResult
-from jaxcat.models import links as links
-from jaxcat.models.families import Family as Family
-from jaxcat.models.links import Link as Link
-from jaxcat.report import plot as plot
-from jaxcat.tables.table import Table as Table
+from jaxcat import datasets
+from jaxcat.api import logliks, stream
+from jaxcat.api.bootstrap import bootstrap, bootstrap_test
+from jaxcat.api.categorical import multinomial, ordinal
+from jaxcat.api.compare_links import compare_links
+from jaxcat.api.comparing import anova
+from jaxcat.api.components import information_components, principal_components
+from jaxcat.api.estimators import least_squares, method_of_moments
+from jaxcat.api.fit import Fit
+from jaxcat.api.glm import glm
+from jaxcat.api.loglinear import loglinear
+from jaxcat.api.loglinear_logit import logit_to_loglinear
+from jaxcat.api.loglinear_search import loglinear_models, loglinear_stepwise
+from jaxcat.api.many import fit_many
+from jaxcat.api.plain import fit
+from jaxcat.api.rasch import rasch
+from jaxcat.api.regression import Regression
+from jaxcat.api.ridge import ridge
+from jaxcat.api.study import cramer_rao, monte_carlo
+from jaxcat.api.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
+from jaxcat.engine.constraints import interval, ordered, positive
+from jaxcat.engine.implicit import Solution
+from jaxcat.engine.newton import Status
+from jaxcat.errors import (
+    AliasedWarning,
+    BoundaryWarning,
+    ConvergenceError,
+    FitWarning,
+    InfiniteEstimateWarning,
+)
+from jaxcat.inference.link_tests import link_test
+from jaxcat.inference.results import TestResult
+from jaxcat.models import links
+from jaxcat.models.families import Family
+from jaxcat.models.links import Link
+from jaxcat.report import plot
+from jaxcat.tables.table import Table
+
+__all__ = [
+    "AliasedWarning",
+    "BoundaryWarning",
+    "ConvergenceError",
+    "Family",
+    "Fit",
+    "FitWarning",
+    "InfiniteEstimateWarning",
+    "Link",
+    "Regression",
+    "Solution",
+    "Status",
+    "Table",
+    "TestResult",
+    "anova",
+    "bootstrap",
+    "bootstrap_test",
+    "compare_links",
+    "cramer_rao",
+    "datasets",
+    "fit",
+    "fit_many",
+    "glm",
+    "information",
+    "information_components",
+    "interval",
+    "least_squares",
+    "link_test",
+    "links",
+    "logit_to_loglinear",
+    "logliks",
+    "loglinear",
+    "loglinear_models",
+    "loglinear_stepwise",
+    "lr_statistic",
+    "method_of_moments",
+    "mle",
+    "monte_carlo",
+    "multinomial",
+    "ordered",
+    "ordinal",
+    "plot",
+    "positive",
+    "principal_components",
+    "rasch",
+    "ridge",
+    "score",
+    "score_statistic",
+    "stream",
+    "wald_statistic",
+]

@@ -161,3 +161,20 @@ def test_matplotlib_is_imported_on_first_use():
     subprocess.run(
         [sys.executable, "-c", "import sys, jaxcat; assert 'matplotlib' not in sys.modules"], check=True
     )
+
+
+def test_circles_allow_for_the_exposure():
+    data = {"y": [1, 3, 40, 60], "g": list("aabb"), "t": [1.0, 3.0, 150.0, 250.0]}
+    ax = jc.plot.curve(jc.glm("y ~ g", data, "poisson", offset="log(t)"), "g")
+    expected = np.array([4 / 4, 100 / 400]) * 101
+    close(ax.collections[-1].get_offsets()[:, 1], expected)
+    close(ax.lines[0].get_ydata(), expected)
+    own = jc.plot.curve(jc.glm("y ~ offset(log(t))", data, "poisson"), "t")
+    close(own.collections[-1].get_offsets()[:, 1], data["y"])
+
+
+def test_binned_residuals_take_the_name_of_a_column():
+    data = pd.DataFrame({"y": [0, 1, 0, 1, 1, 1, 0, 1], "z": np.arange(8.0)})
+    ax = jc.plot.binned_residuals(jc.glm("y ~ 1", data), 2, x="z")
+    assert ax.get_xlabel() == "z"
+    close(ax.lines[1].get_xydata(), [[1.5, 1 / 2 - 5 / 8], [5.5, 3 / 4 - 5 / 8]])

@@ -1,13 +1,14 @@
 """`Fit`: what every eager entry point returns. It names things, and hands the work to `inference`."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxcat.api.comparing import Comparing
 from jaxcat.api.estimating import Estimating
+from jaxcat.api.foreign import INSTEAD
 from jaxcat.engine.backend import Array, PyTree
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference import link_tests
@@ -19,10 +20,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@lru_cache(maxsize=16)
+def _index_of(names: tuple[str, ...]) -> "pd.Index":
+    import pandas as pd
+
+    return pd.Index(names, dtype=object)
+
+
 class Fit(Comparing, Estimating):
     """A fitted model, with the names that statsmodels users know."""
 
     converged = True  # a fit that does not converge raises a ConvergenceError instead
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name):
+            if name in INSTEAD:
+                raise AttributeError(f"A jaxcat fit has no {name!r}. Use {INSTEAD[name]}.")
+            return object.__getattribute__(self, name)  # so that a property's own error is the one raised
 
     def __repr__(self) -> str:
         return f"<Fit: {self.title}; {len(self.names)} parameters, {self.nobs:g} observations>"
@@ -32,9 +47,7 @@ class Fit(Comparing, Estimating):
 
     @cached_property
     def _index(self) -> "pd.Index":
-        import pandas as pd
-
-        return pd.Index(self.names, dtype=object)
+        return _index_of(tuple(self.names)).view()
 
     def _series(self, values: Array) -> "pd.Series":
         import pandas as pd

@@ -15,6 +15,7 @@ from jaxcat.engine.design import own_slots
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
+from jaxcat.errors import ConvergenceError
 from jaxcat.frames import support
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Prepared, prepare
@@ -112,11 +113,11 @@ def _interior(design: Design, offset: Array, level: float) -> Array:
 def feasible_start(
     model: GLM, likelihood: RegressionLikelihood, design: Design, base: Array, mean: float
 ) -> Array:
-    inside = _barrier(likelihood, 0.5) if model.family.support in ("successes", "counts") else likelihood
+    has_edge = model.family.support in ("successes", "counts")
     for start in _starts(model, likelihood, design, base, mean):
-        if (design.constant is not None and likelihood.offset is None) or np.isfinite(
-            inside.row_values(start).sum()
-        ):
+        if design.constant is not None and likelihood.offset is None:
+            return start
+        if np.isfinite((_barrier(likelihood, 0.5) if has_edge else likelihood).row_values(start).sum()):
             return start
     raise ValueError(
         f"No coefficients were found at which the {model.link.name} link gives every row a mean that the "
@@ -193,7 +194,18 @@ def glm(
 def fit_glm(model: GLM, prepared: Prepared, *options: Any, **named: Any) -> GLMFit:
     """`glm` for prepared data, with the options of `glm_problem`. Call it under `float64`."""
     problem, finish = glm_problem(model, prepared, *options, **named)
-    fit = finish(problem, estimate_with_link(problem, model.link))
+    try:
+        fit = finish(problem, estimate_with_link(problem, model.link))
+    except ConvergenceError as error:
+        offset = prepared.columns.get("offset")
+        if model.link.name == "log" and offset is not None and np.ptp(offset) > 50:
+            error.args = (
+                f"{error} The offset reaches from {offset.min():g} to {offset.max():g}, and is added to the "
+                'log of the mean. For an exposure t write offset="log(t)".',
+            )
+        raise
+    if model.family.dispersion:  # now, so that the standard errors never need the caller's data again
+        fit.pearson_chi2 = fit._rows.pearson_total()
     fit.announce()
     return fit
 

@@ -123,7 +123,8 @@ class GLMFit(Predicting):
 
     @cached_property
     def pearson_chi2(self) -> float:
-        return float(self.weights @ self._rows.oriented_pearson**2)
+        self.check_data()
+        return self._rows.pearson_total()
 
     @property
     def llsat(self) -> float:

@@ -154,7 +154,7 @@ def _without_missing(
         kind = "NaN" if np.isnan(values[bad]).any() else "infinite"
         raise BadStartError(
             f"The loglik is {kind} at the starting values, in rows {listed(rows.numbers[bad], 5)}. Start "
-            "inside the model's domain, constrain parameters with jc.positive or jc.interval, and check the data.",
+            "inside the model's domain, use jc.positive or jc.interval, and check the data.",
             Status.BAD_START,
         )
     raise BadStartError(

@@ -38,6 +38,9 @@ class Backend:
     def select(self, first: Any, a: S, b: S) -> S:
         return a if first else b
 
+    def either(self, first: Any, a: Callable[[], S], b: Callable[[], S]) -> S:
+        return a() if first else b()
+
     def cholesky(self, a: Array) -> Array:
         """The lower factor, or NaN if `a` is not positive definite."""
         factor, failed = lapack.dpotrf(a, lower=True)
@@ -70,13 +73,12 @@ class Backend:
     def gram(self, a: Array, w: Array, b: Array) -> Array:
         """`a' diag(row) b` for each row of `w`."""
         (n, p), q, m = a.shape, b.shape[1], len(w)
-        step = max(256, _CACHED_ITEMS // (q * min(m, p)))
-        if n > step:
+        if n > 256 and n > (step := max(256, _CACHED_ITEMS // (q * min(m, p)))):
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
             return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
         if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
-            scaled = a * np.sqrt(w).T
-            return np.dot(scaled.T, scaled)[None]  # NumPy sees the symmetry and does half the work
+            scaled = np.multiply(a.T, np.sqrt(w), order="C" if p < 16 else "K")  # along the longer axis
+            return np.dot(scaled, scaled.T)[None]  # NumPy sees the symmetry and does half the work
         if m == 1:
             return (self.dot((a * w.T).T, b) if p < q else self.dot(a.T, b * w.T))[None]
         # Elementwise products cost far more than BLAS, so form as few of them as possible.
@@ -103,6 +105,9 @@ class Traced(Backend):
 
     def select(self, first: Any, a: S, b: S) -> S:
         return jax.tree.map(lambda x, y: jnp.where(first, x, y), a, b)
+
+    def either(self, first: Any, a: Callable[[], S], b: Callable[[], S]) -> S:
+        return self.select(first, a(), b())
 
     def cholesky(self, a: Array) -> Array:
         return jnp.linalg.cholesky(a)

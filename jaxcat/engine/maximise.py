@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.backend import Array, backend_of
+from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import CHUNK, spread_rows
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.newton import Control, Point, Result, Status, default_tolerance, newton
@@ -32,6 +32,7 @@ def subsample(objective: Objective) -> Objective | None:
     if (
         not likelihood.independent
         or n < 5 * m
+        or getattr(likelihood, "is_sparse", False)
         or (objective.penalty is not None and not objective.penalty.exact)
     ):
         return None
@@ -79,7 +80,7 @@ def _secant(objective: Objective, start: Point, tolerance: Callable[[Array, Arra
     root = ops.lower_inverse(start.factor)
     state = proceed(z, objective.sweep(z, 1).score, root.T @ root, 1.0)
     state = state._replace(rate=0.3 + 0 * state.rate)
-    return ops.while_loop(lambda s: s.contracting & (2 * s.decrement * s.rate > s.tolerance), advance, state)
+    return ops.while_loop(lambda s: s.contracting & (s.decrement * s.rate > s.tolerance), advance, state)
 
 
 def _unit(point: Point, objective: Objective) -> Array:
@@ -91,7 +92,7 @@ def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
     """The sample's maximum, to well within its sampling error."""
     ops, size = backend_of(start.x), len(start.x)
     error = 0.02 * size * objective.likelihood.n_rows / sample.likelihood.n_rows
-    if size > 32:  # then the information costs many scores
+    if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
         near = _secant(sample, start, lambda z, step: error * _unit(start, objective))
         point = sample.examine(near.z + near.step)
         start = ops.select(point.sweep.value > start.sweep.value, point, start)
@@ -113,7 +114,8 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
 
     state = _secant(objective, start, tolerance)
     fallback = ops.select(state.rate < 1, state.z, start.x + start.step)
-    return ops.select(state.contracting, state.z + state.step, fallback), state.tolerance, state.contracting
+    enough = 10 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
+    return ops.select(state.contracting, state.z + state.step, fallback), enough, state.contracting
 
 
 def maximise(

@@ -45,7 +45,8 @@ _MESSAGES = {
     "Remove a redundant parameter or add a penalty.",
     Status.IMPRECISE: "float32 is not enough for this problem. Enable float64, or centre the predictors.",
 }
-_RUNNING = -1
+_RUNNING, _LIMIT, _STALLED = -1, Status.MAX_ITERATIONS.value, Status.STALLED.value
+_DRIFTING, _SINGULAR = Status.DRIFTING.value, Status.SINGULAR.value
 _SETTLED = 0.1  # a drifting parameter changes log det H by 0.7 or more in each step
 
 
@@ -115,7 +116,7 @@ def examine(x: Array, sweep: Sweep) -> Point:
     xp = ops.xp
     factor = ops.cholesky(sweep.information)
     step = ops.cho_solve(factor, sweep.score)
-    pivots, decrement = factor.diagonal() ** 2, step @ sweep.score
+    pivots, decrement = factor.diagonal() ** 2, step.dot(sweep.score)
     # Cholesky often succeeds on a singular matrix, with a pivot that is mere rounding.
     definite = (pivots > 32 * _eps(x.dtype) * sweep.information.diagonal()).all() & (decrement < np.inf)
     finite = abs(sweep.value) < np.inf
@@ -140,10 +141,9 @@ def examine(x: Array, sweep: Sweep) -> Point:
 
 def is_small(point: Point, tolerance: Array) -> Array:
     """Whether the step is negligible beside the standard errors and the estimate, or is mere rounding."""
-    xp = backend_of(point.x).xp
-    size = xp.abs(point.x @ point.sweep.information @ point.x)
-    rounding = (4 * _eps(point.x.dtype)) ** 2 * (size + xp.abs(point.sweep.value))
-    return point.decrement <= tolerance * xp.minimum(size, 1.0) + rounding
+    size = abs(point.x.dot(point.sweep.information).dot(point.x))
+    rounding = (4 * _eps(point.x.dtype)) ** 2 * (size + abs(point.sweep.value))
+    return point.decrement <= tolerance * backend_of(point.x).select(size < 1, size, 1.0) + rounding
 
 
 class _State(NamedTuple):
@@ -176,6 +176,8 @@ def newton(
     flat_tolerance, slight_tolerance = flat_tolerance * unit, max(flat_tolerance, eps**0.5) * unit
     one, zero = xp.ones((), start.x.dtype)[()], np.int32(0)
 
+    patience = 1 << 30 if control.finite else 3
+
     def full_length(point: Point) -> Array:
         return one if limited is None else 3 / xp.abs(point.step * limited).max(initial=3.0)
 
@@ -185,11 +187,11 @@ def newton(
         new = examine(x, evaluate(x))
         gain, hoped = new.sweep.value - old.sweep.value, length * old.decrement
         scale = abs(old.sweep.value)
-        finite = xp.isfinite(new.decrement)
+        finite = abs(new.decrement) < np.inf
         settled = (abs(new.logdet - old.logdet) < _SETTLED) & (length == 1)
         near = old.decrement <= eps**0.5 + (1e3 * eps) ** 2 * scale
         # Near the maximum the gain is lost in rounding, but the slope still shows that the step was good.
-        levelled = (abs(new.sweep.score @ old.step) <= 0.5 * old.decrement) & (gain >= -1e-4 * scale)
+        levelled = (abs(new.sweep.score.dot(old.step)) <= 0.5 * old.decrement) & (gain >= -1e-4 * scale)
         rounding = near & (abs(gain) <= 1e2 * eps * scale)
         accepted = finite & ((gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding)
 
@@ -197,23 +199,27 @@ def newton(
         # In the end a drift's derivatives round to constants, which would pass for a maximum. So a run
         # of flat steps is remembered for as long as the decrement stays small.
         slight = new.decrement <= slight_tolerance + min(1e3 * eps, 1e-6) * scale
-        suspect = slight & (state.flat >= 3) & (not control.finite)
+        suspect = slight & (state.flat >= patience)
         converged = accepted & settled & ~suspect & (is_small(new, tolerance) | at_noise_floor)
-        flat = select(accepted, (state.flat + 1) * ((slight & ~settled) | suspect), state.flat)
-        hopeless = (new.decrement <= flat_tolerance) | rounding | settled | ~xp.isfinite(new.logdet)
-        failures = (state.failures + 1) * ~accepted
+        flat = select((slight & ~settled) | suspect, state.flat + 1, zero)
+        hopeless = (new.decrement <= flat_tolerance) | rounding | settled | (new.logdet != new.logdet)
+        count, running = state.evaluations + 1, zero + _RUNNING
+        running = select(count >= control.max_iter, zero + _LIMIT, running)
 
-        # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
-        cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * one)
-        cut = select(failures > 8, cut ** (failures - 7), cut)
-        point = select(accepted, new, old)
-        lost = select(xp.isfinite(point.logdet), Status.DRIFTING.value, Status.SINGULAR.value)
-        status = select(state.evaluations + 1 >= control.max_iter, Status.MAX_ITERATIONS.value, _RUNNING)
-        status = select(failures > 32, Status.STALLED.value, status)
-        status = select(accepted & (flat >= 4) & hopeless, lost, status)
-        status = select(converged, Status.CONVERGED.value, status)
-        length = select(accepted, full_length(new), length * cut)
-        return _State(point, length, failures, flat, state.evaluations + 1, status + zero)
+        def onward() -> _State:
+            lost = select(xp.isfinite(new.logdet), zero + _DRIFTING, zero + _SINGULAR)
+            status = select(converged, zero, select((flat >= 4) & hopeless, lost, running))
+            return _State(new, full_length(new), zero, flat, count, status)
+
+        def back() -> _State:
+            # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
+            failures = state.failures + 1
+            cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * one)
+            cut = select(failures > 8, cut ** (failures - 7), cut)
+            status = select(failures > 32, zero + _STALLED, running)
+            return _State(old, length * cut, failures, state.flat, count, status)
+
+        return ops.either(accepted, onward, back)
 
     done = trusted & xp.isfinite(start.logdet) & is_small(start, tolerance)
     status = select(done, Status.CONVERGED.value, _RUNNING)

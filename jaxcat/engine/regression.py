@@ -30,13 +30,16 @@ _WORTH_A_THREAD = 1 << 18
 
 
 def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
-    parts: list[list[Array]] = [[] if offset is None else [offset[:, s]] for s in range(slots)]
+    sums: list[Array] = [None] * slots if offset is None else list(offset.T)
     for term in terms:
-        for column, targets in zip(term.block.matvec(xp, theta[term.index]), term.loading, strict=True):
+        columns = term.block.matvec(xp, theta[term.index])
+        for j, targets in enumerate(term.loading):
             for slot, multiplier in targets:
-                parts[slot].append(column if multiplier == 1 else multiplier * column)
-    sums: list[Array] = [sum(part[1:], part[0]) if part else xp.zeros(n, theta.dtype) for part in parts]
-    sums = [row if len(row) == n else xp.broadcast_to(row, (n,)) for row in sums]
+                part = columns[j] if multiplier == 1 else multiplier * columns[j]
+                sums[slot] = part if sums[slot] is None else sums[slot] + part
+    for slot, row in enumerate(sums):
+        if row is None or len(row) != n:
+            sums[slot] = xp.zeros(n, theta.dtype) + (0 if row is None else row)
     return sums[0][None] if slots == 1 else xp.stack(sums)
 
 
@@ -77,6 +80,11 @@ class RegressionLikelihood:
     def on_device(self) -> bool:
         """Whether the design is held by JAX, so that even an eager sweep runs as one XLA program."""
         return any(isinstance(term.block.values, jax.Array) for term in self.terms)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a row touches few of the parameters, so that the information costs only a few scores."""
+        return 4 * sum(term.block.depth * len(term.loading) for term in self.terms) < self.size
 
     @functools.cached_property
     def _memo(self) -> dict[Any, Any]:
@@ -274,7 +282,9 @@ class RegressionLikelihood:
             raise ValueError(NO_EXPECTATION)
         if expected and self.model.outcomes is None:
             return self.sweep(w, 2, False, basis)._replace(information=self._over_categories(w, basis))
-        return self.totals(Derivatives(self.model, order, expected), w, basis)
+        if (function := self._memo.get((order, expected))) is None:
+            function = self._memo[order, expected] = Derivatives(self.model, order, expected)
+        return self.totals(function, w, basis)
 
     def _over_categories(self, w: Array, basis: Basis | None) -> Array:
         xp, total = backend_of(w).xp, 0.0

@@ -79,6 +79,13 @@ class Derivatives:
     order: int
     expected: bool = False
 
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.model, self.order, self.expected))
+
+    def __hash__(self) -> int:
+        return self._hash
+
     def _second(self, eta: Array, shape: Array, data: PyTree) -> tuple[Array, Array, Array]:
         def slopes(eta: Array, shape: Array) -> tuple[Array, tuple[Array, Array]]:
             value, parts = jax.value_and_grad(self.model.loglik, (0, 1))(eta, shape, data)
@@ -96,7 +103,8 @@ class Derivatives:
         if self.order == 0:
             return [self.model.loglik(eta, shape, data)]
         if self.order == 1:
-            return list(jax.grad(self.model.loglik, (0, 1))(eta, shape, data))
+            slopes, bends = jax.grad(self.model.loglik, (0, 1))(eta, shape, data)
+            return [*slopes, bends] if len(slopes) < 4 else [slopes, bends]  # XLA fuses few scalars best
         value, score, information = self._second(eta, shape, data)
         if self.expected and self.model.outcomes is not None:
             outcomes = self.model.outcomes(eta, shape, data)
@@ -106,24 +114,34 @@ class Derivatives:
         return [value, score, *(information[i, i:] for i in range(len(score)))]
 
 
+def _parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> list[Array]:
+    leaves = jax.tree.leaves(jax.vmap(function, (1, None, 0), -1)(eta, shape, data))
+    parts = [leaf.reshape(-1, eta.shape[1]).astype(eta.dtype) for leaf in leaves if leaf.size]
+    if weights is not None:  # a row of weight zero counts for nothing, even where its values are NaN
+        parts = [jnp.where((weights != 0) | jnp.isfinite(part), part, 0.0) * weights for part in parts]
+    return parts
+
+
 def over_rows(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> Array:
     """`function` of every row, times the weights. Rows are the last axis of `eta` and of the result."""
-    leaves = jax.tree.leaves(jax.vmap(function, (1, None, 0), -1)(eta, shape, data))
-    out = jnp.concatenate([leaf.reshape(-1, eta.shape[1]) for leaf in leaves if leaf.size]).astype(eta.dtype)
-    # A row of weight zero counts for nothing, even where its values are NaN.
-    return out if weights is None else jnp.where((weights != 0) | jnp.isfinite(out), out, 0.0) * weights
+    return jnp.concatenate(_parts(function, eta, shape, data, weights))
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...], size: int) -> Any:
+def _kernel(
+    function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...], size: int, weighted: bool
+) -> Any:
     """`over_rows` on one packed array, since each separate argument costs more than a small chunk does."""
 
-    def rows(packed: Array, shape: Array = np.zeros(0)) -> Array:  # noqa: B008
+    def rows(packed: Array, shape: Array = np.zeros(0)) -> list[Array]:  # noqa: B008
         leaves, start = [], slots + 1
         for dims, dtype in specs:
             leaf = packed[start : (start := start + math.prod(dims))]
             leaves.append(leaf.T.reshape(size, *dims).astype(dtype))
-        return over_rows(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), packed[slots])
+        weights = packed[slots] if weighted else None
+        parts = _parts(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), weights)
+        # Each output has its cost, but XLA does not vectorise what it has fused into a concatenation.
+        return [jnp.concatenate(parts)] if size == SMALL_CHUNK and slots < 4 else parts
 
     return jax.jit(rows, compiler_options=_QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
 
@@ -142,9 +160,9 @@ class Runner:
         self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array, size: int
     ) -> None:
         leaves, tree = jax.tree.flatten(data)
-        self.kernel = _kernel(
-            function, slots, tree, tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves), size
-        )
+        specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
+        self.weighted = weights is not None or size == SMALL_CHUNK  # small data share one compilation
+        self.kernel = _kernel(function, slots, tree, specs, size, self.weighted)
         self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves]
         self.slots, self.n, self.weights, self.size = slots, n, weights, size
         self.height = slots + 1 + sum(map(len, self.columns))
@@ -153,7 +171,8 @@ class Runner:
     def _packed(self, start: int) -> Array:
         packed, at = _aligned(self.height, self.size), self.slots + 1
         rows, used = slice(start, start + self.size), min(self.size, self.n - start)
-        packed[self.slots, :used] = 1.0 if self.weights is None else self.weights[rows]
+        if self.weighted:
+            packed[self.slots, :used] = 1.0 if self.weights is None else self.weights[rows]
         for column in self.columns:
             packed[at : (at := at + len(column)), :used] = column[:, rows]
         packed[:, used:] = 0.0
@@ -165,7 +184,8 @@ class Runner:
             packed = self._packed(start) if self.template is None else self.template.copy()
             packed[: self.slots, : self.n - start] = eta[:, start : start + self.size]
             results.append(self.kernel(packed, shape) if shape.size else self.kernel(packed))
-        return (np.asarray(results[0]) if len(results) == 1 else np.concatenate(results, axis=1))[:, : self.n]
+        joined = [np.asarray(parts[0]) if len(parts) == 1 else np.concatenate(parts) for parts in results]
+        return (joined[0] if len(joined) == 1 else np.concatenate(joined, axis=1))[:, : self.n]
 
 
 def run_rows(

@@ -20,7 +20,7 @@ SMALL = 1 << 17
 
 @functools.cache
 def _probe() -> np.ndarray:
-    return np.random.default_rng(0).uniform(1, 2, CHUNK)
+    return np.random.default_rng(0).uniform(1, 2, 4 * CHUNK)
 
 
 @functools.lru_cache(maxsize=64)
@@ -178,5 +178,5 @@ def scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
         return sums, finite, [(chunk[:, j] == value).all() for j, value in zip(maybe, first, strict=True)]
 
     with serial_blas():  # the sums must not depend on the number of threads
-        sums, finite, same = zip(*map_chunks(read, len(x)), strict=True)
+        sums, finite, same = zip(*map_chunks(read, len(x), len(probe)), strict=True)
     return np.array(sums), all(finite), [j for i, j in enumerate(maybe) if all(part[i] for part in same)]

@@ -60,6 +60,11 @@ class Scenarios:
         """A factor in the rows in use, as positions in its `levels`."""
         return self.prepared._store[name].take(self.numbers).coded().codes_in(self.levels[name] or ())
 
+    def in_offset(self, *names: str | None) -> bool:
+        """Whether the offset is computed from any of these variables."""
+        offsets = [*self.prepared._offsets, self.prepared._specs.get("offset")]
+        return any(name in e.columns.values() for e in offsets if isinstance(e, Expression) for name in names)
+
     def is_linear(self, name: str) -> bool:
         """Whether the variable is a term of its own and nothing else, so that it moves all rows alike."""
         if any(e.name is None and name in e.columns.values() for e in self._expressions):

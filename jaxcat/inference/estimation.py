@@ -295,7 +295,8 @@ def _checked(objective: Objective, result: Result) -> Result:
 def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool, rebases: int = 2) -> Optimum:
     """Maximise `objective` from the working coordinates `w`. Call it under `float64`."""
     model, result, has_expected, steps = _first_attempt(problem, objective, w, expected)
-    objective, limit, bounds, on_edge, sweeps = model, None, {}, False, 0
+    objective, limit, on_edge, sweeps = model, None, False, 0
+    bounds: dict[int, float] = {}
     patient, eased, entry = False, False, None
     while True:
         result = _checked(objective, result)

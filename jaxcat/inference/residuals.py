@@ -8,19 +8,30 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.likelihood import natural
-from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import Derivatives, static
+from jaxcat.engine.regression import LARGE, RegressionLikelihood
+from jaxcat.engine.rows import Derivatives, RowModel, static
 from jaxcat.inference.distribution import Distribution
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.prediction import along, in_chunks, part_of
 from jaxcat.models.glm import GLM
 
 KINDS = ("response", "pearson", "working", "deviance", "quantile")
+
+
+@dataclass(frozen=True)
+class _SquaredPearson:
+    model: RowModel
+    order: int = 0
+
+    def __call__(self, eta: Array, shape: Array, data: Any) -> list[Array]:
+        _, score, information, *_ = Derivatives(self.model, 2, not self.model.canonical)(eta, shape, data)
+        return [jnp.where(score[0] == 0, 0.0, score[0] ** 2 / information[0])]
 
 
 @dataclass(eq=False)
@@ -125,6 +136,15 @@ class Diagnostics:
             )
         with float64():
             return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))
+
+    def pearson_total(self) -> float:
+        """Pearson's statistic. On large data it has a sweep of its own, which keeps no rows."""
+        optimum = self.fit.optimum
+        likelihood = optimum.likelihood
+        if likelihood.n_rows < LARGE or not self.exponential or optimum.limit is not None:
+            return float(self.fit.weights @ self.oriented_pearson**2)
+        with float64():
+            return float(likelihood.totals(_SquaredPearson(likelihood.model), optimum.theta).value)
 
     @property
     def pearson(self) -> Array:

@@ -4,6 +4,7 @@ The built-in ones are written relative to the saturated model and at unit disper
 is their `constant`. The split keeps the digits of deviances and tests when counts are very large.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -101,7 +102,9 @@ def binomial(y: Array, trials: Array, log_p: Array, log_q: Array) -> Array:
 def poisson(y: Array, log_mu: Array) -> Array:
     """`y log(mu) - mu`, less its largest value."""
     plain = y * (jnp.where((y > 0) | jnp.isfinite(log_mu), log_mu, 0.0) - safe_log(y)) - (jnp.exp(log_mu) - y)
-    return known(jnp.where(y > 1e3, _count_kernel(y, log_mu), plain), plain)
+    gap = log_mu - safe_log(y)  # near zero the terms of `plain` cancel, so there it is a series in this
+    series = jnp.polyval(jnp.array([-1 / math.factorial(k) for k in range(9, 1, -1)]), gap, unroll=8)
+    return known(jnp.where((y > 0) & (jnp.abs(gap) < 0.05), y * gap**2 * series, plain), plain)
 
 
 def gaussian(y: Array, mu: Array) -> Array:

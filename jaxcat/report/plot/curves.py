@@ -105,6 +105,15 @@ class _Axis:
         return line
 
 
+def _exposure(fit: Any, axis: _Axis, by: str | None) -> Array:
+    """Each row's exposure over the mean one, where the curve averages over an offset of a log link."""
+    offset = fit.prepared.columns.get("offset")
+    if offset is None or fit.model.link.name != "log" or axis.rows.in_offset(axis.name, by):
+        return 1.0
+    exposure = np.exp(offset - offset.max())
+    return exposure / np.average(exposure, weights=fit.weights)
+
+
 def curve(
     fit: Any,
     x: str | None = None,
@@ -118,6 +127,7 @@ def curve(
 
     The curve is that of `marginal_means`: it averages over the other variables. Observations are pooled in
     up to `bins` groups, whose circles grow with their size. `by` gives a curve for each level of a variable.
+    With an offset and the log link, a circle is its group's rate times the mean exposure.
     """
     canvas.require(fit, "leverage", "a GLM (for several categories use jc.plot.categories)")
     weights, data = canvas.trial_counts(fit), fit.likelihood.data
@@ -132,6 +142,8 @@ def curve(
             levels, groups = list(known), axis.rows.codes(by)
         if len(levels) > 10 or by == axis.name:
             raise ValueError(f"by needs a second variable with at most 10 values, which {by!r} is not.")
+    exposure = _exposure(fit, axis, by)
+    weights, y = weights * exposure, y / exposure
     ax, (panel,) = canvas.panels(ax)
     lines, largest = [], np.bincount(axis.codes * len(levels) + groups, weights).max()
     for k, level in enumerate(levels):

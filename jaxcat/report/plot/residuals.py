@@ -68,7 +68,8 @@ def binned_residuals(
 ) -> Axes:
     """Mean residuals of a binomial fit, in `bins` of the fitted probability or of the values `x`.
 
-    If the model is true, about `1 - alpha` of them lie in the band. `x` has a value for each row given.
+    If the model is true, about `1 - alpha` of them lie in the band. `x` is a column's name, or has a value
+    for each row given.
     """
     canvas.require(fit, "leverage", "a binomial GLM")
     if fit.model.family.takes != "log_tails":
@@ -77,7 +78,8 @@ def binned_residuals(
         )
     rows, weights = fit.prepared.rows, canvas.trial_counts(fit)
     p, r = rows.take(fit.fittedvalues), rows.take(fit.residuals("response"))
-    position = p if x is None else rows.take(x).astype(float)
+    position = p if x is None else (fit.prepared.column(x, "x") if isinstance(x, str) else rows.take(x))
+    position, name = position.astype(float), x if isinstance(x, str) else getattr(x, "name", "x")
     weights, position = weights * np.isfinite(position), np.nan_to_num(position)
     codes = canvas.bin_codes(
         position, weights, int(np.clip(weights.sum() ** 0.5, 2, 60)) if bins is None else bins
@@ -89,5 +91,5 @@ def binned_residuals(
     panel.axhline(0, **canvas.GUIDE | {"zorder": 1})
     for marked in (np.abs(mean) <= reach, np.abs(mean) > reach):
         panel.plot(at[marked], mean[marked], "o", markersize=5)
-    canvas.label(panel, "fitted probability" if x is None else getattr(x, "name", "x"), "mean residual")
+    canvas.label(panel, "fitted probability" if x is None else name, "mean residual")
     return ax

@@ -1,4 +1,4 @@
-"""GLMs from arrays, beside every peer that fits the same model. `python benchmarks/glm.py logit` runs one."""
+"""Large GLMs, beside every peer that fits the same model. `python benchmarks/glm.py logit` runs one."""
 
 import sys
 import tracemalloc
@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
-from harness import Row, compare, record, seconds
+from harness import compare, record
 from problems import OPTIONS, regression
 from rustystats._rustystats import fit_glm_py
 from sklearn import linear_model
 
 import jaxcat as jc
-from jaxcat.engine.chunks import map_chunks, serial_blas
 
 SIZES = {(1_000_000, 10): 4, (1_000_000, 20): 3, (1_000_000, 50): 4, (100_000, 300): 3}
 
@@ -78,11 +77,6 @@ def peers(model, x, y):
     return found
 
 
-def one_read(x):
-    with serial_blas():
-        return sum(map_chunks(lambda rows: (x[rows] @ x[0]).sum(), len(x)))
-
-
 def peak_share(call, x):
     tracemalloc.start()
     call()
@@ -109,16 +103,10 @@ def own_links():
 
 def rows(models=OPTIONS):
     for model in models:
-        for n, p in [(200, 5), (10_000, 20)]:
-            x, y = regression(model, n, p)
-            peer = {"statsmodels": statsmodels_call(model, x, y)}
-            yield compare(f"{model.title()}, {n:,} x {p}", ours(model, x, y), peer, 2, tolerance=1e-4)
         for (n, p), target in SIZES.items():
             if (p == 20) and model == "logit":
                 continue
             x, y = regression(model, n, p)
-            if model == "logit":
-                yield Row(f"One read of X, {n:,} x {p}", seconds(lambda x=x: one_read(x), 0.2)[0])
             row = compare(f"{model.title()}, {n:,} x {p}", ours(model, x, y), peers(model, x, y), target)
             row.note = f"{peak_share(ours(model, x, y), x) if model == 'logit' else ''} {row.note}".strip()
             yield row

@@ -74,7 +74,7 @@ def test_fits_from_several_threads():
 def test_ctrl_c_stops_a_fit_between_chunks(monkeypatch):
     y, x = matrix(400_000, 2)
     expected, before, x64 = jc.glm(y, x).params, threadpool_info(), jax.enable_x64.value
-    chunks, whole = [], RegressionLikelihood._chunk
+    chunks, whole = [], RegressionLikelihood.chunk
 
     def interrupted(likelihood, cut):
         if likelihood.n_rows == len(y):
@@ -86,7 +86,7 @@ def test_ctrl_c_stops_a_fit_between_chunks(monkeypatch):
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     try:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(RegressionLikelihood, "_chunk", interrupted)
+            patch.setattr(RegressionLikelihood, "chunk", interrupted)
             jc.glm(y, x)
     finally:
         signal.signal(signal.SIGINT, handler)

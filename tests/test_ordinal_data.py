@@ -192,7 +192,8 @@ def test_crossing_rows_are_nan_and_named():
 
 def test_crossing_within_the_data_is_reported_at_once():
     jobs = jc.datasets.job_expectations()
-    jobs.loc[len(jobs)] = [400, "immediate_job", 1]
+    jobs = jobs.iloc[[*range(len(jobs)), 2]].reset_index(drop=True)  # an immediate job
+    jobs.loc[len(jobs) - 1, ["age", "count"]] = 400, 1
     with pytest.warns(jc.FitWarning, match=f"rows {len(jobs) - 1}"):
         fit = jc.ordinal("expectation ~ log(age)", jobs, nominal=True, weights="count")
     assert np.isnan(fit.gof().pvalue)

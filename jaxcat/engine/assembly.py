@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import Array, Backend
+from jaxcat.engine.backend import HOST, Array, Backend
 from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
 from jaxcat.engine.newton import Sweep
 
@@ -76,6 +76,16 @@ class Assembly:
         return self._joined([term.index.T for term in self.terms], int)
 
     @functools.cached_property
+    def _in_place(self) -> bool:
+        """Whether one dense block holds all coefficients in their order, so that its sums are the sweep."""
+        if self.ops is not HOST or len(self.terms) != 1 or self.terms[0].index.shape != (self.size, 1):
+            return False
+        block = self.terms[0].block
+        return (
+            block.codes is None and block.values is not None and self._entries.tolist() == [*range(self.size)]
+        )
+
+    @functools.cached_property
     def _cells(self) -> Array:
         index = [term.index.T for term in self.terms]
         cells = [
@@ -102,6 +112,8 @@ class Assembly:
         if order == 0:
             return Sweep(sums[0], None, None)
         ops, terms, size = self.ops, self.terms, self.size
+        if self._in_place:
+            return Sweep(None, sums[0][0], None) if order == 1 else Sweep(sums[2], sums[0][0], sums[1][0])
         parts = [
             finish_cross(ops.xp, t.block, s, ONES)[mix.expand]
             for t, s, mix in zip(terms, sums, self.singles, strict=False)

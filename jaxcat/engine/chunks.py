@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -19,7 +19,7 @@ from jaxcat.engine.placement import host_device
 
 T = TypeVar("T")
 CHUNK = 8192
-_lock = threading.Lock()
+_lock, _thread = threading.Lock(), threading.local()
 _blas_users: list[Any] = []
 
 
@@ -51,10 +51,18 @@ def serial_blas() -> Iterator[None]:
 
 
 @contextmanager
-def float64() -> Iterator[None]:
-    """The setting of all eager work: double precision, NaN as an ordinary value, and the CPU by default."""
+def _eager_setting() -> Iterator[None]:
     with jax.enable_x64(True), np.errstate(all="ignore"), jax.default_device(host_device()):
-        yield
+        _thread.eager = True
+        try:
+            yield
+        finally:
+            _thread.eager = False
+
+
+def float64() -> AbstractContextManager[None]:
+    """The setting of all eager work: double precision, NaN as an ordinary value, and the CPU by default."""
+    return nullcontext() if getattr(_thread, "eager", False) and jax.enable_x64.value else _eager_setting()
 
 
 def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Iterator[T]:

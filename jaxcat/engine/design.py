@@ -148,8 +148,6 @@ class Term:
 
     def resolve(self, xp: Any, data: Any) -> "Term":
         """The same term with `pick` applied to the response `data["y"]`."""
-        if self.pick is None:
-            return self
         keys = xp.asarray(self.pick).take(data["y"])
         return Term(self.block.keyed(xp, keys, len(self.index) // self.block.width), self.index, self.loading)
 

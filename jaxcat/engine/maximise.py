@@ -1,5 +1,6 @@
 """The route to the maximum: a subsample start on large data, any optimiser, and Newton to finish."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ def subsample(objective: Objective) -> Objective | None:
     likelihood = objective.likelihood
     likelihood = getattr(likelihood, "merged", None) or likelihood
     n = likelihood.n_rows
-    m = CHUNK * int(np.clip(np.ceil(max(n / 40, 30 * likelihood.size) / CHUNK), 1, 32))
+    m = CHUNK * min(math.ceil(max(n / 40, 30 * likelihood.size, 1) / CHUNK), 32)
     if (
         not likelihood.independent
         or n < 5 * m

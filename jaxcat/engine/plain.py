@@ -250,7 +250,10 @@ def bind(loglik: Any, outcomes: Any, theta: Array, rows: Leaves) -> PlainLikelih
         return dependent
     # Few distinct sizes mean few compilations. An accelerator is fastest on all rows at once.
     on_device = any(isinstance(leaf, jax.Array) for leaf in rows)
-    size = n if on_device else next((s for s in (256, 1024, 4096) if n < s), CHUNK)
+    size = next(
+        (s for s in (256, 1024, 4096) if n < s), CHUNK if n < 32 * CHUNK or len(theta) > 32 else 4 * CHUNK
+    )
+    size = n if on_device else size
     try:
         part = _snapshot((loglik, outcomes), theta, rows, size)
     except (TypeError, ValueError, IndexError):  # it closes over an array with one entry a row

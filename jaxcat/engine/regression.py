@@ -152,7 +152,7 @@ class RegressionLikelihood:
         return replace(self, data={**self.data, "y": y})
 
     def resolved_terms(self, xp: Any = np) -> list[Term]:
-        return [term.resolve(xp, self.data) for term in self.terms if term.index.size]
+        return [t if t.pick is None else t.resolve(xp, self.data) for t in self.terms if t.index.size]
 
     def shape_terms(self) -> list[Term]:
         """Shapes are further slots of the row function, whose design is a column of ones."""

@@ -50,9 +50,9 @@ def two_sided(z: Array, df: float | None = None) -> Array:
 
 def critical_value(alpha: float, df: float | None = None) -> float:
     """How many standard errors a two-sided interval of level `1 - alpha` reaches."""
-    if isinstance(alpha, str) or not 0 < alpha < 1:
+    if isinstance(alpha, str) or not 0 < alpha < 0.8:  # a larger one is a confidence level, given by mistake
         raise ValueError(
-            f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha}."
+            f"alpha must lie between 0 and 0.8, such as 0.05 for 95% intervals, not {alpha}."
             + (f" For a method write method={alpha!r}." if isinstance(alpha, str) else "")
         )
     return float(-special.ndtri(alpha / 2) if df is None else -special.stdtrit(df, alpha / 2))

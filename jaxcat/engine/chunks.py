@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -51,18 +51,17 @@ def serial_blas() -> Iterator[None]:
 
 
 @contextmanager
-def _eager_setting() -> Iterator[None]:
+def float64() -> Iterator[None]:
+    """The setting of all eager work: double precision, NaN as an ordinary value, and the CPU by default."""
+    if getattr(_thread, "eager", False) and jax.enable_x64.value:  # entering again would slow small fits
+        yield
+        return
     with jax.enable_x64(True), np.errstate(all="ignore"), jax.default_device(host_device()):
         _thread.eager = True
         try:
             yield
         finally:
             _thread.eager = False
-
-
-def float64() -> AbstractContextManager[None]:
-    """The setting of all eager work: double precision, NaN as an ordinary value, and the CPU by default."""
-    return nullcontext() if getattr(_thread, "eager", False) and jax.enable_x64.value else _eager_setting()
 
 
 def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Iterator[T]:

@@ -79,8 +79,9 @@ def _starts(
     if not np.isfinite(level):  # such as a log link for a response whose mean is negative
         level = _predictor_for(model, float(np.abs(likelihood.data["y"]).mean()), shape)
     offset = np.zeros(1) if likelihood.offset is None else np.asarray(likelihood.offset)[:, 0]
-    for shift in (np.mean, np.max, np.min) if design.constant is not None else ():
-        yield np.concatenate([design.constant * (level - shift(offset)), base[columns:]])
+    if design.constant is not None:
+        for shift in (np.mean, np.max, np.min):
+            yield np.concatenate([design.constant * (level - shift(offset)), base[columns:]])
     if design.constant is None and not model.link.bounded and abs(level - offset.mean()) < 3:
         yield base
     target = np.outer(level - offset, np.eye(likelihood.model.slots)[0])

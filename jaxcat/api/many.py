@@ -259,7 +259,7 @@ def fit_many(
         _family=family,
     )
     if refitter.aliased.any():
-        which = listed(problem.names[j] for j in np.flatnonzero(refitter.aliased))
+        which = listed(problem.names[int(j)] for j in np.flatnonzero(refitter.aliased))
         warn(f"Left out as combinations of earlier columns, and shown as NaN: {which}.", AliasedWarning)
     result.announce()
     return result

@@ -224,7 +224,7 @@ def _runaways(problem: Problem, objective: Objective, result: Result) -> dict[in
     for j in np.flatnonzero(
         bounds.mask & (np.abs(z - origin) > 5) & ~np.isin(np.arange(len(z)), bounds.chained)
     ):
-        limit = bounds.limit(j, z[j] > origin[j])
+        limit = bounds.limit(int(j), z[j] > origin[j])
         further = objective.sweep(z + np.sign(z - origin) * np.eye(len(z))[j]).value
         is_shape = has_design(objective.likelihood) or getattr(
             objective.likelihood, "limits_are_models", False

@@ -50,6 +50,6 @@ def failure(
     if status in (Status.DRIFTING, Status.SINGULAR, Status.MAX_ITERATIONS):
         suspects = np.flatnonzero(_suspects(objective, result.point))
         if len(suspects):
-            message += f" Look at {listed(f'{names[j]} (last {theta[j]:.4g})' for j in suspects)}."
+            message += f" Look at {listed(f'{names[int(j)]} (last {theta[j]:.4g})' for j in suspects)}."
     last = theta if unravel is None else unravel(theta)
     return ConvergenceError(f"The fit did not converge. {message}", status, last)

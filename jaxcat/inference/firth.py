@@ -23,7 +23,7 @@ def beyond_the_mean(likelihood: Likelihood, theta: Array, names: Sequence[str]) 
         slots = [f"predictor {j + 1}" for j in range(likelihood.model.slots)]
         return [[*slots, *(names[j] for j in likelihood.shapes)][j] for j in likelihood.model.nonaffine]
     if isinstance(likelihood, PlainLikelihood) and likelihood.averaged is not None:
-        return [names[j] for j in np.flatnonzero(likelihood.nonaffine(theta))]
+        return [names[int(j)] for j in np.flatnonzero(likelihood.nonaffine(theta))]
     return []
 
 

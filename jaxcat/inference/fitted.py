@@ -186,7 +186,7 @@ class Fitted:
         optimum, names, values = self.optimum, self.problem.names, self.reported[0]
         found: list[tuple[str, type[Warning]]] = []
         if optimum.aliased.any():
-            which = listed(names[j] for j in np.flatnonzero(optimum.aliased))
+            which = listed(names[int(j)] for j in np.flatnonzero(optimum.aliased))
             found.append(
                 (f"Left out as combinations of earlier columns, and shown as NaN: {which}.", AliasedWarning)
             )
@@ -195,7 +195,7 @@ class Fitted:
                 j for j in np.flatnonzero(~np.isfinite(values) & ~optimum.aliased) if j not in optimum.bounds
             ]
             which = listed(
-                f"{names[j]} ({'sign open' if np.isnan(values[j]) else f'{values[j]:+}'})" for j in lost
+                f"{names[int(j)]} ({'sign open' if np.isnan(values[j]) else f'{values[j]:+}'})" for j in lost
             )
             found.append(
                 (

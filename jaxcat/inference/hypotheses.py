@@ -79,7 +79,7 @@ def written(row: Array, constant: float, names: Sequence[str]) -> str:
     '-a + 2 * c - 0.5'
     """
     parts = [
-        (row[j], names[j] if abs(row[j]) == 1 else f"{abs(row[j]):g} * {names[j]}")
+        (row[j], names[int(j)] if abs(row[j]) == 1 else f"{abs(row[j]):g} * {names[int(j)]}")
         for j in np.flatnonzero(row)
     ]
     parts += [(constant, f"{abs(constant):g}")] if constant or not parts else []

@@ -212,7 +212,9 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
     width = 1 if plain else rows.size * max(surface.outputs, surface.slots)
     out, lost = (np.concatenate(x, -1) for x in zip(*in_chunks(work, rows.n_rows, width), strict=True))
     if lost.any():
-        warn_undetermined(f"Predictions for {lost.any(axis=0).sum():,} of the rows are", *lost.any(axis=1))
+        warn_undetermined(
+            f"Predictions for {lost.any(axis=0).sum():,} of the rows are", *map(bool, map(np.any, lost))
+        )
     low, high = surface.bounds
     if outside := ((out[0] < low - 1e-9) | (out[0] > high + 1e-9)).any(axis=0).sum():
         warn(

@@ -118,7 +118,7 @@ class Refitter:
                 cov = found.cov if basis is None else basis.matrix @ found.cov @ basis.matrix.T
                 se[done] = np.where(self.aliased, np.nan, np.sqrt(cov.diagonal(0, 1, 2)[done]))
         for j in np.flatnonzero(~done):
-            optimum = self._alone(members[j], starts[j])
+            optimum = self._alone(members[int(j)], starts[j])
             if isinstance(optimum, str):
                 status[j] = optimum
                 continue

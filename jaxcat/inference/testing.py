@@ -72,7 +72,7 @@ def wald_test(fit: Fitted, matrix: Array, values: Array, root: Array) -> TestRes
     if not regular.all():
         involved = np.flatnonzero(matrix[~regular].any(axis=0) & ~fit.reported[1])
         raise ValueError(
-            f"The Wald test does not hold for {listed(fit.problem.names[j] for j in involved)}, whose "
+            f"The Wald test does not hold for {listed(fit.problem.names[int(j)] for j in involved)}, whose "
             "estimate is infinite or on a boundary. Use lr_test."
         )
     return chi_square_test(

@@ -207,6 +207,8 @@ def test_errors_name_their_cause():
         jc.fit(lambda m, y: y * jnp.log(m) - m, -1.0, SAMPLE)
     with pytest.raises(ValueError, match=r"shape \(60, 60\)"):
         jc.fit(lambda m, y: -((y[:, None] - m * y) ** 2), 0.0, SAMPLE)
+    with pytest.raises(ValueError, match=r"shape \(59,\) for 60 rows"):
+        jc.fit(lambda m, y: -((y[:-1] - m) ** 2), 0.0, SAMPLE)
     with pytest.raises(ValueError, match="differ in their rows"):
         jc.fit(logit, np.zeros(4), (X2, Y2[1:]))
     with pytest.raises(ValueError, match="negative"):

@@ -122,6 +122,28 @@ def _checked_expectation(likelihood: plain.PlainLikelihood, hooks: Hooks, theta:
     return likelihood
 
 
+def _check_length(likelihood: plain.PlainLikelihood, tree: DataTree, theta: Array) -> None:
+    """Fewer values than rows suit lags or groups, but not a loglik that never looks at an end of the data."""
+    n, point = tree.n_rows or 0, theta + 1e-3 * (1 + np.abs(theta))
+    values = likelihood.row_values(point)
+    for end in (0, n - 1):
+        others = [
+            np.where(np.arange(n) == end, j, np.arange(n)) for j in np.linspace(0, n - 1, 5).astype(int)
+        ]
+        changed = [
+            rows
+            for at in others
+            if not all(map(np.array_equal, rows := tuple(x[at] for x in tree.rows), tree.rows))
+        ]
+        if changed and all(
+            np.array_equal(replace(likelihood, rows=rows).row_values(point), values) for rows in changed
+        ):
+            raise ValueError(
+                f"loglik returned shape ({len(values)},) for {n:,} rows, and ignores row {end}. Return one "
+                "log-likelihood for each row, and leave unused rows out of `data`."
+            )
+
+
 def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks) -> Likelihood:
     """The likelihood of `loglik` on the data, without weights. NumPy parameters ask for an eager one."""
     if isinstance(loglik, StructuredLoglik):
@@ -143,4 +165,6 @@ def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks
                 f"{error} The arrays in `data` differ in their rows: {tree.describe_lengths()}."
             ) from error
         raise
+    if backend_of(theta) is HOST and rows and likelihood.n_rows not in (1, *tree.lengths.values()):
+        _check_length(likelihood, tree, theta)
     return _checked_expectation(likelihood, hooks, theta, position) if hooks.has_expectation else likelihood

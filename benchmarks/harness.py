@@ -44,7 +44,7 @@ def peer_seconds(call, budget=0.7, compiles=False):
 
 def run_r(code):
     """Run R code that prints one JSON object, such as {"seconds": 1.2, "estimate": [...]}."""
-    done = subprocess.run(["Rscript", "-"], input=code, text=True, capture_output=True, check=True)
+    done = subprocess.run(["Rscript", "-"], input=code, text=True, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout[done.stdout.index("{") :])
 
 

@@ -10,7 +10,7 @@ import jaxcat as jc
 
 R_CODE = """
 suppressMessages(library(psychotools))
-y <- as.matrix(read.csv("{path}", header = FALSE))
+y <- as.matrix(read.csv("{path}", header = FALSE, na.strings = "nan"))
 times <- replicate({repeats}, system.time({{p <<- itempar(raschmodel(y)); se <<- sqrt(diag(vcov(p)))}})[[3]])
 found <- list(seconds = median(times), estimate = unname(c(p, se)))
 cat(jsonlite::toJSON(found, auto_unbox = TRUE, digits = 13))

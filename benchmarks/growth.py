@@ -1,4 +1,4 @@
-"""Time and memory at ten times the rows, categories, items and cells. Each should grow as the job does."""
+"""Time and memory at ten times the rows, categories, items and cells. The job is the data or the information."""
 
 import tracemalloc
 
@@ -51,9 +51,9 @@ def rows():
     for work, make, size, job in [
         ("Logit, rows", logit, 1_000_000, "10"),
         ("Cumulative logit, categories", lambda k: categories("cumulative", k, 100_000), 5, "1"),
-        ("Multinomial, classes", lambda k: categories("multinomial", k, 20_000), 5, "120 (the information)"),
+        ("Multinomial, classes", lambda k: categories("multinomial", k, 20_000), 5, "120"),
         ("Sequential logit, categories", lambda k: categories("sequential", k, 20_000), 5, "12"),
-        ("Rasch CML, items", rasch, 20, "100 (the information)"),
+        ("Rasch CML, items", rasch, 20, "100"),
         ("Log-linear, cells in 1,296s", loglinear, 5, "10"),
     ]:
         (small, little), (large, much) = measured(make(size)), measured(make(10 * size))

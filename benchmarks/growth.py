@@ -1,4 +1,4 @@
-"""Time and memory at ten times the rows, categories, items and cells. The job is the data or the information."""
+"""Time and memory at ten times the size. The job is the data, or the information if that grows faster."""
 
 import tracemalloc
 

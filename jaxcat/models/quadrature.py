@@ -22,6 +22,7 @@ from jaxcat.models.tails import Tails, by_side
 Density = Callable[[Array], Array]
 Shape = dict[str, Array]
 
+# JAX remembers the precision of a captured array by its identity, so each use takes a copy.
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 _NODES, _WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
 _POSITIVE = np.r_[1.0, 4.0, 16.0, 64 * 7.0 ** np.arange(21)]
@@ -61,12 +62,12 @@ def _stretch(density: Density, a: Array, b: Array) -> tuple[Array, Array]:
 def _log_integral(values: Array, length: Array) -> Array:
     """Gauss-Legendre, from the logarithms at the nodes of each stretch."""
     top = lax.stop_gradient(values.max(axis=1))
-    total = jnp.exp(values - top[:, None]) @ jnp.array(_WEIGHTS)
+    total = jnp.exp(values - top[:, None]) @ jnp.array(_WEIGHTS.copy())
     return jnp.where(length != 0, top + jnp.log(total) + jnp.log(jnp.abs(length)), _floor())
 
 
 def _nodes(start: Array, length: Array) -> Array:
-    return start[..., None] + length[..., None] * jnp.array(_NODES)
+    return start[..., None] + length[..., None] * jnp.array(_NODES.copy())
 
 
 class Mesh(NamedTuple):
@@ -171,7 +172,7 @@ def _tails_at(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh, table: Arr
     part = jnp.where(alive, _floored(logpdf, shape)(_nodes(start, length)), _floor())
     rest = jnp.where(below, entry[0], entry[1])
     top = lax.stop_gradient(jnp.maximum(part.max(), rest))
-    mass = jnp.exp(rest - top) + jnp.abs(length) * (jnp.exp(part - top) * jnp.array(_WEIGHTS)).sum()
+    mass = jnp.exp(rest - top) + jnp.abs(length) * (jnp.exp(part - top) * jnp.array(_WEIGHTS.copy())).sum()
     near = top + jnp.log(mass) - entry[2]
     # Past the last knot, a tail that still has mass is unknown.
     unknown = jnp.isnan(x) | ((given != x) & (near > -_FALL))

@@ -85,7 +85,7 @@ def _starts(
     if design.constant is None and not model.link.bounded and abs(level - offset.mean()) < 3:
         yield base
     target = np.outer(level - offset, np.eye(likelihood.model.slots)[0])
-    _, moment, gram = likelihood.products(target, np.eye(likelihood.model.slots))
+    _, moment, gram, _ = likelihood.products(target, np.eye(likelihood.model.slots))
     size = np.sqrt(np.maximum(gram.diagonal()[:columns], 1e-300))
     fitted = (
         np.linalg.lstsq(gram[:columns, :columns] / size / size[:, None], moment[:columns] / size, 1e-13)[0]

@@ -62,7 +62,7 @@ def _score_test(fit: CategoricalFit, terms: Sequence[str], information: str | No
         objective.likelihood.conditioned(theta, objective.constraints.involved, none)
     )
     w, name = objective.to_working(theta), "Score test of common slopes"
-    _, score, curvature = objective.sweep_working(w, 2, expected)
+    _, score, curvature, _ = objective.sweep_working(w, 2, expected)
     if np.isnan(statistic := inverse_form(curvature, score)):  # the observed information can be indefinite
         statistic = inverse_form(objective.sweep_working(w, 2, True).information, score)
         name += " (expected information)"

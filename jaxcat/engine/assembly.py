@@ -93,7 +93,7 @@ class Assembly:
         ]
         return self._joined(cells, int)
 
-    def sums(self, blocks: Sequence[Block], out: Array, order: int) -> list[Array]:
+    def sums(self, blocks: Sequence[Block], out: Array, order: int, pearson: bool) -> list[Array]:
         """What one chunk adds, given the `blocks` of its terms and the output of `Derivatives`."""
         if order == 0:
             return [out[0].sum()]
@@ -104,6 +104,10 @@ class Assembly:
         if order == 2:
             bends = out[1 + self.slots :]
             sums += [cross(self.ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs]
+            if pearson:
+                sums.append(
+                    np.dot(np.divide(out[1], bends[0], np.zeros(out.shape[1]), where=out[1] != 0), out[1])
+                )
             sums.append(out[0].sum())
         return sums
 
@@ -112,8 +116,10 @@ class Assembly:
         if order == 0:
             return Sweep(sums[0], None, None)
         ops, terms, size = self.ops, self.terms, self.size
+        pearson = sums[-2] if len(sums) == len(terms) + len(self.pairs) + 2 else None
         if self._in_place:
-            return Sweep(None, sums[0][0], None) if order == 1 else Sweep(sums[2], sums[0][0], sums[1][0])
+            score = sums[0][0]
+            return Sweep(None, score, None) if order == 1 else Sweep(sums[-1], score, sums[1][0], pearson)
         parts = [
             finish_cross(ops.xp, t.block, s, ONES)[mix.expand]
             for t, s, mix in zip(terms, sums, self.singles, strict=False)
@@ -126,4 +132,4 @@ class Assembly:
             total = finish_cross(ops.xp, terms[i].block, total, terms[j].block)[mix.expand]
             parts.append(total * 0.5 if i == j else total)
         half = ops.scatter(self._cells, self._joined(parts, dtype), size * size).reshape(size, size)
-        return Sweep(sums[-1], score, half + half.T)
+        return Sweep(sums[-1], score, half + half.T, pearson)

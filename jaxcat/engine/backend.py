@@ -18,7 +18,16 @@ Array: TypeAlias = Any
 PyTree: TypeAlias = Any
 S = TypeVar("S")
 
-_CACHED_ITEMS = 1 << 16  # a temporary of this many doubles stays in a core's own cache
+_CACHED_ITEMS = 1 << 17  # a temporary of this many doubles stays in the cache
+RUN = 1024
+"""BLAS passes over a narrow matrix more than once, so a tall one is given to it in runs of this many rows."""
+
+
+def _in_runs(x: Array) -> Array:
+    """The matrix `x` as runs by rows by columns, where that pays. It may be held so already."""
+    # With fewer values NumPy would hold the GIL while it sums by run.
+    tall = x.ndim == 2 and x.size > 500 * RUN and not len(x) % RUN and x.flags.c_contiguous
+    return x.reshape(-1, RUN, x.shape[1]) if tall and x.shape[1] % 4 else x
 
 
 class Backend:
@@ -56,6 +65,20 @@ class Backend:
         """`a @ b`. For a small result `@` holds the GIL; `dot` does not, but it copies a strided operand."""
         return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
 
+    def rows_times(self, x: Array, b: Array) -> Array:
+        """`(x @ b).T` for a design `x`."""
+        if (x := _in_runs(x)).ndim == 2:
+            return (x @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ x.T
+        out = np.empty((b.shape[1], len(x), RUN))
+        np.matmul(np.ascontiguousarray(b.T), x.swapaxes(1, 2), out=out.swapaxes(0, 1))
+        return out.reshape(len(out), -1)
+
+    def times_rows(self, w: Array, x: Array) -> Array:
+        """`w @ x` for a design `x`."""
+        if (x := _in_runs(x)).ndim == 2:
+            return self.dot(w, x)
+        return (w.reshape(len(w), -1, RUN).swapaxes(0, 1) @ x).sum(axis=0)
+
     def scatter(self, index: Array, values: Array, size: int) -> Array:
         """A vector of `size` sums: those of the `values` at each `index`."""
         return np.bincount(index, values, size) if len(index) else np.zeros(size)
@@ -73,7 +96,8 @@ class Backend:
     def gram(self, a: Array, w: Array, b: Array) -> Array:
         """`a' diag(row) b` for each row of `w`."""
         (n, p), q, m = a.shape, b.shape[1], len(w)
-        if n > 256 and n > (step := max(256, _CACHED_ITEMS // (q * min(m, p)))):
+        # Wide rows are worth more cache: BLAS reaches its peak only on a few thousand of them.
+        if n > 256 and n > (step := max(256, _CACHED_ITEMS // (q * min(m, p)), 4096 * (m == 1))):
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
             return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
         if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
@@ -118,8 +142,11 @@ class Traced(Backend):
     def lower_inverse(self, factor: Array) -> Array:
         return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
 
-    def dot(self, a: Array, b: Array) -> Array:
-        return a @ b
+    def rows_times(self, x: Array, b: Array) -> Array:
+        return (x @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ x.T
+
+    def times_rows(self, w: Array, x: Array) -> Array:
+        return w @ x
 
     def scatter(self, index: Array, values: Array, size: int) -> Array:
         return jnp.zeros(size, values.dtype).at[index].add(values)

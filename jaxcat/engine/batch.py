@@ -132,7 +132,7 @@ def _mapped_sweeps(objective: Objective, members: Sequence[Any], size: int) -> S
         fill = np.arange(size) % len(which)
         leaves = tuple(x if axis is None else x[which[fill]] for x, axis in zip(stacks, axes, strict=True))
         out = _mapped(trees[0], axes, expected, bare, leaves, w[fill])
-        return Sweep(*(np.asarray(x)[: len(which)] for x in out))
+        return Sweep(*(np.asarray(x)[: len(which)] for x in out[:3]))
 
     return sweeps
 
@@ -163,7 +163,7 @@ def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | No
     tolerance = 1e-9 if information is None else 1e-12
 
     def evaluate(which: Array, expected: bool) -> Sweep:
-        value, score, matrix = sweeps(which, w[which], expected)
+        value, score, matrix, _ = sweeps(which, w[which], expected)
         if constraints.bounds:
             value = np.where(np.isfinite(constraints.free(w[which])).all(axis=1), value, np.nan)
         return (
@@ -176,7 +176,7 @@ def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | No
     best, logdets, steps = np.full(count, -np.inf), np.full(count, np.nan), np.zeros_like(w)
     matrices = np.zeros((count, *[w.shape[1] if along is None else along.shape[1]] * 2))
     for _ in range(_STEPS):
-        value, score, matrix = evaluate(live, False)
+        value, score, matrix, _ = evaluate(live, False)
         pivots = _pivots(matrix)
         good = (value >= best[live] - 1e-10 * np.abs(value)) & np.isfinite(score.sum(axis=1))
         if (bent := good & np.isnan(pivots).any(axis=1)).any():

@@ -1,6 +1,7 @@
 """Run a function over chunks of rows: on threads on the host, in a `scan` under a trace."""
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -14,19 +15,19 @@ import numpy as np
 from jax import lax
 from threadpoolctl import ThreadpoolController
 
-from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.backend import RUN, Array, PyTree
 from jaxcat.engine.placement import host_device
 
 T = TypeVar("T")
 CHUNK = 8192
+_THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 _lock, _thread = threading.Lock(), threading.local()
 _blas_users: list[Any] = []
 
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return ThreadPoolExecutor(min(cores, 8), "jaxcat")
+    return ThreadPoolExecutor(_THREADS, "jaxcat")
 
 
 _blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas").lib_controllers)
@@ -64,6 +65,23 @@ def float64() -> Iterator[None]:
             _thread.eager = False
 
 
+def jit_in_thread(function: Callable[..., list[Array]], options: dict[str, Any] | None = None) -> Any:
+    """`jax.jit` for a function of a chunk, which then runs in the calling thread and in no other.
+
+    The chunks keep all cores busy, so a thread of XLA's would often wait a whole time slice for one.
+    JAX hands no program over that has a callback, even one that XLA removes because its result is empty.
+    """
+
+    def in_thread(*args: Any) -> list[Array]:
+        first, *rest = function(*args)
+        nothing = np.zeros(0, first.dtype)
+        joined = jnp.concatenate([first.ravel(), jax.pure_callback(lambda: nothing, nothing)])
+        return [joined.reshape(first.shape), *rest]
+
+    serial = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return jax.jit(in_thread, compiler_options=serial | (options or {}))
+
+
 def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Iterator[T]:
     """`function` of each chunk of `n` rows, in order, so that sums do not depend on thread timing."""
 
@@ -71,9 +89,29 @@ def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Ite
         with float64():
             return function(slice(start, min(start + size, n)))
 
+    starts = range(0, max(n, 1), size)
     alone = n <= size or threading.current_thread().name.startswith("jaxcat")
+    own = len(starts) if alone else int(len(starts) <= _THREADS + 1)  # waking up costs a short job dearly
     with serial_blas():
-        yield from (map if alone else _pool().map)(run, range(0, max(n, 1), size))
+        others = () if alone else _pool().map(run, starts[own:])
+        yield from map(run, starts[:own])
+        yield from others
+
+
+def even_share(n: int, most: int, threads: int = _THREADS) -> int:
+    """The size, up to `most`, of equal chunks of `n` rows that leave no thread idle. It is of whole runs."""
+    threads = min(threads, _THREADS)
+    return RUN * math.ceil(n / RUN / threads / math.ceil(n / threads / most))
+
+
+def gather(x: Array, rows: Any) -> Array:
+    """`x[rows]`, on threads if that copies much of a matrix."""
+    scattered = type(x) is type(rows) is np.ndarray and rows.dtype.kind == "i" and x.ndim == 2
+    if not (scattered and x.flags.c_contiguous and len(rows) * x.shape[1] >= 1 << 18):
+        return x[rows]
+    out, size = np.empty((len(rows), x.shape[1]), x.dtype), even_share(len(rows), len(rows))
+    list(map_chunks(lambda part: x.take(rows[part], 0, out[part], "wrap"), len(rows), size))
+    return out
 
 
 def sum_chunks(function: Callable[[slice], list[Array]], n: int, size: int = CHUNK) -> list[Array]:

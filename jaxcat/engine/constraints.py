@@ -131,13 +131,13 @@ class Constraints:
             return sweep
         xp = backend_of(z).xp
         _, slope, bend = self._curve(z)
-        value, score, information = sweep
+        score, information = sweep.score, sweep.information
         if self.chained:
             sums = self._accumulate(np.eye(self.size, dtype=z.dtype))
             score, information = score @ sums, None if information is None else sums.T @ information @ sums
         if information is not None:
             information = information * slope * slope[:, None] - xp.diag(score * bend)
-        return Sweep(value, score * slope, information)
+        return sweep._replace(score=score * slope, information=information)
 
     def limit(self, position: int, rising: bool) -> float:
         """Where a bounded coordinate ends as its free coordinate runs to plus or minus infinity."""

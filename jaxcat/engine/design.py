@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import Array, Backend
+from jaxcat.engine.backend import HOST, TRACED, Array, Backend
 from jaxcat.engine.placement import resident
 
 Loading = tuple[tuple[tuple[int, float], ...], ...]
@@ -33,7 +33,7 @@ class Block:
 
     @property
     def depth(self) -> int:
-        return 1 if self.values is None else self.values.shape[1]
+        return 1 if self.values is None else self.values.shape[-1]
 
     @property
     def width(self) -> int:
@@ -77,9 +77,7 @@ class Block:
     def matvec(self, xp: Any, b: Array) -> Array:
         """`(block @ b).T` for a matrix `b`. A block of ones gives one column, to be broadcast."""
         if self.codes is None:
-            if self.values is None:
-                return b.T
-            return (self.values @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ self.values.T
+            return b.T if self.values is None else (HOST if xp is np else TRACED).rows_times(self.values, b)
         by_level = b if self.table is None else self.table @ b.reshape(self.table.shape[1], -1)
         by_level = by_level.reshape(self.levels, self.depth, b.shape[1])
         by_level = xp.concatenate([by_level, xp.zeros_like(by_level[:1])])
@@ -107,7 +105,7 @@ def cross(ops: Backend, a: Block, w: Array, b: Block) -> Array:
     else:
         values = (a.values[:, :, None] * b.values[:, None, :]).reshape(len(a.values), -1)
     if a.codes is None and b.codes is None:
-        return w.sum(axis=1) if values is None else ops.dot(w, values)
+        return w.sum(axis=1) if values is None else ops.times_rows(w, values)
     if a is b or b.codes is None:
         return ops.segment_sum(a.codes, a.levels + 1, w, values)
     if a.codes is None:

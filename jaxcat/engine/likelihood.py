@@ -107,9 +107,10 @@ def in_basis(basis: Basis | None, sweep: Sweep) -> Sweep:
 
 def along(directions: Array, sweep: Sweep) -> Sweep:
     """The derivatives along the columns of `directions`."""
-    value, score, information = sweep
-    information = None if information is None else directions.T @ information @ directions
-    return Sweep(value, None if score is None else score @ directions, information)
+    return sweep._replace(
+        score=None if sweep.score is None else sweep.score @ directions,
+        information=None if sweep.information is None else directions.T @ sweep.information @ directions,
+    )
 
 
 NO_EXPECTATION = (

@@ -1,17 +1,19 @@
 """The route to the maximum: a subsample start on large data, any optimiser, and Newton to finish."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import CHUNK, spread_rows
-from jaxcat.engine.likelihood import natural
+from jaxcat.engine.conditioning import well_conditioned
+from jaxcat.engine.likelihood import has_design, natural
 from jaxcat.engine.newton import Control, Point, Result, Status, default_tolerance, newton
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.secant import secant
+from jaxcat.engine.stripes import stripes
 
 
 def run_newton(
@@ -37,51 +39,21 @@ def subsample(objective: Objective) -> Objective | None:
         or (objective.penalty is not None and not objective.penalty.exact)
     ):
         return None
-    part = likelihood.take(spread_rows(n, m))
-    weights = np.full(m, n / m) if part.weights is None else part.weights * (n / m)
-    return replace(objective, likelihood=part.reweighted(weights))
+    return _standing_for(objective, likelihood.take(spread_rows(n, m)), n)
 
 
-class _Secant(NamedTuple):
-    z: Array
-    score: Array
-    step: Array
-    inverse: Array
-    decrement: Array
-    rate: Array
-    tolerance: Array
-
-    @property
-    def contracting(self) -> Array:
-        # A drift to infinity only halves the decrement in each step.
-        return (self.rate >= 0) & (self.rate < 0.4)
+def _standing_for(objective: Objective, part: Any, n: int) -> Objective:
+    """`objective` with a `part` of its `n` rows, weighted up to them all."""
+    return replace(objective, likelihood=part, multiplier=objective.multiplier * n / part.n_rows)
 
 
-def _secant(objective: Objective, start: Point, tolerance: Callable[[Array, Array], Array]) -> _Secant:
-    """BFGS on score-only sweeps, from the Newton step and the information of `start`.
-
-    It ends when the next decrement should be under `tolerance(z, step)`, or when the steps stop contracting.
-    """
-    ops = backend_of(start.x)
-
-    def proceed(z: Array, score: Array, inverse: Array, previous: Array) -> _Secant:
-        step = inverse @ score
-        decrement = step @ score
-        return _Secant(z, score, step, inverse, decrement, decrement / previous, tolerance(z, step))
-
-    def advance(old: _Secant) -> _Secant:
-        z = old.z + old.step
-        score = objective.sweep(z, 1).score
-        change = old.score - score
-        mapped, curvature = old.inverse @ change, old.step @ change
-        half = ops.xp.outer(old.step / curvature, (1 + change @ mapped / curvature) / 2 * old.step - mapped)
-        return proceed(z, score, old.inverse + half + half.T, old.decrement)
-
-    z = start.x + start.step
-    root = ops.lower_inverse(start.factor)
-    state = proceed(z, objective.sweep(z, 1).score, root.T @ root, 1.0)
-    state = state._replace(rate=0.3 + 0 * state.rate)
-    return ops.while_loop(lambda s: s.contracting & (s.decrement * s.rate > s.tolerance), advance, state)
+def first_point(objective: Objective, sample: Objective | None, z: Array) -> Point:
+    """The start for `maximise`, on the host. A quarter of a sample is enough to point the way, as a rule."""
+    if sample is not None and has_design(rows := sample.likelihood):
+        point = _standing_for(sample, rows.take(slice(None, None, 4)), rows.n_rows).examine(z)
+        if np.isfinite(point.decrement) and well_conditioned(point.sweep.information, point.factor):
+            return point
+    return (sample or objective).examine(z)
 
 
 def _unit(point: Point, objective: Objective) -> Array:
@@ -94,10 +66,12 @@ def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
     ops, size = backend_of(start.x), len(start.x)
     error = 0.02 * size * objective.likelihood.n_rows / sample.likelihood.n_rows
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
-        near = _secant(sample, start, lambda z, step: error * _unit(start, objective))
+        near = secant([sample], start, error * _unit(start, objective))
         point = sample.examine(near.z + near.step)
-        start = ops.select(point.sweep.value > start.sweep.value, point, start)
-    return run_newton(sample, start, Control(30, error * _unit(start, objective), 1e-3), trusted=True)
+        # On the host `start` may be of fewer rows, so that its value is a rough one.
+        worse = ~(point.sweep.value > start.sweep.value - 0.1 * abs(start.sweep.value))
+        start = ops.either(worse, lambda: sample.examine(start.x) if ops is HOST else start, lambda: point)
+    return run_newton(sample, start, Control(30, 10 * error * _unit(start, objective), 1e-3), trusted=True)
 
 
 def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Array, Array, Array]:
@@ -107,15 +81,21 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     """
     ops, floor = backend_of(start.x), default_tolerance(start.x.dtype)
 
-    def tolerance(z: Array, step: Array) -> Array:
-        # What limits the accuracy of the standard errors is how far the worst row's predictor may be off.
-        moved = natural(objective.basis, objective.tangents(z, step[:, None])[:, 0])
-        rows = sample.likelihood.reach(moved) * objective.likelihood.n_rows
-        return ops.xp.maximum(1e3 * floor * _unit(start, objective) * rows, floor)
+    n = objective.likelihood.n_rows
 
-    state = _secant(objective, start, tolerance)
-    fallback = ops.select(state.rate < 1, state.z, start.x + start.step)
-    enough = 10 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
+    def reach(z: Array, step: Array) -> Array:
+        # The standard errors are off by as much as the predictors if few rows move. If many do, most cancels.
+        share = sample.likelihood.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
+        return share * ops.xp.clip(5 * share, 0.05, 1.0)
+
+    unit = _unit(start, objective)
+    aim = 4e3 * floor * unit * n
+    parts = [_standing_for(objective, part, n) for part in stripes(objective.likelihood, start.x)]
+    state = secant(parts, start, aim, reach) if parts else None
+    if state is None or not state.contracting:  # whole passes are slower, but sure-footed
+        state = secant([objective], start, aim, reach)
+    fallback = ops.select(abs(state.decrement) < unit * len(start.x), state.z, start.x + start.step)
+    enough = 2.5 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
     return ops.select(state.contracting, state.z + state.step, fallback), enough, state.contracting
 
 
@@ -143,11 +123,13 @@ def maximise(
     )
     point = objective.examine(z, expected)
     control = control._replace(tolerance=ops.select(trusted, tolerance, floor))
-    if expected:
-        result = run_newton(objective, point, control._replace(max_iter=2), True, trusted)
+    if ops is HOST:
+        result = run_newton(objective, point, control._replace(max_iter=2), expected, trusted)
         if result.status == Status.CONVERGED:
-            return result, True
-        point = objective.examine(result.point.x)
-    outside = found & ~ops.xp.isfinite(point.decrement)
+            return result, expected
+        point = objective.examine(result.point.x) if expected else result.point
+    # A step that promises more than there is to gain shows that the sample has led far into a tail.
+    outside = found & ~(point.decrement < 2 * abs(point.sweep.value) + tolerance)
+    outside |= found & ~trusted & (point.sweep.value < start.sweep.value)
     point = ops.rarely(outside, lambda _: objective.examine(start.x), point)
     return run_newton(objective, point, control, False, trusted & ~outside), False

@@ -51,11 +51,15 @@ _SETTLED = 0.1  # a drifting parameter changes log det H by 0.7 or more in each 
 
 
 class Sweep(NamedTuple):
-    """One pass over the data. `information` is minus the Hessian, or its expectation."""
+    """One pass over the data. `information` is minus the Hessian, or its expectation.
+
+    `pearson` is Pearson's statistic, where the pass could add it up along the way.
+    """
 
     value: Array
     score: Array
     information: Array
+    pearson: Array = None
 
 
 class Point(NamedTuple):

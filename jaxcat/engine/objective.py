@@ -69,7 +69,7 @@ class Objective:
 
     The constraints take `z` into their bounds, a `subspace` (a hypothesis, or the finite part of a limit)
     takes that to working coordinates `w`, and the `basis` takes those to the parameters `theta`.
-    `constraints` refers to `w`.
+    `constraints` refers to `w`. A likelihood of some of the rows stands for all of them by its `multiplier`.
     """
 
     likelihood: Likelihood
@@ -77,6 +77,7 @@ class Objective:
     penalty: Penalty | None = None
     basis: Basis | None = None
     subspace: Subspace | None = None
+    multiplier: float = jax.tree.static(default=1.0)
 
     @property
     def bounds(self) -> Constraints:
@@ -105,10 +106,13 @@ class Objective:
     def sweep_working(self, w: Array, order: int = 2, expected: bool = False) -> Sweep:
         """The penalised sweep in all working coordinates, whatever the subspace."""
         sweep = self.likelihood.sweep(w, order, expected, self.basis)
+        if self.multiplier != 1:
+            sweep = Sweep(*(None if a is None else a * self.multiplier for a in sweep))
         if self.penalty is None:
             return sweep
         extra = self.penalty.sweep(self.likelihood, w, self.basis)
-        return Sweep(*(None if a is None else a + b for a, b in zip(sweep, extra, strict=True)))
+        totals = (None if a is None else a + b for a, b in zip(sweep[:3], extra, strict=False))
+        return Sweep(*totals)._replace(pearson=sweep.pearson)
 
     def sweep(self, z: Array, order: int = 2, expected: bool = False) -> Sweep:
         w = self.working(z)

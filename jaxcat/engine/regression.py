@@ -16,7 +16,7 @@ import numpy as np
 from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
 from jaxcat.engine.backend import HOST, Array, Backend, PyTree, backend_of
-from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
+from jaxcat.engine.chunks import CHUNK, even_share, float64, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.engine.design import ONES, Block, Term, own_slots
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.merging import merge_rows
@@ -26,7 +26,8 @@ from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, 
 
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
-_WORTH_A_THREAD = 1 << 18
+_WORTH_A_THREAD = 1 << 17
+_TASK_ITEMS = 1 << 22
 
 
 def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
@@ -84,7 +85,12 @@ class RegressionLikelihood:
     @property
     def is_sparse(self) -> bool:
         """Whether a row touches few of the parameters, so that the information costs only a few scores."""
-        return 4 * sum(term.block.depth * len(term.loading) for term in self.terms) < self.size
+        return 4 * self.row_items < self.size
+
+    @property
+    def row_items(self) -> int:
+        """The products that a row's predictors take."""
+        return max(sum(term.block.depth * len(term.loading) for term in self.terms), 1)
 
     @functools.cached_property
     def _memo(self) -> dict[Any, Any]:
@@ -92,12 +98,10 @@ class RegressionLikelihood:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_memo", "_resident", "merged")
-        }
+        return {key: value for key, value in vars(self).items() if key not in ("_memo", "resident", "merged")}
 
     @functools.cached_property
-    def _resident(self) -> Self | None:
+    def resident(self) -> Self | None:
         """This likelihood on the accelerator, if its design is there or is worth moving."""
         values = sum(term.block.values.size for term in self.terms if term.block.values is not None)
         if not self.on_device and not is_worth_moving(values):
@@ -138,7 +142,7 @@ class RegressionLikelihood:
         return type(self)(self.model, terms, data, self.size, self.shapes, offset, weights, large)
 
     def take(self, rows: Any) -> Self:
-        return self._cut(lambda x: x[rows])
+        return self._cut(lambda x: gather(x, rows))
 
     def chunk(self, rows: slice) -> Self:
         if self.on_device:
@@ -168,6 +172,16 @@ class RegressionLikelihood:
             4 * CHUNK if outputs <= 9 else CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
         )
 
+    @property
+    def task_limit(self) -> int:
+        """The most rows that a thread takes at a time: several chunks, since each hand-over costs a wait."""
+        return self.chunk_size * min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
+
+    @functools.cached_property
+    def _task_size(self) -> int:
+        shares = self.n_rows * self.size // _WORTH_A_THREAD
+        return even_share(self.n_rows, self.task_limit, shares) if shares > 1 else self.chunk_size
+
     def _apply(self, ops: Backend, function: RowFunction, eta: Array, theta: Array, weights: Array) -> Array:
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
         if ops is HOST:
@@ -184,7 +198,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.n_rows, self.chunk_size)
+        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.n_rows, self._task_size)
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -251,30 +265,37 @@ class RegressionLikelihood:
             eta = _predict(ops.xp, terms, theta, self.model.slots, self.n_rows, self.offset)
             out = self._apply(ops, function, eta, theta, self.weights)
         blocks = [term.block for term in terms] + [ONES] * bool(self.shapes)
-        return assembly.sums(blocks, out, function.order)
+        return assembly.sums(
+            blocks, out, function.order, ops is HOST and getattr(function, "gives_pearson", False)
+        )
 
-    def totals(self, function: Any, w: Array, basis: Basis | None = None) -> Sweep:
-        """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`."""
-        ops, n, size = backend_of(w), self.n_rows, self.chunk_size
+    def totals(self, function: Any, w: Array, basis: Basis | None = None, cuts: Any = None) -> Sweep:
+        """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`.
+
+        On the host, `cuts` limit it to some of the rows. Each takes those of one thread from an array.
+        """
+        ops, n = backend_of(w), self.n_rows
         if ops is HOST and (n >= LARGE or self.on_device) and not isinstance(function, _Given):
             if self.merged is not None:
                 return self.merged.totals(function, w, basis)
-            if self._resident is not None:
+            if self.resident is not None:
                 with float64():
-                    return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
+                    return Sweep(*jax.device_get(_device_totals(self.resident, function, w, basis)))
         assembly, used = self._assembly(ops, basis), None if basis is None else self.positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
-        if ops is HOST:
-            if n * self.size >= _WORTH_A_THREAD:  # an even number of equal chunks, so that no core idles
-                size = -(-n // (2 * -(-n // (2 * size))))
-            sums = sum_chunks(lambda rows: self.chunk(rows)._sums(assembly, function, theta, basis), n, size)
+        job = assembly, function, theta, basis
+        if cuts is not None:
+            sums = sum_chunks(lambda at: self._cut(cuts[at.start])._sums(*job), len(cuts), 1)
+        elif ops is HOST:
+            sums = sum_chunks(lambda rows: self.chunk(rows)._sums(*job), n, self._task_size)
         else:
-            size = n if self.whole else min(size, CHUNK)
-            sums = scan_chunks(lambda cut: self._cut(cut)._sums(assembly, function, theta, basis), n, size)
-        value, score, information = assembly.finish(sums, function.order, w.dtype)
-        if used is None or score is None:
-            return Sweep(value, score, information)
-        return Sweep(value, score[used], None if information is None else information[used][:, used])
+            size = n if self.whole else min(self.chunk_size, CHUNK)
+            sums = scan_chunks(lambda cut: self._cut(cut)._sums(*job), n, size)
+        sweep = assembly.finish(sums, function.order, w.dtype)
+        if used is None or sweep.score is None:
+            return sweep
+        information = None if sweep.information is None else sweep.information[used][:, used]
+        return sweep._replace(score=sweep.score[used], information=information)
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2 and not self.model.canonical
@@ -343,9 +364,11 @@ class RegressionLikelihood:
     def reach(self, step: Array) -> Array:
         xp = backend_of(step).xp
         if xp is np and self.on_device:
-            return float(_device_reach(self._resident, step))
+            return float(_device_reach(self.resident, step))
         moved = (replace(self, offset=None).predictors(step) ** 2).sum(axis=0)
-        return xp.nan_to_num(moved.mean() / moved.max())
+        moved = moved / moved.max()
+        weight = moved**2  # the largest moves count most, but one row does not decide
+        return xp.nan_to_num(moved.mean() * weight.sum() / (weight * moved).sum())
 
 
 @dataclass(frozen=True)

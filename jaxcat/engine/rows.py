@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import CHUNK
+from jaxcat.engine.chunks import CHUNK, jit_in_thread
 
 RowFunction = Callable[[Array, Array, PyTree], Any]
 SMALL_CHUNK = 512
@@ -37,6 +37,7 @@ class RowModel:
 
     `margins(y)` gives, on the host, the linear forms of the predictors (rows by forms by slots) in which
     each row's likelihood rises. It is needed only where those are not the predictors themselves.
+    A `dispersed` model needs Pearson's statistic: the first slot's squared score over its information.
     """
 
     loglik: RowFunction
@@ -46,6 +47,7 @@ class RowModel:
     nonaffine: tuple[int, ...] = jax.tree.static(default=())
     categories: int | None = jax.tree.static(default=None)
     margins: Callable[[PyTree], Array] | None = jax.tree.static(default=None)
+    dispersed: bool = jax.tree.static(default=False)
 
     @property
     def has_expectation(self) -> bool:
@@ -86,6 +88,10 @@ class Derivatives:
     def __hash__(self) -> int:
         return self._hash
 
+    @property
+    def gives_pearson(self) -> bool:
+        return self.order == 2 and self.model.dispersed and (self.expected or self.model.canonical)
+
     def _second(self, eta: Array, shape: Array, data: PyTree) -> tuple[Array, Array, Array]:
         def slopes(eta: Array, shape: Array) -> tuple[Array, tuple[Array, Array]]:
             value, parts = jax.value_and_grad(self.model.loglik, (0, 1))(eta, shape, data)
@@ -93,6 +99,8 @@ class Derivatives:
 
         wrt = (0, 1) if shape.size else (0,)
         bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
+        # XLA would compute the value again for each derivative below, but it never repeats a division.
+        value = value / jnp.where(jnp.isnan(value), 2.0, 1.0)
         # A row of probability one is flat, though a user's formula for it may overflow into 0 * inf.
         flat = [
             jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -jnp.concatenate(bends, axis=1))
@@ -143,7 +151,7 @@ def _kernel(
         # Each output has its cost, but XLA does not vectorise what it has fused into a concatenation.
         return [jnp.concatenate(parts)] if size == SMALL_CHUNK and slots < 4 else parts
 
-    return jax.jit(rows, compiler_options=_QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
+    return jit_in_thread(rows, _QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
 
 
 def _aligned(rows: int, columns: int) -> Array:
@@ -184,8 +192,12 @@ class Runner:
             packed = self._packed(start) if self.template is None else self.template.copy()
             packed[: self.slots, : self.n - start] = eta[:, start : start + self.size]
             results.append(self.kernel(packed, shape) if shape.size else self.kernel(packed))
-        joined = [np.asarray(parts[0]) if len(parts) == 1 else np.concatenate(parts) for parts in results]
-        return (joined[0] if len(joined) == 1 else np.concatenate(joined, axis=1))[:, : self.n]
+        if len(results) == len(results[0]) == 1:
+            return np.asarray(results[0][0])[:, : self.n]
+        out = np.empty((sum(map(len, results[0])), len(results), self.size))
+        for i, parts in enumerate(results):
+            np.concatenate(parts, out=out[:, i])
+        return out.reshape(len(out), -1)[:, : self.n]
 
 
 def run_rows(

@@ -13,7 +13,8 @@ def _refuse(response: Response, y: Array, bad: Array, rule: str) -> None:
 
 
 def _fractional(y: Array) -> Array:
-    return np.abs(y - np.rint(y)) > 1e-7
+    inexact = y != y.astype(np.int32)  # quicker than rounding, and enough to clear most counts
+    return np.abs(y - np.rint(y)) > 1e-7 if inexact.any() else inexact
 
 
 def successes(

@@ -12,7 +12,7 @@ from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.conditioning import is_regular, split_dependent, well_conditioned
 from jaxcat.engine.first_order import climb
 from jaxcat.engine.likelihood import Basis, Likelihood, along, has_design, natural
-from jaxcat.engine.maximise import maximise, run_newton, subsample
+from jaxcat.engine.maximise import first_point, maximise, run_newton, subsample
 from jaxcat.engine.newton import Control, Point, Result, Status
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
@@ -196,12 +196,12 @@ def _first_attempt(
     """The conditioned objective, the result, whether that holds expected information, and optax's steps."""
     own = problem.optimizer == "newton"
     sample = subsample(objective) if own else None
-    point = (sample or objective).examine(objective.free(w))
+    point = first_point(objective, sample, objective.free(w))
     fresh = objective.basis is None and objective.subspace is None and np.isfinite(point.decrement)
     if fresh and not well_conditioned(point.sweep.information, point.factor):
         objective = with_basis(objective, sample, w)
         if objective.basis is not None:
-            sample = sample and replace(objective, likelihood=sample.likelihood)
+            sample = sample and sample.rebased(objective.basis)
             point = (sample or objective).examine(objective.free(objective.to_working(w)))
     control, steps = Control(min(problem.max_iter, 30 if problem.barrier else 100), None, _CAUSE), 0
     if not own and np.isfinite(point.decrement):
@@ -294,7 +294,10 @@ def _checked(objective: Objective, result: Result) -> Result:
 
 def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool, rebases: int = 2) -> Optimum:
     """Maximise `objective` from the working coordinates `w`. Call it under `float64`."""
-    model, result, has_expected, steps = _first_attempt(problem, objective, w, expected)
+    canonical = (
+        isinstance(objective.likelihood, RegressionLikelihood) and objective.likelihood.model.canonical
+    )
+    model, result, has_expected, steps = _first_attempt(problem, objective, w, expected and not canonical)
     objective, limit, on_edge, sweeps = model, None, False, 0
     bounds: dict[int, float] = {}
     patient, eased, entry = False, False, None
@@ -338,7 +341,6 @@ def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool,
 
     point = result.point
     z = point.x if on_edge else point.x + point.step
-    canonical = isinstance(model.likelihood, RegressionLikelihood) and model.likelihood.model.canonical
     # A limit's offsets belong to the observed categories, so it has no expectation over the others.
     expected = expected and not (limit and limit.likelihood.model.categories and not canonical)
     if expected and not has_expected and not canonical and not on_edge:

@@ -54,7 +54,7 @@ def _direct(fit: Fitted, slope: Array, reach: float, bend: Array = 0.0) -> tuple
             sweep = objective.sweep_working(w)
         else:
             sweep = Sweep(objective.sweep_working(w, 0).value, objective.sweep_working(w, 1).score, None)
-        value, score, information = sweep if space is None else along(space.directions, sweep)
+        value, score, information, _ = sweep if space is None else along(space.directions, sweep)
         excess = value - target
         if exact:
             root = HOST.lower_inverse(HOST.cholesky(information)).T

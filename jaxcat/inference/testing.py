@@ -105,7 +105,7 @@ def score_test(fit: Fitted, matrix: Array, values: Array, information: str, near
     own = np.arange(len(null.w)) if null.model.basis is None else null.model.basis.own
     free = ~np.isin(own, list(null.bounds))
     with float64(), serial_blas():
-        _, score, curvature = null.objective.sweep_working(null.w, 2, information == "expected")
+        _, score, curvature, _ = null.objective.sweep_working(null.w, 2, information == "expected")
         likelihood, basis = null.objective.likelihood, null.objective.basis
         if null.objective.penalty is not None and not fit.shrunken:
             curvature = likelihood.sweep(null.w, 2, information == "expected", basis).information

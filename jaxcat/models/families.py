@@ -20,6 +20,7 @@ from jaxcat.engine.constraints import positive
 from jaxcat.engine.freeze import pin
 from jaxcat.models import laws
 from jaxcat.models.links import Link
+from jaxcat.models.logarithms import quick_log
 from jaxcat.models.negative_binomial import negative_binomial
 from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest, safe_log
 
@@ -91,18 +92,20 @@ def _count_kernel(y: Array, log_mu: Array) -> Array:
 
 def binomial(y: Array, trials: Array, log_p: Array, log_q: Array) -> Array:
     """`y log(p) + (n - y) log(1 - p)`, less its largest value."""
-    rest, log_n = trials - y, jnp.log(trials)
-    plain = y * (log_p - safe_log(y / trials)) + rest * (log_q - safe_log(rest / trials))
+    rest = trials - y
     if isinstance(trials, float):  # one trial a row
         return y * log_p + rest * log_q
+    log_n = jnp.log(trials)
+    plain = y * (log_p - safe_log(y / trials)) + rest * (log_q - safe_log(rest / trials))
     stable = _count_kernel(y, log_p + log_n) + _count_kernel(rest, log_q + log_n)
     return known(jnp.where((y > 0) & (rest > 0), stable, plain), plain)
 
 
 def poisson(y: Array, log_mu: Array) -> Array:
     """`y log(mu) - mu`, less its largest value."""
-    plain = y * (jnp.where((y > 0) | jnp.isfinite(log_mu), log_mu, 0.0) - safe_log(y)) - (jnp.exp(log_mu) - y)
-    gap = log_mu - safe_log(y)  # near zero the terms of `plain` cancel, so there it is a series in this
+    log_y = safe_log(y)
+    plain = y * (jnp.where((y > 0) | jnp.isfinite(log_mu), log_mu, 0.0) - log_y) - (jnp.exp(log_mu) - y)
+    gap = log_mu - log_y  # near zero the terms of `plain` cancel, so there it is a series in this
     series = jnp.polyval(jnp.array([-1 / math.factorial(k) for k in range(9, 1, -1)]), gap, unroll=8)
     return known(jnp.where((y > 0) & (jnp.abs(gap) < 0.05), y * gap**2 * series, plain), plain)
 
@@ -113,7 +116,7 @@ def gaussian(y: Array, mu: Array) -> Array:
 
 def gamma(y: Array, log_mu: Array) -> Array:
     ratio = y * jnp.exp(-log_mu)
-    return known(jnp.log(ratio) - (ratio - 1), jnp.log(y) - log_mu - ratio + 1)
+    return known(quick_log(ratio) - (ratio - 1), jnp.log(y) - log_mu - ratio + 1)
 
 
 def inverse_gaussian(y: Array, mu: Array) -> Array:

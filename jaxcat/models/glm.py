@@ -145,6 +145,7 @@ class GLM:
             and self.family.canonical is not None
             and self.link == LINKS[self.family.canonical],
             nonaffine=tuple(range(first, first + len(self.family.shape))),
+            dispersed=self.family.dispersion and exponential,
         )
 
     def probe(self, eta: Array, shape: Array, data: Data) -> list[Array]:

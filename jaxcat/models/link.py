@@ -16,6 +16,7 @@ from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.freeze import pin
 from jaxcat.models import quadrature, tails
 from jaxcat.models.link_check import LinkCheck, check_link, is_symmetric
+from jaxcat.models.logarithms import quick_log, quick_log1p
 from jaxcat.models.special import log1mexp, underflow_guard
 
 Function = Callable[..., Any]
@@ -221,10 +222,10 @@ class Link:
         small = self._calmed(-x if "logsf" in self.functions else x, {}, wanted, True)
         if self.is_plain:
             return tails.by_side(eta, *_logs(small, wanted, True))
-        return tails.by_side(eta, jnp.where(wanted, small, 0.0), jnp.log1p(-jnp.exp(small)))
+        return tails.by_side(eta, jnp.where(wanted, small, 0.0), quick_log1p(-jnp.exp(small)))
 
     def log_mean(self, eta: Array, **shape: Array) -> Array:
-        if "logcdf" in self.functions:
+        if "logcdf" in self.functions and not self.symmetric:  # else the tails have done the work
             return self._call("logcdf", eta, shape)
         if self.is_plain:
             return jnp.log(self.mean(eta, **shape))
@@ -293,8 +294,8 @@ def _surveyed(logpdf: Function, shape: tuple[tuple[str, float], ...], dtype: Any
 def _logs(p: Array, own: Array, other: Array) -> tails.Tails:
     outside = jnp.where((p >= 0) & (p <= 1), 0.0, jnp.nan)
     held = jnp.where(own, p, 1.0)
-    log_p = known(jnp.log(held), jnp.log(held * underflow_guard(held)))
-    return log_p + outside, jnp.log1p(-jnp.where(other, p, 0.0)) + outside
+    log_p = known(quick_log(held), jnp.log(held * underflow_guard(held)))
+    return log_p + outside, quick_log1p(-jnp.where(other, p, 0.0)) + outside
 
 
 def _with_complement(log_p: Array, own: Array, other: Array) -> tails.Tails:

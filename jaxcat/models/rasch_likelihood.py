@@ -149,7 +149,7 @@ class PersonLikelihood(PlainLikelihood):
         if backend_of(w) is not HOST:
             return super().sweep(w, order, False, basis)
         merged, slope = self._merged
-        value, score, information = merged.sweep(w, order, False, basis)
+        value, score, information, _ = merged.sweep(w, order, False, basis)
         return Sweep(
             None if value is None else value + slope @ natural(basis, w),
             None if score is None else score + (slope if basis is None else slope @ basis.matrix),

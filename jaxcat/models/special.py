@@ -4,12 +4,12 @@
 """
 
 import math
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
 from jaxcat.engine.backend import Array
+from jaxcat.models.logarithms import log1p_of_fraction, polynomial, quick_log
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -23,7 +23,7 @@ def underflow_guard(x: Array) -> Array:
 @jax.custom_jvp
 def log1mexp(x: Array) -> Array:
     """`log(1 - exp(x))` for `x < 0`."""
-    return jnp.where(x > -math.log(2), jnp.log(-jnp.expm1(x)), jnp.log1p(-jnp.exp(x)))
+    return jnp.where(x > -math.log(2), quick_log(-jnp.expm1(x)), log1p_of_fraction(-jnp.exp(x)))
 
 
 @log1mexp.defjvp
@@ -34,14 +34,6 @@ def _log1mexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     series = x * (1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5 * (1 + x / 6 * (1 + x / 7))))))
     boost = underflow_guard(-x)
     return log1mexp(x), (dx * boost) * (grown / jnp.where(x > -0.02, series * boost, grown - 1))
-
-
-def polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """Horner's rule, highest power first. Unlike `jnp.polyval` it traces no loop."""
-    total = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
 
 
 # Chebyshev's fit (mpmath.chebyfit) to (hazard(x) - x) (x + 5), in (x - 5) / (x + 5).
@@ -72,7 +64,7 @@ def _normal_hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
 
 def safe_log(x: Array) -> Array:
     """`log(x)`, but 0 at 0: for a logarithm that is about to be multiplied by `x`."""
-    return jnp.log(jnp.where(x > 0, x, 1.0))
+    return quick_log(jnp.where(x > 0, x, 1.0))
 
 
 def log_ratio(a: Array, b: Array, difference: Array) -> Array:

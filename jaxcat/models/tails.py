@@ -5,7 +5,8 @@ import math
 import jax.numpy as jnp
 
 from jaxcat.engine.backend import Array
-from jaxcat.models.special import HALF_LOG_2PI, normal_hazard, polynomial
+from jaxcat.models.logarithms import log1p_of_fraction, polynomial, quick_log, quick_log1p
+from jaxcat.models.special import HALF_LOG_2PI, normal_hazard
 
 Tails = tuple[Array, Array]
 
@@ -21,14 +22,14 @@ def by_side(x: Array, small: Array, large: Array) -> Tails:
 
 
 def logistic(x: Array) -> Tails:
-    large = -jnp.log1p(jnp.exp(lower_half(x)))
+    large = -log1p_of_fraction(jnp.exp(lower_half(x)))
     return by_side(x, lower_half(x) + large, large)
 
 
 def normal(x: Array) -> Tails:
     a = lower_half(x)
     log_density, (hazard, _) = -a * a / 2 - HALF_LOG_2PI, normal_hazard(-a)
-    return by_side(x, log_density - jnp.log(hazard), jnp.log1p(-jnp.exp(log_density) / hazard))
+    return by_side(x, log_density - quick_log(hazard), log1p_of_fraction(-jnp.exp(log_density) / hazard))
 
 
 def cauchy(x: Array) -> Tails:
@@ -43,7 +44,7 @@ def gumbel_minimum(x: Array) -> Tails:
     low = x < -3
     s, u = jnp.where(low, t, 0.0), jnp.where(low | (x > 6.7), 812.0, t)
     series = x - s / 2 + s**2 / 24 - s**4 / 2880 + s**6 / 181440 - s**8 / 9676800
-    return jnp.where(low, series, jnp.log1p(-jnp.exp(-u))), -t
+    return jnp.where(low, series, quick_log1p(-jnp.exp(-u))), -t
 
 
 def gumbel_maximum(x: Array) -> Tails:

@@ -28,8 +28,8 @@ from jaxcat.models.glm import GLM, is_exponential
 from jaxcat.models.links import Link, as_link
 
 
-def row_data(prepared: Prepared, family: Family, response: Response) -> tuple[dict[str, Array], str | None]:
-    trials, precision = prepared.columns.get("trials"), prepared.columns.get("var_weights")
+def row_data(columns: dict[str, Array], family: Family, response: Response) -> tuple[dict[str, Array], str | None]:
+    trials, precision = columns.get("trials"), columns.get("var_weights")
     modelled = None
     if family.takes == "log_tails":
         y, trials, modelled = support.successes(response, trials, precision, family.quasi)
@@ -223,7 +223,7 @@ def glm_problem(
 ) -> tuple[Problem, Callable[[Problem, Optimum], GLMFit]]:
     """The problem to solve, and the function that makes a fit of it and its optimum."""
     family, designs = model.family, prepared.designs
-    rows, modelled = row_data(prepared, family, prepared.response)
+    rows, modelled = row_data(prepared.columns, family, prepared.response)
     parameters = Parameters()
     parameters.add_design(designs["mean"])
     if "scale" in designs:

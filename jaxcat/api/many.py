@@ -14,7 +14,7 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.errors import AliasedWarning, listed, warn
 from jaxcat.frames.columns import Column
-from jaxcat.frames.prepare import prepare, split_formula
+from jaxcat.frames.prepare import Prepared, prepare, split_formula
 from jaxcat.frames.response import Response
 from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, joined
 from jaxcat.inference.results import two_sided
@@ -168,6 +168,28 @@ class _Columns:
         return y if self.index is None else pd.Series(y, self.index, name=self.names[j])
 
 
+def _members(template: Any, prepared: Prepared, family: Family, values: Array, names: list[Any]) -> list[Any]:
+    """The likelihood of each response. A missing value becomes a row of weight zero."""
+    responses = np.array(values.T, order="C")
+    missing = np.isnan(responses)
+    responses[missing] = 1.0
+
+    def checked(name: Any, y: Array, columns: dict[str, Array]) -> dict[str, Array]:
+        return row_data(columns, family, Response(str(name), (str(name),), (Column(y),)))[0]
+
+    try:
+        tiled = {key: np.tile(column, len(names)) for key, column in prepared.columns.items() if key != "offset"}
+        y = checked("", responses.ravel(), tiled)["y"].reshape(responses.shape)
+    except ValueError:  # again one by one, to name the response
+        for name, y in zip(names, responses, strict=True):
+            checked(name, y, prepared.columns)
+        raise
+    members = [template.with_response(row) for row in y]
+    for j in np.flatnonzero(missing.any(axis=1)):
+        members[j] = members[j].reweighted(~missing[j] * (1.0 if template.weights is None else template.weights))
+    return members
+
+
 def _member_fit(finish: Any, refitter: Refitter, refits: Refits, members: list[Any], j: int) -> GLMFit:
     return finish(refitter.problem_for(members[j]), refitter.optimum(refits, members, j))
 
@@ -222,14 +244,7 @@ def fit_many(
         model = GLM(family.frozen(), as_link(family.link if link is None else link).frozen())
         problem, finish = glm_problem(model, prepared, **options)
         template: Any = problem.objective.likelihood
-        members = []
-        for name, y in zip(names, np.array(prepared.rows.take(values).T, order="C"), strict=True):
-            missing, frequencies = np.isnan(y), template.weights
-            if missing.any():
-                y[missing], frequencies = 1.0, ~missing * (1.0 if frequencies is None else frequencies)
-            response = Response(str(name), (str(name),), (Column(y),))
-            rows = row_data(prepared, family, response)[0]
-            members.append(replace(template, data=rows, weights=frequencies))
+        members = _members(template, prepared, family, prepared.rows.take(values), names)
         objective = conditioned(problem)
         shown = len(problem.names) - len(family.shape) * family.built_in
         refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
@@ -241,7 +256,7 @@ def fit_many(
 
         starts = np.empty((len(members), objective.constraints.size))
         for alike in np.array_split(
-            np.argsort([m.data["y"].sum() for m in members]), min(_STARTS, len(members))
+            np.argsort(np.nansum(values, axis=0)), min(_STARTS, len(members))
         ):
             starts[alike] = start(alike[len(alike) // 2])
         parts, done = [], 0

@@ -186,7 +186,7 @@ class _GLMOfPart:
 
     def __call__(self, part: Part) -> RegressionLikelihood:
         rows = self.code(part)
-        data, offset = row_data(rows, self.family, rows.response)[0], rows.columns.get("offset")
+        data, offset = row_data(rows.columns, self.family, rows.response)[0], rows.columns.get("offset")
         offset = None if offset is None else offset[:, None]
         return replace(
             self.sample, terms=tuple(glm_terms(rows.designs)), data=data, offset=offset, weights=rows.weights

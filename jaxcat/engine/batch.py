@@ -56,6 +56,7 @@ class _SharedDesign:
     def __init__(self, likelihood: RegressionLikelihood, basis: Basis | None, size: int, large: bool) -> None:
         self.likelihood, self.design = likelihood, moves(likelihood, basis, np.eye(size))
         self.chunk = likelihood.chunk_size if large else SMALL_CHUNK
+        self.picked = any(term.pick is not None for term in likelihood.terms)
         used = self.design.any(axis=2)
         self.pairs = []
         for s, t in zip(*np.triu_indices(len(used)), strict=True):
@@ -70,12 +71,11 @@ class _SharedDesign:
 
     def serves(self, member: Any) -> bool:
         own = self.likelihood
-        picked = any(term.pick is not None for term in own.terms)
         return (
-            member.n_rows == own.n_rows
+            jax.tree.leaves(member.data)[0].shape[0] == own.n_rows
             and _same(member.terms, own.terms)
             and _same(member.offset, own.offset)
-            and (not picked or _same(member.data["y"], own.data["y"]))
+            and (not self.picked or _same(member.data["y"], own.data["y"]))
         )
 
     def sweeps(self, members: Sequence[Any]) -> Sweeps:
@@ -100,8 +100,7 @@ class _SharedDesign:
             out = out.reshape(-1, len(w), n)
             information = np.zeros((len(w), size, size))
             for (_, _, a, b), products, bend in zip(self.pairs, self.products, out[1 + k :], strict=True):
-                information[:, a, b] += bend @ products
-            information += np.triu(information, 1).swapaxes(1, 2)
+                information[:, b, a] = information[:, a, b] = information[:, a, b] + bend @ products
             score = (out[1 : 1 + k] @ self.design.swapaxes(1, 2)).sum(axis=0)
             return Sweep(out[0].sum(axis=1), score, information)
 
@@ -244,7 +243,7 @@ class Batcher:
             information = information and "observed"
         shared = self._shared_design(members)
         if shared is not None and (information != "expected" or first.model.outcomes is not None):
-            size = int(np.clip(2 * first.chunk_size // first.n_rows, 1, (1 << 20) // first.size**2 + 1))
+            size = int(np.clip(4 * first.chunk_size // first.n_rows, 1, (1 << 20) // first.size**2 + 1))
         elif self.count >= _WORTH_COMPILING and (objective.penalty is None or objective.penalty.exact):
             shared, size = None, int(np.clip((1 << 20) // (max(first.n_rows, 256) * first.size), 1, 64))
         else:

@@ -139,7 +139,10 @@ class RegressionLikelihood:
         data, offset, weights = jax.tree.map(cut, (self.data, self.offset, self.weights))
         terms = tuple(term.take(cut) for term in self.terms)
         large = self.large or self.n_rows >= LARGE
-        return type(self)(self.model, terms, data, self.size, self.shapes, offset, weights, large)
+        return self._with_rows(terms, data, offset, weights, large)
+
+    def _with_rows(self, terms: tuple[Term, ...], data: PyTree, *rest: Any) -> Self:
+        return type(self)(self.model, terms, data, self.size, self.shapes, *rest)  # quicker than `replace`
 
     def take(self, rows: Any) -> Self:
         return self._cut(lambda x: gather(x, rows))
@@ -153,7 +156,7 @@ class RegressionLikelihood:
         return replace(self, weights=weights)
 
     def with_response(self, y: Array) -> Self:
-        return replace(self, data={**self.data, "y": y})
+        return self._with_rows(self.terms, {**self.data, "y": y}, self.offset, self.weights, self.large, self.whole)
 
     def resolved_terms(self, xp: Any = np) -> list[Term]:
         return [t if t.pick is None else t.resolve(xp, self.data) for t in self.terms if t.index.size]

@@ -51,7 +51,6 @@ class Estimating(Fitted):
         clusters bring the factor `G / (G - 1)`. "HC1" also allows for the number of parameters. The bread
         is the fit's kind of `information`, or the one named.
         """
-        self.check_data()
         codes = cluster_codes(cluster, self.prepared, getattr(self, "rows", None), len(self.weights))
         origin = getattr(self, "origin", None)  # a row of counts is several rows of the likelihood
         codes = [each if origin is None else each[origin] for each in codes]

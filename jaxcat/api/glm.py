@@ -28,7 +28,9 @@ from jaxcat.models.glm import GLM, is_exponential
 from jaxcat.models.links import Link, as_link
 
 
-def row_data(columns: dict[str, Array], family: Family, response: Response) -> tuple[dict[str, Array], str | None]:
+def row_data(
+    columns: dict[str, Array], family: Family, response: Response
+) -> tuple[dict[str, Array], str | None]:
     trials, precision = columns.get("trials"), columns.get("var_weights")
     modelled = None
     if family.takes == "log_tails":
@@ -80,8 +82,8 @@ def _starts(
         level = _predictor_for(model, float(np.abs(likelihood.data["y"]).mean()), shape)
     offset = np.zeros(1) if likelihood.offset is None else np.asarray(likelihood.offset)[:, 0]
     if design.constant is not None:
-        for shift in (np.mean, np.max, np.min):
-            yield np.concatenate([design.constant * (level - shift(offset)), base[columns:]])
+        for shift in [0.0] if likelihood.offset is None else [offset.mean(), offset.max(), offset.min()]:
+            yield np.concatenate([design.constant * (level - shift), base[columns:]])
     if design.constant is None and not model.link.bounded and abs(level - offset.mean()) < 3:
         yield base
     target = np.outer(level - offset, np.eye(likelihood.model.slots)[0])

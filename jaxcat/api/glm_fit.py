@@ -48,7 +48,7 @@ class GLMFit(Predicting):
 
     def _aligned(self, values: Array, name: str) -> "pd.Series":
         assert self.prepared is not None
-        return self.prepared.rows.align(np.array(values), name=name)
+        return self.prepared.rows.align(values, name=name)
 
     @property
     def fittedvalues(self) -> "pd.Series":

@@ -1,7 +1,7 @@
 """`jc.fit_many`: one GLM design, many responses."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -178,7 +178,9 @@ def _members(template: Any, prepared: Prepared, family: Family, values: Array, n
         return row_data(columns, family, Response(str(name), (str(name),), (Column(y),)))[0]
 
     try:
-        tiled = {key: np.tile(column, len(names)) for key, column in prepared.columns.items() if key != "offset"}
+        tiled = {
+            key: np.tile(column, len(names)) for key, column in prepared.columns.items() if key != "offset"
+        }
         y = checked("", responses.ravel(), tiled)["y"].reshape(responses.shape)
     except ValueError:  # again one by one, to name the response
         for name, y in zip(names, responses, strict=True):
@@ -186,7 +188,9 @@ def _members(template: Any, prepared: Prepared, family: Family, values: Array, n
         raise
     members = [template.with_response(row) for row in y]
     for j in np.flatnonzero(missing.any(axis=1)):
-        members[j] = members[j].reweighted(~missing[j] * (1.0 if template.weights is None else template.weights))
+        members[j] = members[j].reweighted(
+            ~missing[j] * (1.0 if template.weights is None else template.weights)
+        )
     return members
 
 
@@ -255,9 +259,7 @@ def fit_many(
             return objective.to_working(theta)
 
         starts = np.empty((len(members), objective.constraints.size))
-        for alike in np.array_split(
-            np.argsort(np.nansum(values, axis=0)), min(_STARTS, len(members))
-        ):
+        for alike in np.array_split(np.argsort(np.nansum(values, axis=0)), min(_STARTS, len(members))):
             starts[alike] = start(alike[len(alike) // 2])
         parts, done = [], 0
         for group in groups(iter(members), len(members), progress):

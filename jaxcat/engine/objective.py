@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
+from scipy.linalg import lapack
 
 from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import float64
@@ -138,16 +139,14 @@ class Objective:
 
     def restricted(self, matrix: Array, values: Array) -> Self:
         """The objective on `matrix @ w = values` as well. The rows must be independent and consistent."""
-        from scipy.linalg import qr
-
         size = self.constraints.size
         old = self.subspace or Subspace(np.zeros(size), np.eye(size), np.arange(size), self.constraints)
         matrix, values = matrix @ old.directions, values - matrix @ old.origin
         # Eliminate unbounded coordinates where there is a choice, so that the rest keep their bounds.
         preference = np.where(old.constraints.involved, 1e-6, 1.0)
         scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True) * preference
-        gone = qr(scaled, mode="r", pivoting=True)[1][: len(matrix)]
-        free = np.setdiff1d(np.arange(matrix.shape[1]), gone)
+        gone = lapack.dgeqp3(scaled)[1][: len(matrix)] - 1 if len(matrix) else np.zeros(0, int)
+        free = np.flatnonzero(np.bincount(gone, minlength=matrix.shape[1]) == 0)
         solved = np.linalg.solve(matrix[:, gone], np.column_stack([values, matrix[:, free]]))
         origin = old.origin + old.directions[:, gone] @ solved[:, 0]
         directions = old.directions[:, free] - old.directions[:, gone] @ solved[:, 1:]

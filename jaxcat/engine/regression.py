@@ -156,7 +156,9 @@ class RegressionLikelihood:
         return replace(self, weights=weights)
 
     def with_response(self, y: Array) -> Self:
-        return self._with_rows(self.terms, {**self.data, "y": y}, self.offset, self.weights, self.large, self.whole)
+        return self._with_rows(
+            self.terms, {**self.data, "y": y}, self.offset, self.weights, self.large, self.whole
+        )
 
     def resolved_terms(self, xp: Any = np) -> list[Term]:
         return [t if t.pick is None else t.resolve(xp, self.data) for t in self.terms if t.index.size]

@@ -142,7 +142,7 @@ def _kernel(
     """`over_rows` on one packed array, since each separate argument costs more than a small chunk does."""
 
     def rows(packed: Array, shape: Array = np.zeros(0)) -> list[Array]:  # noqa: B008
-        leaves, start = [], slots + 1
+        leaves, start = [], slots + weighted
         for dims, dtype in specs:
             leaf = packed[start : (start := start + math.prod(dims))]
             leaves.append(leaf.T.reshape(size, *dims).astype(dtype))
@@ -154,11 +154,21 @@ def _kernel(
     return jit_in_thread(rows, _QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
 
 
-def _aligned(rows: int, columns: int) -> Array:
+def _aligned(*shape: int) -> Array:
     """An array that JAX can read in place."""
-    raw = np.empty(rows * columns + 8)
-    start = -raw.__array_interface__["data"][0] % 64 // 8
-    return raw[start : start + rows * columns].reshape(rows, columns)
+    raw = np.empty(math.prod(shape) + 8)
+    start = -raw.ctypes.data % 64 // 8
+    return raw[start : start + raw.size - 8].reshape(shape)
+
+
+def _deal(rows: Array, chunks: Array) -> None:
+    """Write `rows` (values by rows) into `chunks` (chunks by values by rows)."""
+    size = chunks.shape[2]
+    full, rest = divmod(rows.shape[1], size)
+    if full:
+        chunks[:full] = rows[:, : full * size].reshape(len(rows), full, size).swapaxes(0, 1)
+    if rest:
+        chunks[full, :, :rest] = rows[:, full * size :]
 
 
 class Runner:
@@ -169,34 +179,32 @@ class Runner:
     ) -> None:
         leaves, tree = jax.tree.flatten(data)
         specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        self.weighted = weights is not None or size == SMALL_CHUNK  # small data share one compilation
-        self.kernel = _kernel(function, slots, tree, specs, size, self.weighted)
+        weighted = weights is not None or size == SMALL_CHUNK  # small data share one compilation
+        self.kernel = _kernel(function, slots, tree, specs, size, weighted)
+        self.slots, self.n = slots, n
         self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves]
-        self.slots, self.n, self.weights, self.size = slots, n, weights, size
-        self.height = slots + 1 + sum(map(len, self.columns))
-        self.template = self._packed(0) if n <= size == SMALL_CHUNK else None
+        if weighted:
+            self.columns.insert(0, np.ones((1, n)) if weights is None else weights[None])
+        self.shape = max(-(-n // size), 1), slots + sum(map(len, self.columns)), size
+        # To copy is quicker than to pack, but only a small chunk that is not aligned is read at once.
+        self.template = self._packed() if size * self.shape[1] <= 16 * SMALL_CHUNK else None
 
-    def _packed(self, start: int) -> Array:
-        packed, at = _aligned(self.height, self.size), self.slots + 1
-        rows, used = slice(start, start + self.size), min(self.size, self.n - start)
-        if self.weighted:
-            packed[self.slots, :used] = 1.0 if self.weights is None else self.weights[rows]
+    def _packed(self) -> Array:
+        packed, at = _aligned(*self.shape), self.slots
+        packed[-1, :, self.n - (self.shape[0] - 1) * self.shape[2] :] = 0.0
         for column in self.columns:
-            packed[at : (at := at + len(column)), :used] = column[:, rows]
-        packed[:, used:] = 0.0
+            _deal(column, packed[:, at : (at := at + len(column))])
         return packed
 
     def __call__(self, eta: Array, shape: Array) -> Array:
-        results = []
-        for start in range(0, max(self.n, 1), self.size):
-            packed = self._packed(start) if self.template is None else self.template.copy()
-            packed[: self.slots, : self.n - start] = eta[:, start : start + self.size]
-            results.append(self.kernel(packed, shape) if shape.size else self.kernel(packed))
+        packed = self._packed() if self.template is None else self.template.copy()
+        _deal(eta, packed[:, : self.slots])
+        results = [self.kernel(chunk, shape) if shape.size else self.kernel(chunk) for chunk in packed]
         if len(results) == len(results[0]) == 1:
             return np.asarray(results[0][0])[:, : self.n]
-        out = np.empty((sum(map(len, results[0])), len(results), self.size))
+        out = np.empty((sum(map(len, results[0])), len(results), self.shape[2]))
         for i, parts in enumerate(results):
-            np.concatenate(parts, out=out[:, i])
+            np.concatenate(list(map(np.asarray, parts)), out=out[:, i])
         return out.reshape(len(out), -1)[:, : self.n]
 
 

@@ -35,7 +35,7 @@ class Rows:
             raise ValueError(f"Expected {self.total:,} rows, one for each row given, but got {values.shape}.")
         return values if self.kept is None else values[self.kept]
 
-    def align(self, values: Any, columns: Any = None, name: Any = None) -> Any:
+    def align(self, values: Any, columns: Any = None, name: Any = None, copy: bool = True) -> Any:
         """A Series or DataFrame on the caller's index, with NaN in the rows that are not in use."""
         import pandas as pd
 
@@ -46,5 +46,5 @@ class Rows:
             full[self.kept] = values
             values = full
         if values.ndim == 1:
-            return pd.Series(values, self.index, name=name)
-        return pd.DataFrame(values, self.index, None if columns is None else list(columns))
+            return pd.Series(values, self.index, name=name, copy=copy)
+        return pd.DataFrame(values, self.index, None if columns is None else list(columns), copy=copy)

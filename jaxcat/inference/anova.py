@@ -64,9 +64,15 @@ def _figures(fit: Fitted, kernel: float | None = None, fewer: int = 0) -> Row:
 def _table(rows: Sequence[Row], labels: Iterable[Any], name: str) -> Any:
     import pandas as pd
 
-    table = pd.DataFrame(list(rows), pd.Index(list(labels), name=name))
-    absent = [key for key in ("deviance", "loglik", "aic") if table[key].isna().all()]
-    return table.drop(columns=absent).fillna({"law": ""})
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = {key: [row.get(key, "" if key == "law" else np.nan) for row in rows] for key in keys}
+    absent = [key for key in ("deviance", "loglik", "aic") if np.isnan(columns[key]).all()]
+    kept = {
+        key: values if key == "law" else np.array(values)
+        for key, values in columns.items()
+        if key not in absent
+    }
+    return pd.DataFrame(kept, pd.Index(list(labels), name=name))
 
 
 def between(fits: Sequence[Fitted], run: Callable[[Any, str, Any], TestResult], test: str | None) -> Any:
@@ -137,9 +143,9 @@ def without_each(fit: Fitted, terms: str | Sequence[str] | None, test: str | Non
         raise ValueError(
             f"There is no term {listed(map(repr, unknown))}. The terms are {listed(fit.terms, 20)}."
         )
-    rows, every = [_figures(fit)], np.arange(len(fit.optimum.theta))
+    rows, every = [_figures(fit)], set(range(len(fit.optimum.theta)))
     for label in labels:
-        kept = submodels.units(fit, np.setdiff1d(every, fit.terms[label]))
+        kept = submodels.units(fit, sorted(every - set(fit.terms[label])))
         matrix, figures = submodels.complement(fit, np.column_stack([kept, *submodels.constants(fit)])), {}
         zeros = np.zeros(len(matrix))
         if method == "lr" or not len(matrix):

@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
+from jaxcat.engine.dense import moves
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.inference.gof import GoodnessOfFit, _Cells
-from jaxcat.inference.prediction import Surface, along, in_chunks, part_of
+from jaxcat.inference.prediction import Surface, in_chunks, part_of
 from jaxcat.inference.results import TestResult, chi_square_test
 
 _VARIANCE = 10.0  # the least that a cell's count should have
@@ -58,9 +59,8 @@ def _grouped_test(
         """The cells' indicators beside the scores: their sum, on top of their covariance under the model."""
         part, p = part_of(rows, at), chances[at]
         slopes, row = surface.evaluate(part, 1).slopes, np.repeat(np.arange(len(p)), p.shape[1])
-        moves = slopes[:, :slots].transpose(2, 0, 1) @ along(part, root).transpose(2, 0, 1)
-        moves += slopes[:, slots:].transpose(2, 0, 1) @ root[list(part.shapes)]
-        scores = np.where(p[..., None] > 1e-100, moves / p[..., None], 0.0).reshape(p.size, -1)
+        moved = slopes.transpose(2, 0, 1) @ moves(part, None, root).transpose(2, 0, 1)
+        scores = np.where(p[..., None] > 1e-100, moved / p[..., None], 0.0).reshape(p.size, -1)
         share = np.bincount(row * size + cells[at].ravel(), p.ravel(), len(p) * size).reshape(-1, size)
         both = np.hstack([np.eye(size)[cells[at].ravel()] - share[row], scores])
         return np.vstack([counts[at].ravel() @ both, (both.T * (totals[at, None] * p).ravel()) @ both])

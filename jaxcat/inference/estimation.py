@@ -125,8 +125,11 @@ class Optimum:
         A penalty that only removes bias, and does not shrink, has no part in it.
         """
         objective, factor = self.objective, self.point.factor
+        unbiasing = not getattr(objective.penalty, "shrinks", True)
+        if expected == self.expected and not unbiasing and not objective.bounds.bounds:
+            return objective.tangents(self.z, HOST.lower_inverse(factor).T)
         with float64(), serial_blas():
-            if not getattr(objective.penalty, "shrinks", True):
+            if unbiasing:
                 bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
                 factor = HOST.cholesky(
                     along(objective.tangents(self.z, np.eye(len(self.z))), bare).information

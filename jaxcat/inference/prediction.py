@@ -11,6 +11,7 @@ from scipy import special
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import CHUNK, map_chunks
+from jaxcat.engine.dense import moves
 from jaxcat.engine.design import Term
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import SMALL_CHUNK, RowFunction, run_rows, static
@@ -63,7 +64,7 @@ class Surface:
         )
 
     def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
-        size = CHUNK if rows.n_rows > CHUNK // 2 else SMALL_CHUNK
+        size = rows.chunk_size if rows.large else CHUNK if rows.n_rows > CHUNK // 2 else SMALL_CHUNK
         return run_rows(function, eta, self.fit.optimum.theta[list(rows.shapes)], rows.data, None, size)
 
     def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
@@ -107,7 +108,15 @@ def predictor(eta: Array, shape: Array, data: Any) -> Array:
 
 def in_chunks(function: Callable[[slice], T], n: int, width: int) -> Iterator[T]:
     """`function` of chunks of rows that are small enough for temporaries with `width` numbers a row."""
-    return map_chunks(function, n, 4 * CHUNK if width <= 32 else min(max(_ITEMS // width, 64), CHUNK))
+    return map_chunks(
+        function,
+        n,
+        16 * CHUNK
+        if width == 1 and n >= 64 * CHUNK
+        else 4 * CHUNK
+        if width <= 32
+        else min(max(_ITEMS // width, 64), CHUNK),
+    )
 
 
 def part_of(rows: RegressionLikelihood, at: slice) -> RegressionLikelihood:
@@ -115,25 +124,12 @@ def part_of(rows: RegressionLikelihood, at: slice) -> RegressionLikelihood:
     return jax.tree.map(np.asarray, rows.take(at)) if rows.on_device else rows.take(at)
 
 
-def along(rows: RegressionLikelihood, directions: Array) -> Array:
-    """How the predictors move along the columns of `directions`: slots by directions by rows."""
-    count = directions.shape[1]
-    moved = np.zeros((rows.model.slots, count, rows.n_rows))
-    for term in rows.resolved_terms() if count else ():
-        columns = term.block.matvec(np, directions[term.index].reshape(len(term.index), -1))
-        for column, targets in zip(columns.reshape(len(term.loading), count, -1), term.loading, strict=True):
-            for slot, multiplier in targets:
-                moved[slot] += column if multiplier == 1 else multiplier * column
-    return moved
-
-
 def standard_errors(rows: RegressionLikelihood, slopes: Array, root: Array) -> Array:
     """The delta method for outputs with `slopes` in the slots and shapes, and the covariance `root root'`."""
-    slots, moved = rows.model.slots, along(rows, root)
+    moved = moves(rows, None, root)
     if slopes.shape[1] == 1:
         return np.abs(slopes[:, 0]) * np.sqrt(np.einsum("rn,rn->n", moved[0], moved[0]))
-    total = np.einsum("ksn,srn->krn", slopes[:, :slots], moved)
-    total += root[list(rows.shapes)].T @ slopes[:, slots:]
+    total = np.einsum("ksn,srn->krn", slopes, moved)
     return np.sqrt(np.einsum("krn,krn->kn", total, total))
 
 
@@ -200,23 +196,26 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
         return np.zeros((1 if alpha is None else 4, surface.outputs, 0))
     root, critical = (None, 0.0) if alpha is None else (fit.root(), critical_value(alpha, fit.dispersion_df))
 
-    def work(at: slice) -> tuple[Array, Array]:
-        part = part_of(rows, at)
+    out, (low, high) = np.empty((1 if root is None else 4, surface.outputs, rows.n_rows)), surface.bounds
+
+    def work(at: slice) -> Array:
+        """Fills in `out`, and counts the rows that are aliased, without a limit, and out of range."""
+        part = rows if at.stop - at.start == rows.n_rows and not rows.on_device else part_of(rows, at)
         found = surface.evaluate(part, int(root is not None))
-        out = [found.values] if root is None else _with_intervals(surface, part, found, root, critical)
-        return np.stack(out), np.array([~found.known, found.runs_away & found.known]) & np.isnan(out[0]).any(
-            0
-        )
+        out[..., at] = found.values if root is None else _with_intervals(surface, part, found, root, critical)
+        if low <= found.values.min() and found.values.max() <= high:  # and so there is no NaN
+            return np.zeros(3, int)
+        lost = np.isnan(found.values).any(axis=0)
+        outside = ((found.values < low - 1e-9) | (found.values > high + 1e-9)).any(axis=0)
+        return np.sum([lost & ~found.known, lost & found.runs_away & found.known, outside], axis=1)
 
     plain = root is None and fit.optimum.limit is None and not fit.optimum.aliased.any()
     width = 1 if plain else rows.size * max(surface.outputs, surface.slots)
-    out, lost = (np.concatenate(x, -1) for x in zip(*in_chunks(work, rows.n_rows, width), strict=True))
-    if lost.any():
-        warn_undetermined(
-            f"Predictions for {lost.any(axis=0).sum():,} of the rows are", *map(bool, map(np.any, lost))
-        )
-    low, high = surface.bounds
-    if outside := ((out[0] < low - 1e-9) | (out[0] > high + 1e-9)).any(axis=0).sum():
+    aliased, open_limit, outside = sum(in_chunks(work, rows.n_rows, width), np.zeros(3, int)).tolist()
+    warn_undetermined(
+        f"Predictions for {aliased + open_limit:,} of the rows are", aliased > 0, open_limit > 0
+    )
+    if outside:
         warn(
             f"Predictions for {outside:,} of the rows are outside the range from {low:g} to {high:g}, so the "
             "model cannot hold there. Keep nearer the data, or use a link that stays in the range."
@@ -252,7 +251,14 @@ def predict(surface: Surface, new: Any = None, alpha: float | None = None, **col
     designs, values, rows = surface.fit.prepared.encode(new, columns_for(surface, new, columns))
     out = predict_rows(surface, surface.rows(designs, values), alpha)
     if alpha is None:
-        return rows.align(out[0, 0]) if surface.labels is None else rows.align(out[0].T, surface.labels)
-    frame, names = rows.align(out.reshape(4 * surface.outputs, -1).T), ["estimate", "se", "lower", "upper"]
-    frame.columns = names if surface.labels is None else pd.MultiIndex.from_product([names, surface.labels])
+        return (
+            rows.align(out[0, 0], copy=False)
+            if surface.labels is None
+            else rows.align(out[0].T, surface.labels)
+        )
+    names = ["estimate", "se", "lower", "upper"]
+    if surface.labels is None:
+        return rows.align(out[:, 0].T, names, copy=False)
+    frame = rows.align(out.reshape(4 * surface.outputs, -1).T)
+    frame.columns = pd.MultiIndex.from_product([names, surface.labels])
     return frame

@@ -13,12 +13,13 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
+from jaxcat.engine.dense import moves
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.regression import LARGE, RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel, static
 from jaxcat.inference.distribution import Distribution
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.prediction import along, in_chunks, part_of
+from jaxcat.inference.prediction import in_chunks, part_of
 from jaxcat.models.glm import GLM
 
 KINDS = ("response", "pearson", "working", "deviance", "quantile")
@@ -185,13 +186,10 @@ class Diagnostics:
     def leverage(self) -> Array:
         """Each row's share of the information about the mean. A family's own shapes count as known."""
         rows, root = self.fit.likelihood, self.root
-        bends = list(rows.shapes[: len(self.model.link.shape)])
-        used, _ = rows.model.slots + len(bends), self._derivatives
+        used, _ = rows.model.slots + len(self.model.link.shape), self._derivatives
 
         def work(at: slice) -> Array:
-            moved = along(part_of(rows, at), root)
-            if bends:
-                moved = np.concatenate([moved, np.repeat(root[bends, :, None], moved.shape[2], axis=2)])
+            moved = moves(part_of(rows, at), None, root)[:used]
             spread = np.einsum("srn,trn->stn", moved, moved)
             return np.einsum("stn,stn->n", self.information(at)[:used, :used], spread)
 

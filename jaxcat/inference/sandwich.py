@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import float64, map_chunks, serial_blas, sum_chunks
-from jaxcat.engine.likelihood import Basis, natural
+from jaxcat.engine.assembly import score_mix
+from jaxcat.engine.backend import HOST, Array, PyTree
+from jaxcat.engine.chunks import CHUNK, float64, serial_blas, sum_chunks
+from jaxcat.engine.design import Block, cross, finish_cross
+from jaxcat.engine.likelihood import Basis, has_design, natural
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
+
+_TOTALS = 1 << 18  # the clusters are taken in bands, whose total scores are at most this many numbers
 
 
 @dataclass(frozen=True)
@@ -27,52 +32,66 @@ class _Outer:
         return [value, score, *(score[i] * score[i:] for i in range(len(score)))]
 
 
-def _scores(part: Any, theta: Array, basis: Basis | None) -> tuple[Array, Array]:
-    """Some rows' scores in working coordinates, and their weights."""
-    weights = np.ones(part.n_rows) if part.weights is None else np.asarray(part.weights)
-    scores = part.row_scores(theta)
-    # At a maximum a score is NaN only in a row that has no weight, or that is flat at probability one.
-    if not np.isfinite(scores.sum()):
-        scores = np.where(np.isfinite(scores), scores, 0.0)
-    return scores if basis is None else scores @ basis.matrix, weights
+def _weights(part: Any) -> Array:
+    return np.ones(part.n_rows) if part.weights is None else np.asarray(part.weights)
+
+
+def _finite(scores: Array) -> Array:
+    """At a maximum a score is NaN only in a row that has no weight, or that is flat at probability one."""
+    return scores if np.isfinite(scores.sum()) else np.where(np.isfinite(scores), scores, 0.0)
 
 
 def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Array, Array]:
     """The weighted sums of the rows' scores and of their outer products. Call it under `float64`."""
     if isinstance(likelihood, RegressionLikelihood):
-        return likelihood.totals(_Outer(likelihood.model), w, basis)[1:]
+        return likelihood.totals(_Outer(likelihood.model), w, basis)[1:3]
 
     def one(rows: slice) -> list[Array]:
-        scores, weights = _scores(likelihood.take(rows), natural(basis, w), basis)
+        part = likelihood.take(rows)
+        scores, weights = _finite(part.row_scores(natural(basis, w))), _weights(part)
+        scores = scores if basis is None else scores @ basis.matrix
         return [weights @ scores, scores.T @ (scores * weights[:, None])]
 
     score, products = sum_chunks(one, likelihood.n_rows)
     return score, products
 
 
+def _cluster_scores(part: Any, theta: Array, clusters: Block) -> Array:
+    """Each cluster's total score over some rows. A regression needs no score of a single row for that."""
+    if not isinstance(part, RegressionLikelihood):
+        scores, weights = _finite(part.row_scores(theta)), _weights(part)
+        return HOST.segment_sum(clusters.codes, clusters.levels, weights[None], scores)[0]
+    slopes = _finite(part.map_rows(Derivatives(part.model, 1), theta)) * _weights(part)
+    totals = np.zeros((part.size, clusters.levels))
+    for term in part.resolved_terms() + part.shape_terms():
+        mix = score_mix(term.loading)
+        sums = finish_cross(np, clusters, cross(HOST, clusters, mix(slopes), term.block), term.block)
+        for index, total in zip(term.index.T, sums[mix.expand], strict=True):
+            totals[index] += total.T
+    return totals.T
+
+
 def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Array, mean: Array) -> Array:
     """The sum of the outer products of the clusters' total scores, with `mean` taken from each score."""
-    order = None if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+    count, band, theta = codes.max() + 1, max(_TOTALS // likelihood.size, 1), natural(basis, w)
 
-    def totals(labels: Array, scores: Array) -> Array:
-        return np.add.reduceat(scores, np.flatnonzero(np.diff(labels, prepend=-1)))
+    def products(first: int) -> Array:
+        rows = None if count <= band else np.flatnonzero((first <= codes) & (codes < first + band))
+        labels, levels = codes if rows is None else codes[rows] - first, min(band, count - first)
 
-    def one(rows: slice) -> tuple[Array, Array, Array]:
-        at = rows if order is None else order[rows]
-        scores, weights = _scores(likelihood.take(at), natural(basis, w), basis)
-        sums = totals(codes[at], (scores - mean) * weights[:, None])
-        # Only the first and the last cluster of a chunk can go on in another.
-        ends = [0, -1][: len(sums)]
-        return sums[1:-1].T @ sums[1:-1], codes[at][ends], sums[ends]
+        def one(at: slice) -> list[Array]:
+            part = likelihood.take(at if rows is None else rows[at])
+            part = jax.tree.map(np.asarray, part) if getattr(part, "on_device", False) else part
+            totals = _cluster_scores(part, theta, Block(None, labels[at], levels))
+            totals = totals if basis is None else totals @ basis.matrix
+            if mean.any():
+                totals -= np.outer(np.bincount(labels[at], _weights(part), levels), mean)
+            return [totals]
 
-    products: Array = 0.0
-    labels, parts = [], []
-    for whole, ends, sums in map_chunks(one, len(codes)):
-        products = products + whole
-        labels.append(ends)
-        parts.append(sums)
-    rest = totals(np.concatenate(labels), np.concatenate(parts))
-    return products + rest.T @ rest
+        (totals,) = sum_chunks(one, len(labels), 4 * CHUNK if has_design(likelihood) else CHUNK)
+        return totals.T @ totals
+
+    return sum(map(products, range(0, count, band)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,9 @@
 """Multinomial and ordinal fits with standard errors, beside scikit-learn and R's ordinal."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
-from harness import compare, record, run_r, seconds
+import pandas as pd
+from harness import compare, record, seconds, timed_in_r
+from problems import design, response
 from sklearn.linear_model import LogisticRegression
 
 import jaxcat as jc
@@ -12,7 +11,7 @@ import jaxcat as jc
 N, P = 100_000, 20
 
 
-def design(seed):
+def covariates(seed):
     rng = np.random.default_rng(seed)
     return rng, rng.normal(size=(N, P))
 
@@ -23,7 +22,7 @@ def estimates(fit):
 
 
 def multinomial(classes):
-    rng, x = design(classes)
+    rng, x = covariates(classes)
     x[:, 0] = 1.0
     y = (x @ rng.normal(0, 0.25, (P, classes)) + rng.gumbel(size=(N, classes))).argmax(axis=1)
 
@@ -37,23 +36,27 @@ def multinomial(classes):
 
 
 def ordinal_data(categories):
-    rng, x = design(0)
+    rng, x = covariates(0)
     latent = x @ rng.normal(0, 0.25, P) + rng.logistic(size=N)
     return np.digitize(latent, np.quantile(latent, np.arange(1, categories) / categories)), x
 
 
-def clm(y, x):
-    with tempfile.TemporaryDirectory() as folder:
-        np.column_stack([y, x]).tofile(path := Path(folder) / "data")
-        result = run_r(f"""
-            d <- as.data.frame(matrix(readBin("{path}", "double", {N * (P + 1)}), {N}, byrow = TRUE))
-            d$V1 <- factor(d$V1)
-            invisible(ordinal::clm(V1 ~ ., data = d[1:1000, ]))
-            time <- system.time({{fit <- ordinal::clm(V1 ~ ., data = d); vcov(fit)}})[["elapsed"]]
-            result <- list(seconds = time, estimate = unname(coef(fit)))
-            cat(jsonlite::toJSON(result, digits = 12, auto_unbox = TRUE))
-        """)
-    return result["seconds"], result["estimate"]
+def clm(y, x, more=""):
+    frame = pd.DataFrame(x, columns=[f"x{j}" for j in range(P)]).assign(y=y)
+    return timed_in_r(frame, f"m <- ordinal::clm(factor(y) ~ ., data = d{more}); vcov(m); coef(m)")
+
+
+def beyond_the_standard(y, x):
+    """Scale effects, and links with an estimated shape."""
+    work, scale = f"Cumulative logit with a scale effect, {N:,} x {P}", x[:, :1]
+    peers = {"R ordinal": clm(y, x, ", scale = ~ x0")}
+    yield compare(work, lambda: estimates(jc.ordinal(y, x, scale=scale)), peers, tolerance=1e-5)
+    for n in (200, 10_000):
+        x, beta = design(n, 5)
+        y = response("logit", 3 * x @ beta)
+        for link in ("aranda_ordaz", "log_gamma"):
+            work = f"Binary, {link} link with its shape, {n:,} x 5"
+            yield compare(work, lambda y=y, x=x, link=link: jc.glm(y, x, link=link).bse, {})
 
 
 def rows():
@@ -66,6 +69,7 @@ def rows():
     row = compare(f"{work}, 200 categories", lambda: estimates(jc.ordinal(many, x)), {})
     row.note = f"{row.jaxcat / few:.1f} times the cost of 5 categories; the target is 3 at most."
     yield row
+    yield from beyond_the_standard(y, x)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -48,6 +49,26 @@ def run_r(code):
     return json.loads(done.stdout[done.stdout.index("{") :])
 
 
+def timed_in_r(frame, code):
+    """The median seconds of R `code` on the numeric `frame`, which it knows as `d`, and the value."""
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_numpy(float).T.tofile(path := Path(folder) / "data")
+        found = run_r(f"""
+            d <- as.data.frame(matrix(readBin("{path.as_posix()}", "double", {frame.size}), {len(frame)}))
+            names(d) <- strsplit("{" ".join(frame.columns)}", " ")[[1]]
+            f <- function(d) {{ {code} }}
+            invisible(suppressWarnings(f(head(d, 1000))))
+            times <- c()
+            while (sum(times) < 0.3) {{
+                start <- Sys.time(); value <- f(d)
+                times <- c(times, as.numeric(Sys.time() - start, "secs"))
+            }}
+            found <- list(seconds = median(times), value = as.vector(value))
+            cat(jsonlite::toJSON(found, digits = 12, auto_unbox = TRUE))
+        """)
+    return found["seconds"], found["value"]
+
+
 def run_python(code):
     """Run code in a fresh process; return what it prints, and the seconds that the process took."""
     start = time.perf_counter()
@@ -66,21 +87,23 @@ class Row:
     gaps: dict[str, float] = field(default_factory=dict)
     target: float | None = None
     note: str = ""
+    interface: str = ""
 
     def __str__(self):
         peers = ", ".join(
             f"{k} {v:.4g} s ({v / self.jaxcat:.1f}x, gap {self.gaps.get(k, 0):.0e})"
             for k, v in self.peers.items()
         )
-        return f"{self.work}: {self.jaxcat:.4g} s (first {self.first or 0:.3g}); {peers}. {self.note}"
+        work = f"{self.work} {self.interface}".strip()
+        return f"{work}: {self.jaxcat:.4g} s (first {self.first or 0:.3g}); {peers}. {self.note}"
 
 
-def compare(work, ours, peers, target=None, note="", tolerance=1e-6):
+def compare(work, ours, peers, target=None, note="", tolerance=1e-6, budget=1.0):
     """Time `ours` beside `peers`. Each is a call that returns the estimates, or a (seconds, estimates) pair.
 
     A peer whose estimates are further than `tolerance` from ours is named in the note.
     """
-    warm, first, estimate = seconds(ours)
+    warm, first, estimate = seconds(ours, budget)
     row = Row(work, warm, first, target=target, note=note)
     for name, peer in peers.items():
         compiles = "glmax" in name or "jit" in name

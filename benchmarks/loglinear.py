@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import Row, compare, record, run_python, run_r, seconds
+from harness import Row, compare, record, run_python, run_r, seconds, timed_in_r
 
 import jaxcat as jc
 
@@ -41,6 +41,27 @@ def simulated(levels, ways, mean):
     return jc.Table(rng.poisson(mean * np.exp(logs)))
 
 
+def small(table):
+    frame = table.to_frame()
+    coded = frame.assign(**{name: frame[name].factorize()[0] for name in table.names})
+    fit = "d[1:4] <- lapply(d[1:4], factor); m <- glm(count ~ {}, poisson, d); "
+    calls = {
+        "two-way terms of": (lambda: jc.loglinear("count ~ (a + b + c + d)**2", frame), fit.format(".^2")),
+        "stepwise search in": (
+            lambda: jc.loglinear_stepwise(table),
+            fit.format(".") + "m <- step(m, ~ .^4, trace = 0); ",
+        ),
+    }
+    for work, (call, code) in calls.items():
+
+        def ours(call=call):
+            fit = call()
+            return fit.g2 if fit.bse.notna().all() else None
+
+        peers = {"R glm": timed_in_r(coded, code + "vcov(m); deviance(m)")}
+        yield compare(f"Log-linear, {work} a 4^4 table", ours, peers)
+
+
 def rows():
     frame = simulated(5, 7, 5).to_frame()
     with tempfile.TemporaryDirectory() as folder:
@@ -61,6 +82,12 @@ def rows():
     )
     table = simulated(4, 4, 20)
     yield Row("Log-linear, all 114 models of a 4^4 table", *seconds(lambda: jc.loglinear_models(table))[:2])
+    yield from small(table)
+    large = simulated(10, 6, 5)
+    margins = list(itertools.combinations(large.names, 2))
+    yield Row(
+        "Log-linear, two-way terms of a 10^6 table", *seconds(lambda: jc.loglinear(large, margins).bse)[:2]
+    )
 
 
 if __name__ == "__main__":

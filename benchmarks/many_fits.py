@@ -3,10 +3,10 @@
 import tempfile
 from pathlib import Path
 
-import glmax
 import jax
 import numpy as np
 import statsmodels.api as sm
+import traced
 from harness import compare, record, run_r
 
 import jaxcat as jc
@@ -32,16 +32,26 @@ def many_responses():
         fits = jc.fit_many(y, x, progress=False)
         return np.stack([fits.params, fits.bse], axis=1)
 
-    def one_glmax(x, y):
-        fitted = glmax.fit(glmax.Binomial(), x, y, fitter=glmax.IRLSFitter(tol=1e-4))
-        return fitted.result.params.beta, glmax.infer(fitted).se
-
-    mapped = jax.jit(jax.vmap(one_glmax, (None, 0)))
+    mapped = jax.jit(jax.vmap(traced.theirs, (None, 0)))
     peers = {
         "statsmodels": lambda: np.array([statsmodels_logit(column, x) for column in columns]),
-        "glmax": lambda: np.stack(mapped(x, columns), axis=1),
+        "glmax": lambda: np.asarray(mapped(x, columns)),
     }
-    return compare("2,000 logit fits of 1,000 x 10, one design", ours, peers, 5, tolerance=1e-5)
+    row = compare("2,000 logit fits of 1,000 x 10, one design", ours, peers, 2, tolerance=1e-5)
+    lead = row.peers["statsmodels"] / row.jaxcat
+    row.note = f"{lead:.0f}x statsmodels, where the target is 5x. {row.note}".strip()
+    return row
+
+
+def many_designs():
+    rng, (x, _) = np.random.default_rng(1), logit_data(2000 * 1000, 10, 1)
+    x = x.reshape(2000, 1000, 10)
+    y = 1.0 * ((x @ rng.normal(0, 10**-0.5, (2000, 10, 1)))[..., 0] > rng.logistic(size=(2000, 1000)))
+    ours, theirs = (traced.timed(jax.vmap(f), *jax.device_put((x, y))) for f in (traced.ours, traced.theirs))
+    peers = {"statsmodels": lambda: np.array(list(map(statsmodels_logit, y, x))), "glmax": theirs}
+    return compare(
+        "2,000 logit fits of 1,000 x 10, own designs, `vmap` of `mle`", ours, peers, 2, tolerance=1e-5
+    )
 
 
 def bootstrap():
@@ -81,6 +91,7 @@ def firth(n, p, repeats):
 
 def rows():
     yield many_responses()
+    yield many_designs()
     yield bootstrap()
     yield firth(200, 5, 50)
     yield firth(2000, 100, 2)

@@ -46,6 +46,8 @@ def alone(persons, items, missing, method):
 
 
 def rows():
+    yield beside_r("Rasch CML, 200 x 10", simulated(200, 10), 9, None)
+    yield alone(1_000_000, 20, 0.0, "cml")
     yield beside_r("Rasch CML, 20,000 x 60", simulated(20_000, 60), 3, 5)
     yield beside_r("Rasch CML, 2,000 x 30, 10% missing", simulated(2_000, 30, 0.1), 1, 50)
     yield alone(200_000, 60, 0.0, "cml")

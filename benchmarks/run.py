@@ -26,16 +26,23 @@ def ratio(row):
     return min(row.peers.values()) / row.jaxcat if row.peers else float("inf")
 
 
+def lead(row):
+    if not row.peers:
+        return ""
+    return (f"{ratio(row):.2g}x" if ratio(row) < 10 else f"{ratio(row):.0f}x") + " **behind**" * (
+        ratio(row) < 1
+    )
+
+
 def line(row):
     ranked = sorted(row.peers, key=row.peers.get)
     peers = "; ".join(f"{name} {duration(row.peers[name])}" for name in ranked)
     verdict = "" if row.target is None else f"{row.target:.3g}x" + " **missed**" * (ratio(row) < row.target)
-    lead = "" if not ranked else f"{ratio(row):.2g}x" if ratio(row) < 10 else f"{ratio(row):.0f}x"
     cells = [
         row.work,
         duration(row.jaxcat),
         duration(row.first),
-        lead + " **behind**" * (ratio(row) < 1),
+        lead(row),
         verdict,
         peers,
         row.note,
@@ -43,13 +50,31 @@ def line(row):
     return "| " + " | ".join(cells) + " |"
 
 
+def grid(rows):
+    """A line for each work, with the warm time, the first call and the lead of each interface."""
+    works, names = {}, list(dict.fromkeys(row.interface for row in rows))
+    for row in rows:
+        works.setdefault(row.work, []).append(row)
+    lines = [
+        f"| Work | {' | '.join(names)} | Fastest peer: arrays; formula |",
+        "|---" * (len(names) + 2) + "|",
+    ]
+    for work, own in sorted(works.items(), key=lambda item: min(map(ratio, item[1]))):
+        cells = [f"{duration(row.jaxcat)} ({duration(row.first)}) {lead(row)}".strip() for row in own]
+        best = [min(row.peers.items(), key=lambda peer: peer[1]) for row in own if row.peers]
+        remarks = [f"{name} {duration(time)}" for name, time in best] + [row.note for row in own if row.note]
+        lines.append(f"| {work} | {' | '.join(cells)} | {'; '.join(dict.fromkeys(remarks))} |")
+    return lines
+
+
 def table(result):
     head = [
         "| Work | Warm | First call | Lead | Target | Peers, fastest first | Notes |",
         "|---|--:|--:|--:|--:|---|---|",
     ]
-    rows = sorted((Row(**row) for row in result["rows"]), key=ratio)
-    return "\n".join([*head, *map(line, rows), "", result["machine"]])
+    rows = [Row(**row) for row in result["rows"]]
+    lines = grid(rows) if rows[0].interface else [*head, *map(line, sorted(rows, key=ratio))]
+    return "\n".join([*lines, "", result["machine"]])
 
 
 def main(arguments):

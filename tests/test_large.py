@@ -8,8 +8,16 @@ from reference import close
 from scipy import special
 
 import jaxcat as jc
+from jaxcat.engine import stripes
 
 N = 70_000
+
+
+@pytest.fixture(params=["whole passes", "stripes"])
+def route(request, monkeypatch):
+    """By default only data of many times this size are cut into stripes."""
+    if request.param == "stripes":
+        monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
 
 
 def cold(x, y, link="logit"):
@@ -47,14 +55,14 @@ def simulated(kind, seed=0):
     "kind",
     ["plain", "sorted by y", "sorted by x", "rare outcome", "rare level 3", "rare level 12", "rare level 60"],
 )
-def test_the_subsample_start_changes_nothing(kind, link):
+def test_the_subsample_start_changes_nothing(kind, link, route):
     x, y = simulated(kind)
     fit, (beta, se) = jc.glm(y, x, link=link), cold(x, y, link)
     close(fit.params, beta, 1e-7, 1e-9)
     close(fit.bse, se, 1e-6)
 
 
-def test_the_subsample_start_leaves_one_exact_sweep():
+def test_the_subsample_start_leaves_one_exact_sweep(route):
     x, y = simulated("plain")
     assert jc.glm(y, x).optimum.sweeps == 1
 
@@ -73,7 +81,7 @@ def test_plain_loglik_and_traced_regression():
 @pytest.mark.parametrize(
     "convert", [np.asfortranarray, lambda x: x.astype(np.float32), lambda x: (20 * x).astype(np.int16)]
 )
-def test_any_layout_and_number_type(convert):
+def test_any_layout_and_number_type(convert, route):
     x, y = simulated("plain")
     x = convert(x)
     fit, (beta, se) = jc.glm(y, x), cold(x.astype(float), y)
@@ -81,7 +89,7 @@ def test_any_layout_and_number_type(convert):
     close(fit.bse, se, 1e-6)
 
 
-def test_timestamps_and_aliased_columns():
+def test_timestamps_and_aliased_columns(route):
     x, y = simulated("plain")
     x[:, 1] = np.rint(1e4 * x[:, 1])
     beta, se = cold(x, y)
@@ -91,7 +99,7 @@ def test_timestamps_and_aliased_columns():
     close(fit.bse.iloc[1:4], se[1:], 1e-6)
 
 
-def test_one_separated_level_among_many_rows():
+def test_one_separated_level_among_many_rows(route):
     x, y = simulated("rare level 12")
     y[x[:, 3] == 1] = 1
     with pytest.warns(jc.InfiniteEstimateWarning, match=r"x3 \(\+inf\)"):
@@ -115,3 +123,85 @@ def test_factors_as_codes(numeric):
     close(fit.bse, se, 1e-6)
     assert (fit.likelihood.merged is None) == numeric
     assert len(fit.residuals("pearson")) == N
+
+
+@pytest.mark.parametrize("n", [65_536, 69_631, 70_001])
+def test_stripes_add_up_to_all_rows(n, monkeypatch):
+    monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
+    rng = np.random.default_rng(n)
+    frame = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(list("ab"), n), "y": rng.poisson(2, n)})
+    weights, offset = rng.integers(1, 4, n), rng.normal(0, 0.2, n)
+    fit = jc.glm("y ~ x * g", frame, "poisson", weights=weights, offset=offset)
+    x = np.column_stack([np.ones(n), frame.x, frame.g == "b", frame.x * (frame.g == "b")])
+    beta = np.array([0.3, 0.1, -0.2, 0.05])
+    parts = stripes.stripes(fit.likelihood, beta)
+    assert len(parts) == 4 and sum(part.n_rows for part in parts) == n
+    close(
+        sum(part.sweep(beta).score for part in parts),
+        weights * (frame.y - np.exp(x @ beta + offset)) @ x,
+        1e-11,
+    )
+
+
+@pytest.mark.parametrize("model", ["multinomial", "cumulative", "sequential"])
+def test_stripes_serve_models_with_several_predictors(model, monkeypatch):
+    monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
+    x, _ = simulated("plain")
+    y = np.digitize(x[:, 1] + np.random.default_rng(1).logistic(size=N), [-1, 1])
+    fit = jc.multinomial(y, x) if model == "multinomial" else jc.ordinal(y, x[:, 1:], model=model)
+
+    def loglik(theta):
+        if model == "multinomial":
+            chances = special.softmax(x @ np.vstack([np.zeros(4), theta.reshape(2, 4)]).T, axis=1)
+        else:
+            below = special.expit(theta[:2] - x[:, 1:] @ theta[2:, None])
+            below = below if model == "cumulative" else 1 - np.cumprod(1 - below, axis=1)
+            chances = np.diff(below, prepend=0, append=1)
+        return np.log(chances[np.arange(N), y]).sum()
+
+    close(fit.llf, loglik(fit.estimate), 1e-12)
+    for step in np.diag(fit.bse) / 100:  # the slope, in units of a standard error
+        assert abs(loglik(fit.estimate + step) - loglik(fit.estimate - step)) * 50 < 1e-5
+    assert fit.optimum.sweeps == 1
+
+
+def test_rows_whose_period_is_that_of_the_stripes(route):
+    x, y = simulated("plain")
+    x[:, 3] = np.arange(N) // 1024 % 4 == 1
+    fit, (beta, se) = jc.glm(y, x), cold(x, y)
+    close(fit.params, beta, 1e-7, 1e-9)
+    close(fit.bse, se, 1e-6)
+
+
+def test_skewed_columns_keep_the_digits_of_the_standard_errors(route):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(N), rng.lognormal(size=(N, 40)) / 3])
+    y = (rng.logistic(size=N) < x @ rng.normal(0, 0.15, 41)).astype(float)
+    fit, (beta, se) = jc.glm(y, x), cold(x, y)
+    close(fit.params, beta, 1e-7, 1e-9)
+    close(fit.bse, se, 1e-6)
+
+
+@pytest.mark.parametrize("family", ["gamma", "quasipoisson", "gaussian"])
+@pytest.mark.parametrize("information", ["expected", "observed"])
+def test_the_dispersion_of_a_large_fit(family, information, route):
+    x, _ = simulated("plain")
+    rng = np.random.default_rng(0)
+    y, weights, precision = rng.gamma(3, np.exp(x[:, 1] / 3)), rng.integers(1, 3, N), rng.uniform(1, 2, N)
+    fit = jc.glm(y, x, family, "log", weights=weights, var_weights=precision, information=information)
+    mean = np.exp(x @ fit.estimate)
+    variance = mean ** {"gamma": 2, "quasipoisson": 1, "gaussian": 0}[family]
+    close(fit.dispersion, weights @ (precision * (y - mean) ** 2 / variance) / (weights.sum() - 4), 1e-6)
+
+
+@pytest.mark.parametrize("clusters", [50, 60_000])  # the totals of the many do not fit into one band
+def test_cluster_errors_of_many_rows(clusters):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=N), "g": rng.integers(0, 8, N), "y": rng.random(N) < 0.4})
+    labels, weights = pd.factorize(rng.integers(0, clusters, N))[0], rng.integers(1, 3, N)
+    fit = jc.glm("y ~ x + C(g)", frame, weights=weights)
+    x = np.column_stack([np.ones(N), frame.x, pd.get_dummies(frame.g, drop_first=True)])
+    p, count = special.expit(x @ fit.estimate), labels.max() + 1
+    totals = pd.DataFrame(x * (weights * (frame.y.to_numpy() - p))[:, None]).groupby(labels).sum().to_numpy()
+    root = np.linalg.solve(x.T * (weights * p * (1 - p)) @ x, totals.T)
+    close(fit.robust(labels).bse, np.sqrt((root**2).sum(axis=1) * count / (count - 1)), 1e-6)

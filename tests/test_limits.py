@@ -79,7 +79,7 @@ def test_ctrl_c_stops_a_fit_between_chunks(monkeypatch):
     def interrupted(likelihood, cut):
         if likelihood.n_rows == len(y):
             chunks.append(cut.start)
-            if cut.start == likelihood.chunk_size:
+            if len(chunks) == 2:
                 signal.raise_signal(signal.SIGINT)
         return whole(likelihood, cut)
 

@@ -208,7 +208,7 @@ def fit_glm(model: GLM, prepared: Prepared, *options: Any, **named: Any) -> GLMF
             )
         raise
     if model.family.dispersion:  # now, so that the standard errors never need the caller's data again
-        fit.pearson_chi2 = fit._rows.pearson_total()
+        fit.pearson_chi2 = fit.optimum.pearson or fit._rows.pearson_total()
     fit.announce()
     return fit
 

@@ -264,7 +264,8 @@ def monte_carlo(
         def one(key: Array, rows: tuple[Array, ...]) -> tuple[PyTree, dict[str, Array]]:
             drawn = simulate(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
             sample = simulation.data(drawn, rows)
-            out = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))._asdict()
+            sweep = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))
+            out = {"score": sweep.score, "information": sweep.information}
             if estimator is not None:
                 out["estimate"] = simulation.like_params(estimator(sample), "estimator")
             if interval is not None:

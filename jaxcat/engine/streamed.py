@@ -49,7 +49,7 @@ class StreamedLikelihood:
         return total
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
-        return self.total(lambda part: part.sweep(w, order, expected, basis))
+        return Sweep(*self.total(lambda part: part.sweep(w, order, expected, basis)[:3]))
 
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
         return self.sample.conditioned(theta, fixed, keep)

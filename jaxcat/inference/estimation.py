@@ -110,6 +110,12 @@ class Optimum:
             return float(self.likelihood.sweep(self.w, 0, False, self.model.basis).value)
 
     @property
+    def pearson(self) -> float | None:
+        """Pearson's statistic, if the last sweep has it and the step from there hardly changes it."""
+        found = None if self.limit is not None or self.on_edge else self.point.sweep.pearson
+        return float(found) if found is not None and self.point.decrement <= 1e-11 * found else None
+
+    @property
     def rank(self) -> int:
         """The number of free parameters, infinite ones included."""
         return self.model.bounds.size

@@ -139,12 +139,9 @@ class Diagnostics:
             return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))
 
     def pearson_total(self) -> float:
-        """Pearson's statistic. The last sweep may have it. Else large data get one, which keeps no rows."""
+        """Pearson's statistic. On large data it has a sweep of its own, which keeps no rows."""
         optimum = self.fit.optimum
-        likelihood, point = optimum.likelihood, optimum.point
-        found = None if optimum.limit is not None or optimum.on_edge else point.sweep.pearson
-        if found is not None and point.decrement <= 1e-11 * found:  # then the last step hardly changes it
-            return float(found)
+        likelihood = optimum.likelihood
         if likelihood.n_rows < LARGE or not self.exponential or optimum.limit is not None:
             return float(self.fit.weights @ self.oriented_pearson**2)
         with float64():

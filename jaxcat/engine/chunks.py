@@ -82,6 +82,13 @@ def jit_in_thread(function: Callable[..., list[Array]], options: dict[str, Any] 
     return jax.jit(in_thread, compiler_options=serial | (options or {}))
 
 
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An empty array that JAX can read in place."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % 64)
+
+
 def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Iterator[T]:
     """`function` of each chunk of `n` rows, in order, so that sums do not depend on thread timing."""
 

@@ -86,9 +86,6 @@ class Likelihood(Protocol):
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
         """A better basis near `theta`. It leaves the mask `fixed` as it is and never drops one in `keep`."""
 
-    def reach(self, step: Array) -> Array:
-        """Roughly how many rows a step in the parameters moves, as a share of all rows."""
-
 
 def has_design(likelihood: Likelihood) -> bool:
     """Whether the engine sees the columns behind the parameters, and can form their `gram` matrix."""

@@ -12,6 +12,7 @@ from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.likelihood import has_design, natural
 from jaxcat.engine.newton import Control, Point, Result, Status, default_tolerance, newton
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.secant import secant
 from jaxcat.engine.stripes import stripes
 
@@ -74,6 +75,15 @@ def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
     return run_newton(sample, start, Control(30, 10 * error * _unit(start, objective), 1e-3), trusted=True)
 
 
+def _sway(sample: Objective, z: Array, step: Array) -> Array:
+    """By what share any standard error changes, at most, as `z` moves one standard error along `step`."""
+    here = sample.examine(z)
+    there = sample.sweep(z + step / np.sqrt(step @ here.sweep.information @ step))
+    root = HOST.lower_inverse(here.factor)
+    change = root @ (there.information - here.sweep.information) @ root.T
+    return np.abs(np.linalg.eigvalsh(change)).max() / 2 if np.isfinite(change).all() else np.inf
+
+
 def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Array, Array, Array]:
     """From the sample's maximum to that of all rows.
 
@@ -83,13 +93,19 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
 
     n = objective.likelihood.n_rows
 
-    def reach(z: Array, step: Array) -> Array:
-        # The standard errors are off by as much as the predictors if few rows move. If many do, most cancels.
-        share = sample.likelihood.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
-        return share * ops.xp.clip(5 * share, 0.05, 1.0)
-
     unit = _unit(start, objective)
-    aim = 4e3 * floor * unit * n
+    aim, measured = 4e3 * floor * unit * n, []
+
+    def reach(z: Array, step: Array) -> Array:
+        """The share of `aim` that keeps the standard errors to their sixth digit."""
+        if isinstance(rows := sample.likelihood, RegressionLikelihood):
+            # They are off by as much as the predictors if few rows move. If many do, most of it cancels.
+            share = rows.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
+            return share * ops.xp.clip(5 * share, 0.05, 1.0)
+        if ops is HOST and not measured:
+            measured.append(min(np.nan_to_num((1e-7 / _sway(sample, z, step)) ** 2 / aim), 1.0))
+        return measured[0] if measured else 0.0
+
     parts = [_standing_for(objective, part, n) for part in stripes(objective.likelihood, start.x)]
     state = secant(parts, start, aim, reach) if parts else None
     if state is None or not state.contracting:  # whole passes are slower, but sure-footed

@@ -6,30 +6,41 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcat.engine.backend import Array
+from jaxcat.engine.chunks import CHUNK, map_chunks
 
 
-def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[Array, Array] | None:
-    """One row number and the total weight for each distinct row of `columns`.
+def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[list[Array], Array] | None:
+    """The distinct rows of `columns`, and the total weight of each.
 
     None unless the columns hold small whole numbers and merging saves a third of the rows or more.
     """
     n = len(columns[0])
-    if any(column.ndim != 1 or not 0 <= column.min() <= column.max() < n for column in columns):
+    if any(column.ndim != 1 for column in columns):
         return None
-    sizes = [int(column.max()) + 1 for column in columns]
+    ranges = list(map_chunks(lambda at: (columns[at.start].min(), columns[at.start].max()), len(columns), 1))
+    if not all(0 <= low <= high < n for low, high in ranges):
+        return None
+    sizes = [int(high) + 1 for _, high in ranges]
     if math.prod(sizes) > 4 * n:
         return None
-    key = np.zeros(n, np.intp)
-    for column, size in zip(columns, sizes, strict=True):
-        codes = column.astype(np.intp, copy=False)
-        if column.dtype.kind == "f" and (codes != column).any():
-            return None
-        key *= size
-        key += codes
-    totals = np.bincount(key, weights)
-    present = np.flatnonzero(totals)
+    keys = np.zeros(n, np.intp)
+
+    def number(rows: slice) -> bool:
+        """Fills in `keys`, and says whether the values were whole."""
+        key = keys[rows]
+        for column, size in zip(columns, sizes, strict=True):
+            codes = column[rows].astype(np.intp, copy=False)
+            if column.dtype.kind == "f" and (codes != column[rows]).any():
+                return False
+            key *= size
+            key += codes
+        return True
+
+    if not all(list(map_chunks(number, n, 8 * CHUNK))):
+        return None
+    totals = np.bincount(keys, weights)
+    present = np.flatnonzero(totals != 0)
     if not 0 < 3 * len(present) <= 2 * n:
         return None
-    example = np.empty(len(totals), np.intp)
-    example[key] = np.arange(n)
-    return example[present], totals[present].astype(float)
+    distinct = zip(np.unravel_index(present, sizes), columns, strict=True)
+    return [codes.astype(column.dtype) for codes, column in distinct], totals[present].astype(float)

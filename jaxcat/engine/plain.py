@@ -1,7 +1,7 @@
 """Any `loglik(params, data)`, differentiated as a whole."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +11,16 @@ import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.backend import HOST, Array, backend_of
-from jaxcat.engine.chunks import CHUNK, float64, map_chunks, scan_chunks, sum_chunks
+from jaxcat.engine.chunks import (
+    CHUNK,
+    aligned,
+    float64,
+    gather,
+    jit_in_thread,
+    map_chunks,
+    scan_chunks,
+    sum_chunks,
+)
 from jaxcat.engine.freeze import Frozen, freeze
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.newton import Sweep
@@ -86,18 +95,30 @@ class Snapshot:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(method: str, structure: Any, *options: Any) -> Any:
+def _compiled(method: str, structure: Any, in_thread: bool, *options: Any) -> Any:
     """One of `Snapshot`'s methods. The small cache keeps a long run of new shapes from filling memory."""
 
     def plain(snapshot: Snapshot, *args: Any) -> Any:
         return getattr(snapshot, method)(*args, *options)
 
-    return jax.jit(plain)
+    return jit_in_thread(plain) if in_thread else jax.jit(plain)
 
 
-def _run(method: str, snapshot: Snapshot, args: tuple[Any, ...], *options: Any) -> Any:
+def _run(
+    method: str, snapshot: Snapshot, args: tuple[Any, ...], *options: Any, in_thread: bool = False
+) -> Any:
     with float64():
-        return jax.device_get(_compiled(method, jax.tree.structure(snapshot), *options)(snapshot, *args))
+        found = _compiled(method, jax.tree.structure(snapshot), in_thread, *options)(snapshot, *args)
+        return jax.tree.map(np.asarray, found)
+
+
+def _readable(x: Array) -> Array:
+    """A large array as JAX can read it in place. Its own copy would be made in another thread."""
+    if x.size < 4096 or (x.flags.c_contiguous and not x.ctypes.data % 64):
+        return x
+    copy = aligned(x.shape, x.dtype)
+    copy[...] = x
+    return copy
 
 
 @jax.tree_util.register_dataclass
@@ -125,7 +146,7 @@ class PlainLikelihood:
     def take(self, rows: Any) -> Self:
         if not self.independent:
             raise ValueError(NEEDS_ROWS)
-        leaves, weights = jax.tree.map(lambda x: x[rows], (self.rows, self.weights))
+        leaves, weights = jax.tree.map(lambda x: gather(x, rows), (self.rows, self.weights))
         return replace(self, rows=leaves, weights=weights, n_rows=len(leaves[0]))
 
     def reweighted(self, weights: Array) -> Self:
@@ -152,6 +173,32 @@ class PlainLikelihood:
     def _cutter(self, rows: slice) -> Callable[[Array], Array]:
         return (lambda x: x[rows]) if self.n_rows > self.snapshot.size else (lambda x: x)
 
+    @property
+    def on_host(self) -> bool:
+        """Whether an eager sweep takes the rows chunk by chunk from NumPy."""
+        return self.independent and all(isinstance(leaf, np.ndarray) for leaf in self.rows)
+
+    @property
+    def row_items(self) -> int:
+        return self.size
+
+    def share(self, n: int) -> int:
+        return self.snapshot.size
+
+    def reads_runs(self, x: Array) -> bool:
+        return False
+
+    def _sums(
+        self, cut: Callable[[Array], Array], theta: Array, directions: Array, *options: Any
+    ) -> list[Array]:
+        chunk = self._padded(cut, np)
+        chunk = jax.tree.map(_readable, chunk) if self.on_host else chunk
+        return _run("sweep", self.snapshot, (theta, directions, *chunk), *options, in_thread=self.on_host)
+
+    def score_of(self, cuts: Sequence[Callable[[Array], Array]], w: Array, basis: Basis | None) -> Array:
+        job = natural(basis, w), np.eye(self.size) if basis is None else basis.matrix, 1, False
+        return sum_chunks(lambda at: self._sums(cuts[at.start], *job), len(cuts), 1)[0]
+
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2
         if expected and not self.has_expectation:
@@ -159,15 +206,14 @@ class PlainLikelihood:
         xp, theta = backend_of(w).xp, natural(basis, w)
         directions = xp.eye(self.size, dtype=w.dtype) if basis is None else basis.matrix
 
-        def on_host(rows: slice) -> list[Array]:
-            chunk = self._padded(self._cutter(rows), np)
-            return _run("sweep", self.snapshot, (theta, directions, *chunk), order, expected)
-
         def traced(cut: Callable[[Array], Array]) -> list[Array]:
             return self.snapshot.sweep(theta, directions, *self._padded(cut, jnp), order, expected)
 
         if backend_of(w) is HOST:
-            sums = sum_chunks(on_host, self.n_rows, self.snapshot.size)
+            job = theta, directions, order, expected
+            sums = sum_chunks(
+                lambda rows: self._sums(self._cutter(rows), *job), self.n_rows, self.snapshot.size
+            )
         else:
             sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
         if expected and self.averaged is not None:
@@ -203,9 +249,6 @@ class PlainLikelihood:
 
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
         return conditioning.whiten(self.sweep(theta).information, fixed)
-
-    def reach(self, step: Array) -> Array:
-        return 0.0
 
 
 NEEDS_ROWS = (
@@ -251,7 +294,7 @@ def bind(loglik: Any, outcomes: Any, theta: Array, rows: Leaves) -> PlainLikelih
     # Few distinct sizes mean few compilations. An accelerator is fastest on all rows at once.
     on_device = any(isinstance(leaf, jax.Array) for leaf in rows)
     size = next(
-        (s for s in (256, 1024, 4096) if n < s), CHUNK if n < 32 * CHUNK or len(theta) > 32 else 4 * CHUNK
+        (s for s in (256, 1024, 4096) if n < s), CHUNK if n < 32 * CHUNK or len(theta) > 32 else 2 * CHUNK
     )
     size = n if on_device else size
     try:

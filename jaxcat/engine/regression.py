@@ -5,7 +5,7 @@ here, chunk by chunk, so that a sweep reads the design once and never copies it.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -98,10 +98,12 @@ class RegressionLikelihood:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_memo", "resident", "merged")}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_memo", "_resident", "merged")
+        }
 
     @functools.cached_property
-    def resident(self) -> Self | None:
+    def _resident(self) -> Self | None:
         """This likelihood on the accelerator, if its design is there or is worth moving."""
         values = sum(term.block.values.size for term in self.terms if term.block.values is not None)
         if not self.on_device and not is_worth_moving(values):
@@ -131,7 +133,8 @@ class RegressionLikelihood:
             or (found := merge_rows(columns, self.weights)) is None
         ):
             return None
-        small = replace(self.take(found[0]), weights=found[1], large=False)
+        distinct = dict(zip(map(id, columns), found[0], strict=True))
+        small = replace(self._cut(lambda x: distinct.get(id(x))), weights=found[1], large=False)
         vars(small)["merged"] = None
         return small
 
@@ -177,15 +180,23 @@ class RegressionLikelihood:
             4 * CHUNK if outputs <= 9 else CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
         )
 
-    @property
-    def task_limit(self) -> int:
-        """The most rows that a thread takes at a time: several chunks, since each hand-over costs a wait."""
-        return self.chunk_size * min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
+    def share(self, n: int) -> int:
+        """The rows that a thread takes at a time: several chunks, since each hand-over costs a wait."""
+        most = self.chunk_size * min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
+        threads = n * self.size // _WORTH_A_THREAD
+        return even_share(n, most, threads) if threads > 1 else self.chunk_size
 
-    @functools.cached_property
-    def _task_size(self) -> int:
-        shares = self.n_rows * self.size // _WORTH_A_THREAD
-        return even_share(self.n_rows, self.task_limit, shares) if shares > 1 else self.chunk_size
+    @property
+    def on_host(self) -> bool:
+        """Whether an eager sweep visits these very rows, with BLAS."""
+        return self.merged is None and self._resident is None
+
+    def reads_runs(self, x: Array) -> bool:
+        users = [term for term in self.terms if term.block.values is x]
+        return bool(users) and all(term.block.codes is None and term.pick is None for term in users)
+
+    def score_of(self, cuts: Sequence[Callable[[Array], Array]], w: Array, basis: Basis | None) -> Array:
+        return self.totals(Derivatives(self.model, 1), w, basis, cuts).score
 
     def _apply(self, ops: Backend, function: RowFunction, eta: Array, theta: Array, weights: Array) -> Array:
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
@@ -203,7 +214,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.n_rows, self._task_size)
+        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.n_rows, self.share(self.n_rows))
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -283,16 +294,16 @@ class RegressionLikelihood:
         if ops is HOST and (n >= LARGE or self.on_device) and not isinstance(function, _Given):
             if self.merged is not None:
                 return self.merged.totals(function, w, basis)
-            if self.resident is not None:
+            if self._resident is not None:
                 with float64():
-                    return Sweep(*jax.device_get(_device_totals(self.resident, function, w, basis)))
+                    return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
         assembly, used = self._assembly(ops, basis), None if basis is None else self.positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
         job = assembly, function, theta, basis
         if cuts is not None:
             sums = sum_chunks(lambda at: self._cut(cuts[at.start])._sums(*job), len(cuts), 1)
         elif ops is HOST:
-            sums = sum_chunks(lambda rows: self.chunk(rows)._sums(*job), n, self._task_size)
+            sums = sum_chunks(lambda rows: self.chunk(rows)._sums(*job), n, self.share(n))
         else:
             size = n if self.whole else min(self.chunk_size, CHUNK)
             sums = scan_chunks(lambda cut: self._cut(cut)._sums(*job), n, size)
@@ -367,9 +378,10 @@ class RegressionLikelihood:
         return replace(self, terms=tuple(terms)), matrix
 
     def reach(self, step: Array) -> Array:
+        """Roughly how many rows a step in the parameters moves, as a share of all rows."""
         xp = backend_of(step).xp
         if xp is np and self.on_device:
-            return float(_device_reach(self.resident, step))
+            return float(_device_reach(self._resident, step))
         moved = (replace(self, offset=None).predictors(step) ** 2).sum(axis=0)
         moved = moved / moved.max()
         weight = moved**2  # the largest moves count most, but one row does not decide

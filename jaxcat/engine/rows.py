@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import CHUNK, jit_in_thread
+from jaxcat.engine.chunks import CHUNK, aligned, jit_in_thread
 
 RowFunction = Callable[[Array, Array, PyTree], Any]
 SMALL_CHUNK = 512
@@ -154,13 +154,6 @@ def _kernel(
     return jit_in_thread(rows, _QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
 
 
-def _aligned(*shape: int) -> Array:
-    """An array that JAX can read in place."""
-    raw = np.empty(math.prod(shape) + 8)
-    start = -raw.ctypes.data % 64 // 8
-    return raw[start : start + raw.size - 8].reshape(shape)
-
-
 def _deal(rows: Array, chunks: Array) -> None:
     """Write `rows` (values by rows) into `chunks` (chunks by values by rows)."""
     size = chunks.shape[2]
@@ -190,7 +183,7 @@ class Runner:
         self.template = self._packed() if size * self.shape[1] <= 16 * SMALL_CHUNK else None
 
     def _packed(self) -> Array:
-        packed, at = _aligned(*self.shape), self.slots
+        packed, at = aligned(self.shape), self.slots
         packed[-1, :, self.n - (self.shape[0] - 1) * self.shape[2] :] = 0.0
         for column in self.columns:
             _deal(column, packed[:, at : (at := at + len(column))])

@@ -57,7 +57,7 @@ class StreamedLikelihood:
     def _refuse(self, *args: Any) -> NoReturn:
         raise ValueError(NEEDS_MEMORY)
 
-    row_values = row_scores = take = reweighted = reach = _refuse
+    row_values = row_scores = take = reweighted = _refuse
 
 
 class StreamedRegression(StreamedLikelihood):

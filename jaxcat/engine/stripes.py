@@ -5,26 +5,43 @@ it in place.
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from jaxcat.engine.backend import RUN, Array
-from jaxcat.engine.chunks import even_share
+from jaxcat.engine.chunks import aligned
 from jaxcat.engine.likelihood import Basis
 from jaxcat.engine.newton import Sweep
-from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import Derivatives
 
 _WORTH_A_STEP = 6_000_000  # values of the design, in whose units the row function costs about 20
+
+Cut = Callable[[Array], Array]
+
+
+class Divisible(Protocol):
+    """A likelihood that can be cut into stripes, if it is `on_host`. A row takes `row_items` products."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def share(self, n: int) -> int:
+        """How many of `n` rows a thread should take at a time."""
+
+    def reads_runs(self, x: Array) -> bool:
+        """Whether its array `x` may be cut into runs by rows by columns, which needs no copy."""
+
+    def score_of(self, cuts: Sequence[Cut], w: Array, basis: Basis | None) -> Array:
+        """The total score of the rows that `cuts` take from each of its arrays."""
 
 
 @dataclass(frozen=True, eq=False)
 class Stripe:
     """Of each `count` runs of rows, the one at `position`. It gives scores only, and on the host."""
 
-    whole: RegressionLikelihood
+    whole: Divisible
     position: int
     count: int
 
@@ -43,28 +60,27 @@ class Stripe:
 
     def _cut(self, runs: range, x: Array) -> Array:
         taken = x[runs[0] * RUN : (runs[-1] + 1) * RUN].reshape(-1, RUN, *x.shape[1:])[:: self.count]
-        users = [term for term in self.whole.terms if term.block.values is x]
-        in_place = users and all(term.block.codes is None and term.pick is None for term in users)
-        return taken if in_place else taken.reshape(-1, *x.shape[1:])
+        if self.whole.reads_runs(x):
+            return taken
+        joined = aligned(taken.shape, x.dtype)
+        joined[...] = taken
+        return joined.reshape(-1, *x.shape[1:])
 
     def sweep(self, w: Array, order: int = 1, expected: bool = False, basis: Basis | None = None) -> Sweep:
         runs = self._runs
-        size = even_share(len(runs) * RUN, max(self.whole.task_limit, RUN)) // RUN
-        cuts: list[Any] = [
+        size = max(self.whole.share(len(runs) * RUN) // RUN, 1)
+        cuts: list[Cut] = [
             functools.partial(self._cut, runs[i : i + size]) for i in range(0, len(runs), size)
         ]
         if self._rest:
             cuts.append(lambda x: x[-self._rest :])
-        return self.whole.totals(Derivatives(self.whole.model, 1), w, basis, cuts)
+        return Sweep(None, self.whole.score_of(cuts, w, basis), None)
 
 
 def stripes(likelihood: Any, w: Array) -> list[Stripe]:
     """The stripes of a likelihood that is large enough and is swept on the host. Any other has none."""
-    if not isinstance(likelihood, RegressionLikelihood) or not isinstance(w, np.ndarray):
+    if not isinstance(w, np.ndarray) or not getattr(likelihood, "on_host", False):
         return []
-    count = min(
-        likelihood.n_rows * (likelihood.row_items + 20) // _WORTH_A_STEP, likelihood.n_rows // (8 * RUN), 4
-    )
-    if count < 2 or likelihood.merged is not None or likelihood.resident is not None:
-        return []
-    return [Stripe(likelihood, position, count) for position in range(count)]
+    n = likelihood.n_rows
+    count = min(n * (likelihood.row_items + 20) // _WORTH_A_STEP, n // (8 * RUN), 4)
+    return [Stripe(likelihood, position, count) for position in range(count)] if count > 1 else []

@@ -205,3 +205,10 @@ def test_cluster_errors_of_many_rows(clusters):
     totals = pd.DataFrame(x * (weights * (frame.y.to_numpy() - p))[:, None]).groupby(labels).sum().to_numpy()
     root = np.linalg.solve(x.T * (weights * p * (1 - p)) @ x, totals.T)
     close(fit.robust(labels).bse, np.sqrt((root**2).sum(axis=1) * count / (count - 1)), 1e-6)
+
+
+@pytest.mark.parametrize("other", [1.0, 1.0001, 0.0])
+def test_one_row_keeps_a_column_from_being_the_intercept(other):
+    x, y = simulated("plain")
+    x[12_345, 0] = other
+    assert jc.glm(y, x).df_model == (3 if other == 1 else 4)

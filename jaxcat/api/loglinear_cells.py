@@ -60,8 +60,8 @@ class CellRows(Rows):
     shown: Rows = field(kw_only=True)
     sources: np.ndarray = field(kw_only=True)
 
-    def align(self, values: Any, columns: Any = None, name: Any = None) -> Any:
-        return self.shown.align(np.asarray(values)[self.sources], columns, name)
+    def align(self, values: Any, columns: Any = None, name: Any = None, copy: bool = True) -> Any:
+        return self.shown.align(np.asarray(values)[self.sources], columns, name, False)
 
 
 class CellData(Prepared):

@@ -93,17 +93,17 @@ class Assembly:
         ]
         return self._joined(cells, int)
 
-    def sums(self, blocks: Sequence[Block], out: Array, order: int, pearson: bool) -> list[Array]:
+    def sums(
+        self, ops: Backend, blocks: Sequence[Block], out: Array, order: int, pearson: bool
+    ) -> list[Array]:
         """What one chunk adds, given the `blocks` of its terms and the output of `Derivatives`."""
         if order == 0:
             return [out[0].sum()]
         slopes = out if order == 1 else out[1 : 1 + self.slots]
-        sums = [
-            cross(self.ops, block, mix(slopes), ONES) for block, mix in zip(blocks, self.singles, strict=True)
-        ]
+        sums = [cross(ops, block, mix(slopes), ONES) for block, mix in zip(blocks, self.singles, strict=True)]
         if order == 2:
             bends = out[1 + self.slots :]
-            sums += [cross(self.ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs]
+            sums += [cross(ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs]
             if pearson:
                 sums.append(
                     np.dot(np.divide(out[1], bends[0], np.zeros(out.shape[1]), where=out[1] != 0), out[1])

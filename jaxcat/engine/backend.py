@@ -35,6 +35,9 @@ class Backend:
 
     xp: Any = np
 
+    def __init__(self, products: Any = np.float64) -> None:
+        self.products = products  # the precision of the costliest matrix product
+
     def while_loop(self, go: Callable[[S], Any], body: Callable[[S], S], state: S) -> S:
         while go(state):
             state = body(state)
@@ -101,8 +104,10 @@ class Backend:
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
             return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
         if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
-            scaled = np.multiply(a.T, np.sqrt(w), order="C" if p < 16 else "K")  # along the longer axis
-            return np.dot(scaled, scaled.T)[None]  # NumPy sees the symmetry and does half the work
+            scaled = np.multiply(
+                a.T, np.sqrt(w), dtype=self.products, order="C" if p < 16 else "K"
+            )  # along the longer axis
+            return np.dot(scaled, scaled.T).astype(float, copy=False)[None]  # NumPy sees the symmetry
         if m == 1:
             return (self.dot((a * w.T).T, b) if p < q else self.dot(a.T, b * w.T))[None]
         # Elementwise products cost far more than BLAS, so form as few of them as possible.
@@ -162,6 +167,8 @@ class Traced(Backend):
 
 
 HOST = Backend()
+ROUGH = Backend(np.float32)
+"""The host, for an information that only guides the steps."""
 TRACED = Traced()
 
 

@@ -106,9 +106,10 @@ def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Ite
 
 
 def even_share(n: int, most: int, threads: int = _THREADS) -> int:
-    """The size, up to `most`, of equal chunks of `n` rows that leave no thread idle. It is of whole runs."""
+    """The size, up to `most`, of equal chunks of `n` rows for all threads. Long ones hold whole runs."""
     threads = min(threads, _THREADS)
-    return RUN * math.ceil(n / RUN / threads / math.ceil(n / threads / most))
+    size = math.ceil(n / threads / math.ceil(n / threads / most))
+    return size if size < 32 * RUN else RUN * math.ceil(size / RUN)
 
 
 def gather(x: Array, rows: Any) -> Array:

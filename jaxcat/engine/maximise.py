@@ -62,10 +62,20 @@ def _unit(point: Point, objective: Objective) -> Array:
     return backend_of(point.x).xp.minimum(abs(point.sweep.value) / objective.likelihood.n_rows, 1.0)
 
 
+def _suits_float32(point: Point) -> bool:
+    """Whether the information is wide enough to gain from single precision, and tame enough to bear it."""
+    squares = point.sweep.information.diagonal()
+    return len(squares) > 40 and bool(
+        np.all((point.factor.diagonal() ** 2 > 1e-2 * squares) & (abs(np.log10(squares)) < 20))
+    )
+
+
 def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
     """The sample's maximum, to well within its sampling error."""
     ops, size = backend_of(start.x), len(start.x)
     error = 0.02 * size * objective.likelihood.n_rows / sample.likelihood.n_rows
+    if ops is HOST and isinstance(sample.likelihood, RegressionLikelihood) and _suits_float32(start):
+        sample = replace(sample, likelihood=replace(sample.likelihood, rough=True))
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
         near = secant([sample], start, error * _unit(start, objective))
         point = sample.examine(near.z + near.step)
@@ -94,14 +104,17 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     n = objective.likelihood.n_rows
 
     unit = _unit(start, objective)
-    aim, measured = 4e3 * floor * unit * n, []
+    aim = 4e3 * floor * unit * n
+    measured: list[float] = []
 
     def reach(z: Array, step: Array) -> Array:
         """The share of `aim` that keeps the standard errors to their sixth digit."""
         if isinstance(rows := sample.likelihood, RegressionLikelihood):
-            # They are off by as much as the predictors if few rows move. If many do, most of it cancels.
+            # They are off by as much as the predictors if few rows move. If many do, most of it cancels,
+            # and the more so the more coefficients share the step.
             share = rows.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
-            return share * ops.xp.clip(5 * share, 0.05, 1.0)
+            diffuse = ops.xp.clip(5 * share, 0.05, 1.0)
+            return share * diffuse * ops.xp.maximum(diffuse**4 * min(len(z), 300) / 25, 1.0)
         if ops is HOST and not measured:
             measured.append(min(np.nan_to_num((1e-7 / _sway(sample, z, step)) ** 2 / aim), 1.0))
         return measured[0] if measured else 0.0
@@ -111,7 +124,7 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     if state is None or not state.contracting:  # whole passes are slower, but sure-footed
         state = secant([objective], start, aim, reach)
     fallback = ops.select(abs(state.decrement) < unit * len(start.x), state.z, start.x + start.step)
-    enough = 2.5 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
+    enough = 4 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
     return ops.select(state.contracting, state.z + state.step, fallback), enough, state.contracting
 
 

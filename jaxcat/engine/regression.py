@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
-from jaxcat.engine.backend import HOST, Array, Backend, PyTree, backend_of
+from jaxcat.engine.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
 from jaxcat.engine.chunks import CHUNK, even_share, float64, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.engine.design import ONES, Block, Term, own_slots
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
@@ -62,6 +62,7 @@ class RegressionLikelihood:
     weights: Array = None
     large: bool = jax.tree.static(default=False)  # a part of large data keeps the kernel of the whole
     whole: bool = jax.tree.static(default=False)  # no chunks in a trace, whose reverse mode would copy them
+    rough: bool = jax.tree.static(default=False)  # the information may be summed in single precision
 
     independent = True
 
@@ -271,7 +272,9 @@ class RegressionLikelihood:
         assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size)
         return self._memo.setdefault(basis, assembly) if ops is HOST else assembly
 
-    def _sums(self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None) -> list[Array]:
+    def _sums(
+        self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None, rough: bool
+    ) -> list[Array]:
         ops = assembly.ops
         terms = self.working_terms(ops.xp, basis)
         if isinstance(function, _Given):
@@ -281,9 +284,8 @@ class RegressionLikelihood:
             eta = _predict(ops.xp, terms, theta, self.model.slots, self.n_rows, self.offset)
             out = self._apply(ops, function, eta, theta, self.weights)
         blocks = [term.block for term in terms] + [ONES] * bool(self.shapes)
-        return assembly.sums(
-            blocks, out, function.order, ops is HOST and getattr(function, "gives_pearson", False)
-        )
+        pearson = ops is HOST and getattr(function, "gives_pearson", False)
+        return assembly.sums(ROUGH if rough else ops, blocks, out, function.order, pearson)
 
     def totals(self, function: Any, w: Array, basis: Basis | None = None, cuts: Any = None) -> Sweep:
         """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`.
@@ -299,7 +301,7 @@ class RegressionLikelihood:
                     return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
         assembly, used = self._assembly(ops, basis), None if basis is None else self.positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
-        job = assembly, function, theta, basis
+        job = assembly, function, theta, basis, self.rough
         if cuts is not None:
             sums = sum_chunks(lambda at: self._cut(cuts[at.start])._sums(*job), len(cuts), 1)
         elif ops is HOST:

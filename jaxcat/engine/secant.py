@@ -14,7 +14,7 @@ class Secant(NamedTuple):
     """`seen` holds the point and the score of each part's latest sweep.
 
     Their means `z` and `score` are nearly a point and its score on all rows, and `step` leads on from there.
-    `anchor` is that pair after the last whole pass. `rate` is the share of the decrement that a step leaves.
+    `anchor` is that pair after the last whole pass. `rates` are those of the latest turns.
     """
 
     seen: tuple[tuple[Array, Array], ...]
@@ -24,12 +24,17 @@ class Secant(NamedTuple):
     step: Array
     inverse: Array
     anchor: Any
-    rate: Array
+    rates: Any
     tolerance: Array
 
     @property
     def decrement(self) -> Array:
         return self.step @ self.score
+
+    @property
+    def rate(self) -> Array:
+        """The share of the decrement that a step leaves."""
+        return sum(self.rates) / len(self.rates)
 
     @property
     def contracting(self) -> Array:
@@ -84,7 +89,7 @@ def secant(
         # The surprise in this turn, for the way that it came, shows how wrong the guess is.
         surprise, way = new.z + new.step - old.z - old.step, new.z - old.z
         rate = surprise @ information @ surprise / (way @ information @ way)
-        new = new._replace(rate=rate, tolerance=xp.maximum(tolerance, floor))
+        new = new._replace(rates=(*old.rates, rate)[-count:], tolerance=xp.maximum(tolerance, floor))
         return ops.rarely(new.settled, narrowed, new)
 
     root = ops.lower_inverse(start.factor)
@@ -95,6 +100,6 @@ def secant(
     for position in range(1, count):
         state = swept(state, position)
     rate = 0.3 + ops.select(state.decrement <= 10 * first.decrement, 0 * tolerance, 1 + 0 * tolerance)
-    state = state._replace(anchor=(state.z, state.score), rate=rate)
+    state = state._replace(anchor=(state.z, state.score), rates=(rate,))
     state = state if reach is not None else narrowed(state)
     return ops.while_loop(lambda s: s.contracting & ~s.settled, advance, state)

@@ -68,7 +68,7 @@ class Stripe:
 
     def sweep(self, w: Array, order: int = 1, expected: bool = False, basis: Basis | None = None) -> Sweep:
         runs = self._runs
-        size = max(self.whole.share(len(runs) * RUN) // RUN, 1)
+        size = -(-self.whole.share(len(runs) * RUN) // RUN)
         cuts: list[Cut] = [
             functools.partial(self._cut, runs[i : i + size]) for i in range(0, len(runs), size)
         ]

@@ -167,16 +167,17 @@ def _constants(x: Any) -> list[int]:
 
 def scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
     """In one read: random sums of each chunk's columns, whether all is finite, and the constant columns."""
-    maybe = _constants(x[:: max(len(x) // 256, 1)])
-    first, probe = x[0, maybe], _probe()
+    probe = _probe()
 
-    def read(rows: slice) -> tuple[np.ndarray, bool, list[bool]]:
+    def read(rows: slice) -> tuple[np.ndarray, bool, float]:
         chunk = x[rows]
         sums = HOST.dot(probe[: len(chunk)], chunk)
         if not (finite := bool(np.isfinite(sums).all())):
             sums = probe[: len(chunk)] @ np.nan_to_num(chunk, nan=np.pi, posinf=np.e, neginf=-np.e)
-        return sums, finite, [(chunk[:, j] == value).all() for j, value in zip(maybe, first, strict=True)]
+        return sums, finite, probe[: len(chunk)].sum()
 
     with serial_blas():  # the sums must not depend on the number of threads
-        sums, finite, same = zip(*map_chunks(read, len(x), len(probe)), strict=True)
-    return np.array(sums), all(finite), [j for i, j in enumerate(maybe) if all(part[i] for part in same)]
+        sums, finite, totals = map(np.array, zip(*map_chunks(read, len(x), len(probe)), strict=True))
+    # A column that is constant on a spread of rows is so throughout if its random means say the same.
+    maybe, means = _constants(x[:: max(len(x) // 256, 1)]), sums / totals[:, None]
+    return sums, bool(finite.all()), [j for j in maybe if np.allclose(means[:, j], float(x[0, j]), 1e-12, 0)]

@@ -132,7 +132,8 @@ class Optimum:
         """
         objective, factor = self.objective, self.point.factor
         unbiasing = not getattr(objective.penalty, "shrinks", True)
-        if expected == self.expected and not unbiasing and not objective.bounds.bounds:
+        if expected == self.expected and not unbiasing and not objective.bounds.bounds and len(factor) < 32:
+            # This is too little for BLAS to wake its threads, so the settings can be spared.
             return objective.tangents(self.z, HOST.lower_inverse(factor).T)
         with float64(), serial_blas():
             if unbiasing:

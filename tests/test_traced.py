@@ -2,6 +2,9 @@
 
 import functools
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -174,3 +177,29 @@ def test_a_subsample_start_does_not_assume_that_rows_are_independent(x64):
     solution, before = quick_jit(lambda y: jc.mle(loglik, 0.0, y))(y), np.roll(y, 1)
     assert solution.estimate == pytest.approx(y @ before / (before @ before), rel=1e-10)
     assert solution.cov[0, 0] == pytest.approx(1 / (before @ before), rel=1e-10)
+
+
+LARGE_BATCH = """
+import os
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+import jax, numpy as np, jaxcat as jc
+jax.config.update("jax_enable_x64", True)
+groups = np.eye(12).repeat(5, axis=0)
+counts = 1.0 + np.random.default_rng(0).poisson(3, (2, 1500, 60))
+
+def fit(y):
+    solution = jc.mle(lambda b, d: d[1] * (d[0] @ b) - jax.numpy.exp(d[0] @ b), np.zeros(12), (groups, y))
+    return solution.estimate, jc.wald_statistic(solution, np.eye(12))
+
+many = jax.jit(jax.vmap(jax.vmap(fit)))
+for _ in range(3):
+    estimates, statistics = jax.block_until_ready(many(counts))
+logs = np.log(counts @ groups / 5)
+np.testing.assert_allclose(estimates, logs, 1e-9, 1e-12)
+np.testing.assert_allclose(statistics, (counts @ groups * logs**2).sum(axis=-1), 1e-7)
+"""
+
+
+def test_a_large_batch_does_not_jam_the_threads_of_two_cores():
+    subprocess.run([sys.executable, "-c", LARGE_BATCH], check=True, timeout=200)

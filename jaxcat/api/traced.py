@@ -12,7 +12,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 from jaxcat.api.binding import Hooks, StructuredLoglik, bind
 from jaxcat.api.setup import frozen_penalty
-from jaxcat.engine.backend import Array, PyTree, known
+from jaxcat.engine.backend import TRACED, Array, PyTree, known
 from jaxcat.engine.chunks import CHUNK
 from jaxcat.engine.constraints import Constrained, Layout, flatten
 from jaxcat.engine.implicit import Solution, gated, solve, unchunked
@@ -195,11 +195,14 @@ def information(
 def inverse_form(matrix: Array, vector: Array) -> Array:
     """`vector' matrix^-1 vector`, or NaN with zero derivatives unless the matrix is positive definite."""
 
-    def form(matrix: Array, vector: Array) -> Array:
-        return (jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), vector, lower=True) ** 2).sum()
-
-    good = jnp.isfinite(form(*jax.lax.stop_gradient((matrix, vector))))
-    return jnp.where(good, form(*gated(good, (matrix, vector))), jnp.nan)
+    factor = TRACED.cholesky(jax.lax.stop_gradient(matrix))
+    good = jnp.isfinite(factor).all() & jnp.isfinite(vector).all()
+    matrix, vector = gated(good, (matrix, vector))
+    root = TRACED.lower_inverse(factor)
+    solved = jax.lax.custom_linear_solve(
+        lambda x: (matrix + matrix.T) @ x / 2, vector, lambda _, v: root.T @ (root @ v), symmetric=True
+    )
+    return jnp.where(good, vector @ solved, jnp.nan)
 
 
 def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Array:

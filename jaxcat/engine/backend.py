@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from scipy.linalg import lapack
 
+from jaxcat.engine.grouping import in_groups
+
 Array: TypeAlias = Any
 """A NumPy array or a JAX array, whichever the backend in use works on."""
 PyTree: TypeAlias = Any
@@ -63,6 +65,12 @@ class Backend:
 
     def lower_inverse(self, factor: Array) -> Array:
         return lapack.dtrtri(factor, lower=True)[0] if len(factor) else factor
+
+    def solve(self, a: Array, b: Array) -> Array:
+        return np.linalg.solve(a, b)
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        return np.linalg.eigh(a)
 
     def dot(self, a: Array, b: Array) -> Array:
         """`a @ b`. For a small result `@` holds the GIL; `dot` does not, but it copies a strided operand."""
@@ -139,13 +147,24 @@ class Traced(Backend):
         return self.select(first, a(), b())
 
     def cholesky(self, a: Array) -> Array:
-        return jnp.linalg.cholesky(a)
+        return in_groups(jnp.linalg.cholesky)(a)
 
     def cho_solve(self, factor: Array, b: Array) -> Array:
-        return jax.scipy.linalg.cho_solve((factor, True), b)
+        return in_groups(lambda factor, b: jax.scipy.linalg.cho_solve((factor, True), b))(factor, b)
 
     def lower_inverse(self, factor: Array) -> Array:
-        return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+        def inverse(factor: Array) -> Array:
+            return jax.scipy.linalg.solve_triangular(
+                factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True
+            )
+
+        return in_groups(inverse)(factor)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        return in_groups(jnp.linalg.solve)(a, b)
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        return in_groups(jnp.linalg.eigh)(a)
 
     def rows_times(self, x: Array, b: Array) -> Array:
         return (x @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ x.T

@@ -103,9 +103,7 @@ def inflation(information: Array, factor: Array, basis: Basis | None = None) -> 
     root = ops.lower_inverse(factor).T
     if basis is None:
         return (root**2).sum(axis=1) * information.diagonal()
-    return ((basis.matrix @ root) ** 2).sum(axis=1) * (ops.xp.linalg.solve(basis.matrix.T, factor) ** 2).sum(
-        axis=1
-    )
+    return ((basis.matrix @ root) ** 2).sum(axis=1) * (ops.solve(basis.matrix.T, factor) ** 2).sum(axis=1)
 
 
 def is_regular(information: Array, factor: Array, basis: Basis | None = None) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import Array
+from jaxcat.engine.backend import Array, backend_of
 from jaxcat.engine.newton import Sweep
 
 
@@ -43,8 +43,7 @@ class Basis:
         if self.null is not None:
             aliased = np.setdiff1d(np.arange(len(theta)), self.own)
             theta = theta - self.null @ np.linalg.solve(self.null[aliased], theta[aliased])
-        xp = np if isinstance(theta, np.ndarray) else jax.numpy
-        return xp.linalg.solve(self.matrix[self.own], theta[self.own])
+        return backend_of(theta).solve(self.matrix[self.own], theta[self.own])
 
 
 class Likelihood(Protocol):

@@ -105,7 +105,7 @@ def _uphill_step(ops: Backend, sweep: Sweep) -> Array:
     eps = _eps(sweep.score.dtype)
     size = xp.sqrt(xp.abs(sweep.information.diagonal()))
     size = xp.where(size > 1e-30, size, 1.0)
-    curvature, axes = xp.linalg.eigh(sweep.information / size / size[:, None])
+    curvature, axes = ops.eigh(sweep.information / size / size[:, None])
     slope = (sweep.score / size) @ axes
     length = slope / xp.maximum(xp.abs(curvature), 1e3 * eps)
     # At a saddle the score gives no direction, but the negative curvature does.

@@ -1,7 +1,6 @@
 """`jc.mle` under JAX's transformations. Compiling is the cost, so each program answers several questions."""
 
 import functools
-
 import subprocess
 import sys
 

@@ -10,9 +10,10 @@ import numpy as np
 from jaxcat.api.setup import Parameters, frozen_penalty
 from jaxcat.engine.backend import Array
 from jaxcat.engine.design import ONES, Term, own_slots, shared_slots
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
+from jaxcat.engine.rows import static
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared

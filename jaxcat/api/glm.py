@@ -12,9 +12,10 @@ from jaxcat.api.setup import Parameters, frozen_penalty, split_call, user_start
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.design import own_slots
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
+from jaxcat.engine.rows import static
 from jaxcat.errors import ConvergenceError
 from jaxcat.frames import support
 from jaxcat.frames.design import Design

@@ -10,8 +10,9 @@ from scipy.special import logsumexp
 from jaxcat.api.setup import Parameters, user_start
 from jaxcat.engine.backend import Array
 from jaxcat.engine.constraints import Constraints, positive
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
+from jaxcat.engine.rows import static
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference import linkage as linking
 from jaxcat.inference.estimation import Optimum, Problem, estimate

@@ -15,11 +15,12 @@ import numpy as np
 from jaxcat.engine.backend import HOST, Array, PyTree
 from jaxcat.engine.chunks import map_chunks
 from jaxcat.engine.dense import moves
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.likelihood import Basis
 from jaxcat.engine.newton import Sweep
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, run_rows, static
+from jaxcat.engine.rows import Derivatives, static
 
 Sweeps = Callable[[Array, Array, bool], Sweep]
 """`(which members, their working coordinates, expected)` to their sweeps, stacked."""

@@ -18,10 +18,11 @@ from jaxcat.engine.backend import HOST, Array, PyTree, backend_of
 from jaxcat.engine.chunks import float64, map_chunks, sum_chunks
 from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.dense import moves
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.likelihood import Basis, Likelihood, along
 from jaxcat.engine.newton import Sweep
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowModel, run_rows, static
+from jaxcat.engine.rows import Derivatives, RowModel, static
 
 _CHUNK = 4096
 

@@ -18,11 +18,12 @@ from jaxcat.engine.assembly import Assembly, score_mix
 from jaxcat.engine.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
 from jaxcat.engine.chunks import CHUNK, even_share, float64, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.engine.design import ONES, Block, Term, own_slots
+from jaxcat.engine.kernels import SMALL_CHUNK, Runner
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.newton import Sweep
 from jaxcat.engine.placement import is_worth_moving
-from jaxcat.engine.rows import SMALL_CHUNK, Derivatives, RowFunction, RowModel, Runner, over_rows
+from jaxcat.engine.rows import Derivatives, RowFunction, RowModel, over_rows
 
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
@@ -184,7 +185,7 @@ class RegressionLikelihood:
     def share(self, n: int) -> int:
         """The rows that a thread takes at a time: several chunks, since each hand-over costs a wait."""
         most = self.chunk_size * min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
-        threads = n * self.size // _WORTH_A_THREAD
+        threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
         return even_share(n, most, threads) if threads > 1 else self.chunk_size
 
     @property

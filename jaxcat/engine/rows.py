@@ -1,12 +1,10 @@
-"""Row functions: their derivatives by autodiff, and their evaluation on the host.
+"""Row functions: what a model declares, and their derivatives by autodiff.
 
 A row function is `f(eta, shape, data)` for one row: `eta` holds that row's linear predictors ("slots"),
-`shape` the scalars that all rows share, and `data` the row's response. On the host it is compiled for
-chunks of two fixed sizes, so neither the number of rows nor the number of columns causes a compilation.
+`shape` the scalars that all rows share, and `data` the row's response.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import CHUNK, aligned, jit_in_thread
 
 RowFunction = Callable[[Array, Array, PyTree], Any]
-SMALL_CHUNK = 512
-# On small data the compilation is the whole cost, and JAX 0.10 has a code generator that halves it.
-_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 
 @jax.tree_util.register_dataclass
@@ -122,7 +116,8 @@ class Derivatives:
         return [value, score, *(information[i, i:] for i in range(len(score)))]
 
 
-def _parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> list[Array]:
+def row_parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> list[Array]:
+    """The outputs of `over_rows`, not yet joined."""
     leaves = jax.tree.leaves(jax.vmap(function, (1, None, 0), -1)(eta, shape, data))
     parts = [leaf.reshape(-1, eta.shape[1]).astype(eta.dtype) for leaf in leaves if leaf.size]
     if weights is not None:  # a row of weight zero counts for nothing, even where its values are NaN
@@ -132,77 +127,4 @@ def _parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, weight
 
 def over_rows(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> Array:
     """`function` of every row, times the weights. Rows are the last axis of `eta` and of the result."""
-    return jnp.concatenate(_parts(function, eta, shape, data, weights))
-
-
-@functools.lru_cache(maxsize=256)
-def _kernel(
-    function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...], size: int, weighted: bool
-) -> Any:
-    """`over_rows` on one packed array, since each separate argument costs more than a small chunk does."""
-
-    def rows(packed: Array, shape: Array = np.zeros(0)) -> list[Array]:  # noqa: B008
-        leaves, start = [], slots + weighted
-        for dims, dtype in specs:
-            leaf = packed[start : (start := start + math.prod(dims))]
-            leaves.append(leaf.T.reshape(size, *dims).astype(dtype))
-        weights = packed[slots] if weighted else None
-        parts = _parts(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), weights)
-        # Each output has its cost, but XLA does not vectorise what it has fused into a concatenation.
-        return [jnp.concatenate(parts)] if size == SMALL_CHUNK and slots < 4 else parts
-
-    return jit_in_thread(rows, _QUICK_TO_COMPILE if size == SMALL_CHUNK else None)
-
-
-def _deal(rows: Array, chunks: Array) -> None:
-    """Write `rows` (values by rows) into `chunks` (chunks by values by rows)."""
-    size = chunks.shape[2]
-    full, rest = divmod(rows.shape[1], size)
-    if full:
-        chunks[:full] = rows[:, : full * size].reshape(len(rows), full, size).swapaxes(0, 1)
-    if rest:
-        chunks[full, :, :rest] = rows[:, full * size :]
-
-
-class Runner:
-    """`over_rows` for `n` rows of NumPy data, `size` rows at a time. Call it under `float64`."""
-
-    def __init__(
-        self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array, size: int
-    ) -> None:
-        leaves, tree = jax.tree.flatten(data)
-        specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        weighted = weights is not None or size == SMALL_CHUNK  # small data share one compilation
-        self.kernel = _kernel(function, slots, tree, specs, size, weighted)
-        self.slots, self.n = slots, n
-        self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves]
-        if weighted:
-            self.columns.insert(0, np.ones((1, n)) if weights is None else weights[None])
-        self.shape = max(-(-n // size), 1), slots + sum(map(len, self.columns)), size
-        # To copy is quicker than to pack, but only a small chunk that is not aligned is read at once.
-        self.template = self._packed() if size * self.shape[1] <= 16 * SMALL_CHUNK else None
-
-    def _packed(self) -> Array:
-        packed, at = aligned(self.shape), self.slots
-        packed[-1, :, self.n - (self.shape[0] - 1) * self.shape[2] :] = 0.0
-        for column in self.columns:
-            _deal(column, packed[:, at : (at := at + len(column))])
-        return packed
-
-    def __call__(self, eta: Array, shape: Array) -> Array:
-        packed = self._packed() if self.template is None else self.template.copy()
-        _deal(eta, packed[:, : self.slots])
-        results = [self.kernel(chunk, shape) if shape.size else self.kernel(chunk) for chunk in packed]
-        if len(results) == len(results[0]) == 1:
-            return np.asarray(results[0][0])[:, : self.n]
-        out = np.empty((sum(map(len, results[0])), len(results), self.shape[2]))
-        for i, parts in enumerate(results):
-            np.concatenate(list(map(np.asarray, parts)), out=out[:, i])
-        return out.reshape(len(out), -1)[:, : self.n]
-
-
-def run_rows(
-    function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
-) -> Array:
-    """One call of a `Runner`."""
-    return Runner(function, len(eta), eta.shape[1], data, weights, size)(eta, shape)
+    return jnp.concatenate(row_parts(function, eta, shape, data, weights))

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import CHUNK, float64
-from jaxcat.engine.rows import SMALL_CHUNK, run_rows, static
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
+from jaxcat.engine.rows import static
 from jaxcat.models import rasch
 from jaxcat.models.links import LINKS, Link
 from jaxcat.models.rasch_likelihood import MISSING, alike

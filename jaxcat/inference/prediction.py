@@ -13,8 +13,9 @@ from jaxcat.engine.backend import Array
 from jaxcat.engine.chunks import CHUNK, map_chunks
 from jaxcat.engine.dense import moves
 from jaxcat.engine.design import Term
+from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import SMALL_CHUNK, RowFunction, run_rows, static
+from jaxcat.engine.rows import RowFunction, static
 from jaxcat.errors import AliasedWarning, InfiniteEstimateWarning, warn
 from jaxcat.frames.design import Design
 from jaxcat.inference.fitted import Fitted

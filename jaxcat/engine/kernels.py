@@ -1,0 +1,105 @@
+"""Row functions on the host. Each is compiled once for small data and once for large, whatever their shape."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.chunks import CHUNK, aligned, jit_in_thread
+from jaxcat.engine.rows import RowFunction, row_parts
+
+SMALL_CHUNK = 512
+"""The chunk size that asks for the kernel of small data, which works on as many blocks of rows as it gets."""
+_BLOCK = 256
+# On small data the compilation is the whole cost, and JAX 0.10 has settings that halve it.
+_QUICK_TO_COMPILE = (
+    {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
+    if jax.__version_info__ < (0, 11)
+    else None
+)
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(
+    function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...], weighted: bool, small: bool
+) -> Any:
+    """`over_rows` on one packed array, since each separate argument costs more than a small chunk does.
+
+    Its rows are the predictors, the weights if any, and the data. If it is `small`, a last row starts with the
+    number of blocks in use.
+    """
+
+    def parts(packed: Array, shape: Array = np.zeros(0)) -> list[Array]:  # noqa: B008
+        leaves, start = [], slots + weighted
+        for dims, dtype in specs:
+            leaf = packed[start : (start := start + math.prod(dims))]
+            leaves.append(leaf.T.reshape(packed.shape[1], *dims).astype(dtype))
+        weights = packed[slots] if weighted else None
+        return row_parts(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), weights)
+
+    def in_blocks(packed: Array, *shape: Array) -> list[Array]:
+        # Each output has its cost, but XLA does not vectorise many that it has fused into a concatenation.
+        block = jax.jit(lambda *args: [jnp.concatenate(parts(*args))] if slots < 4 else parts(*args))
+
+        def fill(i: Array, outs: list[Array]) -> list[Array]:
+            at = {"start_index": i * _BLOCK, "axis": 1, "allow_negative_indices": False}
+            found = block(lax.dynamic_slice_in_dim(packed, slice_size=_BLOCK, **at), *shape)
+            return [lax.dynamic_update_slice_in_dim(*pair, **at) for pair in zip(outs, found, strict=True)]
+
+        like = block.eval_shape(jax.ShapeDtypeStruct((len(packed), _BLOCK), packed.dtype), *shape)
+        outs = [jnp.zeros((out.shape[0], packed.shape[1]), out.dtype) for out in like]
+        return lax.fori_loop(np.int32(0), packed[-1, 0].astype(np.int32), fill, outs)
+
+    return jit_in_thread(in_blocks, _QUICK_TO_COMPILE) if small else jit_in_thread(parts)
+
+
+class Runner:
+    """`over_rows` for `n` rows of NumPy data, `size` rows at a time. Call it under `float64`."""
+
+    def __init__(
+        self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array, size: int
+    ) -> None:
+        leaves, tree = jax.tree.flatten(data)
+        specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
+        self.small = size == SMALL_CHUNK
+        weighted = weights is not None or self.small  # small data share one compilation
+        self.kernel = _kernel(function, slots, tree, specs, weighted, self.small)
+        self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves]
+        if weighted:
+            self.columns.insert(0, np.ones((1, n)) if weights is None else weights[None])
+        height = slots + sum(map(len, self.columns)) + self.small
+        self.n, self.shape = (
+            n,
+            (height, size * (8 if height < 8 else 2 if height < 16 else 1) if self.small else size),
+        )
+
+    def _run(self, eta: Array, shape: Array, start: int) -> list[Array]:
+        packed, used, at = aligned(self.shape), min(self.shape[1], self.n - start), 0
+        for rows in (eta, *self.columns):
+            packed[at : (at := at + len(rows)), :used] = rows[:, start : start + used]
+        if self.small:
+            packed[-1, 0] = blocks = -(-used // _BLOCK)
+        packed[:at, used : blocks * _BLOCK if self.small else None] = 0.0
+        found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
+        return [np.asarray(part)[:, :used] for part in found]
+
+    def __call__(self, eta: Array, shape: Array) -> Array:
+        parts, size = self._run(eta, shape, 0), self.shape[1]
+        if len(parts) == 1 and self.n <= size:
+            return parts[0]
+        out = np.empty((sum(map(len, parts)), self.n))
+        for start in range(0, self.n, size):
+            np.concatenate(self._run(eta, shape, start) if start else parts, out=out[:, start : start + size])
+        return out
+
+
+def run_rows(
+    function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
+) -> Array:
+    """One call of a `Runner`."""
+    return Runner(function, len(eta), eta.shape[1], data, weights, size)(eta, shape)

@@ -212,3 +212,27 @@ def test_one_row_keeps_a_column_from_being_the_intercept(other):
     x, y = simulated("plain")
     x[12_345, 0] = other
     assert jc.glm(y, x).df_model == (3 if other == 1 else 4)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_a_sequential_model_of_many_steps_is_a_binary_one_of_each_step(link):
+    x, _ = simulated("plain")
+    x = x[:2000, 1:]
+    y = np.digitize(x[:, 0] + np.random.default_rng(1).logistic(size=2000), np.linspace(-2, 2, 7))
+    row, step = np.nonzero(np.arange(7) <= y[:, None])
+    beta, se = cold(np.column_stack([np.eye(7)[step], -x[row]]), y[row] == step, link)
+    fit = jc.ordinal(y, x, model="sequential", link=link)
+    close(fit.params, beta, 1e-7, 1e-9)
+    if link == "logit":  # where the observed information does not depend on the step's outcome
+        close(fit.bse, se)
+
+
+def test_a_wide_design_is_guided_in_single_precision_but_ends_in_double():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(N), rng.normal(size=(N, 59)) * np.geomspace(1e-6, 1e6, 59)])
+    y = (rng.logistic(size=N) < x[:, 30]).astype(float)
+    fit = jc.glm(y, x)
+    p = special.expit(x @ fit.estimate)
+    scaled = x * fit.bse.to_numpy()
+    close(np.diag(np.linalg.inv(scaled.T * (p * (1 - p)) @ scaled)), np.ones(60), 1e-6)
+    assert np.abs((y - p) @ scaled).max() < 1e-8 and fit.optimum.sweeps == 1

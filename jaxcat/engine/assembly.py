@@ -43,22 +43,25 @@ def score_mix(loading: Loading) -> Mix:
 
 
 @functools.lru_cache(maxsize=1024)
-def _information_mix(a: Loading, b: Loading, size: int) -> Mix:
+def _information_mix(a: Loading, b: Loading, size: int, diagonal: bool) -> Mix:
     def packed(s: int, t: int) -> int:
         s, t = min(s, t), max(s, t)
-        return s * size - s * (s + 1) // 2 + t
+        return s if diagonal else s * size - s * (s + 1) // 2 + t
 
-    return Mix([tuple(sorted((packed(s, t), u * v) for s, u in i for t, v in j)) for i in a for j in b])
+    def recipe(i: Any, j: Any) -> tuple[tuple[int, float], ...]:
+        return tuple(sorted((packed(s, t), u * v) for s, u in i for t, v in j if s == t or not diagonal))
+
+    return Mix([recipe(i, j) or ((0, 0.0),) for i in a for j in b])
 
 
 class Assembly:
     """The layout of `terms` that feed `slots` slots from `size` coefficients, whatever their rows."""
 
-    def __init__(self, ops: Backend, terms: Sequence[Term], slots: int, size: int) -> None:
+    def __init__(self, ops: Backend, terms: Sequence[Term], slots: int, size: int, diagonal: bool) -> None:
         self.ops, self.terms, self.slots, self.size = ops, terms, slots, size
         self.singles = [score_mix(term.loading) for term in terms]
         self.pairs = [
-            (i, j, _information_mix(terms[i].loading, terms[j].loading, slots))
+            (i, j, _information_mix(terms[i].loading, terms[j].loading, slots, diagonal))
             for i in range(len(terms))
             for j in range(i, len(terms))
         ]

@@ -262,16 +262,16 @@ class RegressionLikelihood:
             basis.mixed, self.size + np.cumsum(basis.mixed) - 1, basis.own
         ), self.size + basis.mixed.sum()
 
-    def _assembly(self, ops: Backend, basis: Basis | None) -> Assembly:
-        if ops is HOST and basis in self._memo:
-            return self._memo[basis]
+    def _assembly(self, ops: Backend, basis: Basis | None, diagonal: bool) -> Assembly:
+        if ops is HOST and ("assembly", basis, diagonal) in self._memo:
+            return self._memo["assembly", basis, diagonal]
         simple = basis is None and all(term.pick is None for term in self.terms)
         # Only the terms' layout is needed, which one row shows as well as all.
         sample = self if simple else (self.chunk if ops is HOST else self.take)(slice(0, 1))
         size = self.size if basis is None else self.positions(basis)[1]
         terms = sample.working_terms(ops.xp, basis) + self.shape_terms()
-        assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size)
-        return self._memo.setdefault(basis, assembly) if ops is HOST else assembly
+        assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size, diagonal)
+        return self._memo.setdefault(("assembly", basis, diagonal), assembly) if ops is HOST else assembly
 
     def _sums(
         self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None, rough: bool
@@ -300,7 +300,8 @@ class RegressionLikelihood:
             if self._resident is not None:
                 with float64():
                     return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
-        assembly, used = self._assembly(ops, basis), None if basis is None else self.positions(basis)[0]
+        assembly = self._assembly(ops, basis, getattr(function, "diagonal", False))
+        used = None if basis is None else self.positions(basis)[0]
         theta = w if used is None else ops.scatter(used, w, assembly.size)
         job = assembly, function, theta, basis, self.rough
         if cuts is not None:
@@ -323,7 +324,8 @@ class RegressionLikelihood:
         if expected and self.model.outcomes is None:
             return self.sweep(w, 2, False, basis)._replace(information=self._over_categories(w, basis))
         if (function := self._memo.get((order, expected))) is None:
-            function = self._memo[order, expected] = Derivatives(self.model, order, expected)
+            diagonal = order == 2 and self.model.separable and self.model.slots > 4  # few share a kernel
+            function = self._memo[order, expected] = Derivatives(self.model, order, expected, diagonal)
         return self.totals(function, w, basis)
 
     def _over_categories(self, w: Array, basis: Basis | None) -> Array:

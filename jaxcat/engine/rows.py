@@ -31,6 +31,7 @@ class RowModel:
 
     `margins(y)` gives, on the host, the linear forms of the predictors (rows by forms by slots) in which
     each row's likelihood rises. It is needed only where those are not the predictors themselves.
+    A `separable` model is a sum of one term for each slot, and has no shapes.
     A `dispersed` model needs Pearson's statistic: the first slot's squared score over its information.
     """
 
@@ -41,6 +42,7 @@ class RowModel:
     nonaffine: tuple[int, ...] = jax.tree.static(default=())
     categories: int | None = jax.tree.static(default=None)
     margins: Callable[[PyTree], Array] | None = jax.tree.static(default=None)
+    separable: bool = jax.tree.static(default=False)
     dispersed: bool = jax.tree.static(default=False)
 
     @property
@@ -69,15 +71,17 @@ class Derivatives:
     """The row function that returns [value, score, upper triangle of the information], or part of that.
 
     Order 0 gives the value alone. Order 1 gives the score alone, which spares most models a logarithm.
+    With `diagonal`, which is for a separable model, the diagonal stands in place of the triangle.
     """
 
     model: RowModel
     order: int
     expected: bool = False
+    diagonal: bool = False
 
     @functools.cached_property
     def _hash(self) -> int:
-        return hash((self.model, self.order, self.expected))
+        return hash((self.model, self.order, self.expected, self.diagonal))
 
     def __hash__(self) -> int:
         return self._hash
@@ -92,13 +96,15 @@ class Derivatives:
             return jnp.concatenate(parts), (value, jnp.concatenate(parts))
 
         wrt = (0, 1) if shape.size else (0,)
-        bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
+        if self.diagonal:
+            _, bend, (value, score) = jax.jvp(lambda x: slopes(x, shape), (eta,), (jnp.ones_like(eta),), True)
+        else:
+            bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
+            bend = jnp.concatenate(bends, axis=1)
         # XLA would compute the value again for each derivative below, but it never repeats a division.
         value = value / jnp.where(jnp.isnan(value), 2.0, 1.0)
         # A row of probability one is flat, though a user's formula for it may overflow into 0 * inf.
-        flat = [
-            jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -jnp.concatenate(bends, axis=1))
-        ]
+        flat = [jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -bend)]
         return value, flat[0], flat[1]
 
     def __call__(self, eta: Array, shape: Array, data: PyTree) -> list[Array]:
@@ -113,6 +119,8 @@ class Derivatives:
             mean = sum(jnp.where(p > 0, p * self._second(eta, shape, other)[2], 0.0) for p, other in outcomes)
             own = np.isin(np.arange(len(score)), self.model.nonaffine)
             information = jnp.where(own & own[:, None], information, mean) if own.any() else mean
+        if self.diagonal:
+            return [value, score, information]
         return [value, score, *(information[i, i:] for i in range(len(score)))]
 
 

@@ -5,7 +5,7 @@ Each model has one predictor for every category but one. In an ordinal model the
 The shapes are the link's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -176,6 +176,9 @@ class Sequential(CategoryModel):
         both = np.ones(self.categories - 1, bool)
         stop, go = self._steps(self.cuts(eta), shape, both, both)
         return jnp.pad(stop, (0, 1)) + jnp.pad(jnp.cumsum(go), (1, 0))
+
+    def row_model(self) -> RowModel:
+        return replace(super().row_model(), separable=not self.scaled and not self.link.shape)
 
     def hazards(self, eta: Array, shape: Array, data: Data) -> Array:
         return jax.vmap(lambda cut: self.link.mean(cut, **self.shapes(shape)))(self.cuts(eta))

@@ -37,8 +37,8 @@ def log1p_of_fraction(x: Array) -> Array:
 log1p_of_fraction.defjvp(lambda x, dx: (log1p_of_fraction(*x), dx[0] / (1 + x[0])))
 
 
-def _log(x: Array, excess: Array) -> Array:
-    """`log(x)`, given an `x - 1` that may have more digits."""
+def log_given(x: Array, excess: Array) -> Array:
+    """`log(x)`, given an `x - 1` that may have more digits. It has no derivative of its own."""
     x = jnp.asarray(x, jnp.result_type(x, float))
     info = np.finfo(x.dtype)
     bits = lax.bitcast_convert_type(x, f"int{info.bits}")
@@ -49,7 +49,7 @@ def _log(x: Array, excess: Array) -> Array:
     return jnp.where(x > 0, jnp.where(x < np.inf, value, x), jnp.where(x == 0, -np.inf, np.nan))
 
 
-quick_log = jax.custom_jvp(lambda x: _log(x, None))
+quick_log = jax.custom_jvp(lambda x: log_given(x, None))
 quick_log.defjvp(lambda x, dx: (quick_log(*x), dx[0] / x[0]))
-quick_log1p = jax.custom_jvp(lambda x: _log(1 + x, x))
+quick_log1p = jax.custom_jvp(lambda x: log_given(1 + x, x))
 quick_log1p.defjvp(lambda x, dx: (quick_log1p(*x), dx[0] / (1 + x[0])))

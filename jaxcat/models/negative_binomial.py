@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcat.engine.backend import Array
 from jaxcat.models import special
+from jaxcat.models.logarithms import log_given, polynomial
 
 _SHIFT = 12
 _SERIES = np.array([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
@@ -19,7 +20,7 @@ _RISING = np.poly(-np.arange(1.0, _SHIFT))  # (x + 1) ... (x + 11)
 
 
 def _horner(coefficients: Array, x: Array) -> Array:
-    return functools.reduce(lambda total, c: total * x + c, coefficients.tolist())
+    return polynomial(coefficients.tolist(), x)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -59,7 +60,7 @@ def gamma_ratio_rest(y: Array, theta: Array) -> Array:
 @jax.custom_jvp
 def log_ratio(a: Array, b: Array, difference: Array) -> Array:
     """`log(a / b)`, given an accurate `a - b`."""
-    return special.log_ratio(a, b, difference)
+    return log_given(a / b, difference / b)
 
 
 @log_ratio.defjvp

@@ -67,14 +67,6 @@ def safe_log(x: Array) -> Array:
     return quick_log(jnp.where(x > 0, x, 1.0))
 
 
-def log_ratio(a: Array, b: Array, difference: Array) -> Array:
-    """`log(a / b)`, given an accurate `a - b`."""
-    near = jnp.abs(difference) < 0.5 * b
-    return jnp.where(
-        near, jnp.log1p(jnp.where(near, difference, 0.0) / b), jnp.log(jnp.where(near, b, a) / b)
-    )
-
-
 def stirling_error(x: Array) -> Array:
     """`lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for `x > 0`."""
     small = x < 12

@@ -57,7 +57,7 @@ def timed_in_r(frame, code):
             d <- as.data.frame(matrix(readBin("{path.as_posix()}", "double", {frame.size}), {len(frame)}))
             names(d) <- strsplit("{" ".join(frame.columns)}", " ")[[1]]
             f <- function(d) {{ {code} }}
-            invisible(suppressWarnings(f(head(d, 1000))))
+            invisible(suppressMessages(suppressWarnings(f(head(d, 1000)))))
             times <- c()
             while (sum(times) < 0.3) {{
                 start <- Sys.time(); value <- f(d)

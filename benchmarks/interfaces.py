@@ -88,9 +88,10 @@ def fresh_process():
         name: float(np.median([run_python(data + code)[1] for _ in range(5)]))
         for name, code in programs.items()
     }
-    return Row(
-        "Fresh process: import, one formula fit, summary", times.pop("jaxcat"), None, times, target=1 / 1.2
-    )
+    floor = np.median([run_python(data + "import jax, scipy.linalg, formulaic")[1] for _ in range(3)])
+    note = f"A process that only imports pandas, JAX, SciPy and formulaic takes {floor:.2f} s."
+    work = "Fresh process: import, one formula fit, summary"
+    return Row(work, times.pop("jaxcat"), None, times, target=1 / 1.2, note=note)
 
 
 def loglik(beta, data):

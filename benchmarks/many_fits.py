@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import statsmodels.api as sm
 import traced
-from harness import compare, record, run_r
+from harness import Row, compare, record, run_r, seconds
 
 import jaxcat as jc
 
@@ -47,11 +47,15 @@ def many_designs():
     rng, (x, _) = np.random.default_rng(1), logit_data(2000 * 1000, 10, 1)
     x = x.reshape(2000, 1000, 10)
     y = 1.0 * ((x @ rng.normal(0, 10**-0.5, (2000, 10, 1)))[..., 0] > rng.logistic(size=(2000, 1000)))
-    ours, theirs = (traced.timed(jax.vmap(f), *jax.device_put((x, y))) for f in (traced.ours, traced.theirs))
+    arrays = jax.device_put((x, y))
+    ours, theirs = (traced.timed(jax.vmap(f), *arrays) for f in (traced.ours, traced.theirs))
     peers = {"statsmodels": lambda: np.array(list(map(statsmodels_logit, y, x))), "glmax": theirs}
-    return compare(
-        "2,000 logit fits of 1,000 x 10, own designs, `vmap` of `mle`", ours, peers, 2, tolerance=1e-5
+    work = "2,000 logit fits of 1,000 x 10, own designs, `{}` of `mle`"
+    yield (row := compare(work.format("vmap"), ours, peers, 2, tolerance=1e-5))
+    grouped = traced.timed(
+        lambda *all: jax.lax.map(lambda one: traced.ours(*one), all, batch_size=16), *arrays
     )
+    yield Row(work.format("lax.map"), *seconds(grouped)[:2], row.peers, target=2)
 
 
 def bootstrap():
@@ -91,7 +95,7 @@ def firth(n, p, repeats):
 
 def rows():
     yield many_responses()
-    yield many_designs()
+    yield from many_designs()
     yield bootstrap()
     yield firth(200, 5, 50)
     yield firth(2000, 100, 2)

@@ -67,7 +67,7 @@ def test_the_subsample_start_leaves_one_exact_sweep(route):
     assert jc.glm(y, x).optimum.sweeps == 1
 
 
-def test_plain_loglik_and_traced_regression():
+def test_plain_loglik_and_traced_regression(route):
     x, y = simulated("sorted by y")
     beta, se = cold(x, y)
     fit = jc.fit(lambda b, d: d[1] * (d[0] @ b) - jax.nn.softplus(d[0] @ b), np.zeros(4), (x, y))
@@ -236,3 +236,38 @@ def test_a_wide_design_is_guided_in_single_precision_but_ends_in_double():
     scaled = x * fit.bse.to_numpy()
     close(np.diag(np.linalg.inv(scaled.T * (p * (1 - p)) @ scaled)), np.ones(60), 1e-6)
     assert np.abs((y - p) @ scaled).max() < 1e-8 and fit.optimum.sweeps == 1
+
+
+@pytest.mark.parametrize("moved_by", ["jaxcat", "the caller"])
+def test_a_design_that_jax_holds(moved_by, monkeypatch):
+    """The CPU stands in for an accelerator."""
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(2 * N), rng.normal(size=(2 * N, 41))])
+    y, labels = (rng.logistic(size=2 * N) < x[:, 1]).astype(float), np.arange(2 * N) % 500
+    if moved_by == "jaxcat":
+        monkeypatch.setattr("jaxcat.engine.regression.is_worth_moving", lambda values: True)
+    else:
+        on_device = jax.enable_x64(True)(jax.device_put)
+        monkeypatch.setattr("jaxcat.frames.arrays._from_array", lambda x, label: on_device(x))
+    fit, (beta, se) = jc.glm(y, x, "quasibinomial"), cold(x, y)
+    p = special.expit(x @ beta)
+    assert not fit.likelihood.on_host
+    close(fit.params, beta, 1e-7, 1e-9)
+    close(fit.bse, se * np.sqrt(((y - p) ** 2 / (p * (1 - p))).sum() / (len(y) - 42)), 1e-6)
+    close(fit.predict(x), p)
+    close(fit.leverage.sum(), 42, 1e-6)
+    totals = pd.DataFrame(x * (y - p)[:, None]).groupby(labels).sum().to_numpy()
+    root = np.linalg.solve(x.T * (p * (1 - p)) @ x, totals.T)
+    close(fit.robust(labels).bse, np.sqrt((root**2).sum(axis=1) * 500 / 499), 1e-6)
+
+
+def test_a_weakly_determined_shape_keeps_the_digits_of_the_standard_errors(route):
+    x, _ = simulated("plain")
+    y = np.random.default_rng(1).logistic(size=N) < x @ [0.5, 1.0, -0.5, 0.3]
+    fit = jc.glm(y, x, link="aranda_ordaz")
+    eta, lam = x @ fit.estimate[:4], fit.estimate[4]
+    grown = 1 + lam * np.exp(eta)
+    q = grown ** (-1 / lam)
+    by_lam = (np.exp(eta) / grown - np.log(grown) / lam) / lam
+    slopes = q[:, None] * np.column_stack([x * (np.exp(eta) / grown)[:, None], by_lam])
+    close(fit.bse, np.diag(np.linalg.inv(slopes.T / (q * (1 - q)) @ slopes)) ** 0.5, 3e-7)

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info
 from zoo import MODELS, quietly, sample
 
 import jaxcat as jc
-from jaxcat.engine import rows
+from jaxcat.engine import kernels
 from jaxcat.engine.regression import RegressionLikelihood
 
 USE = """
@@ -102,14 +102,14 @@ def test_a_thousand_shapes_compile_nothing_and_keep_nothing():
         gc.collect()
 
     run(range(100, 900))
-    compiled = rows._kernel.cache_info().misses
+    compiled = kernels._kernel.cache_info().misses
     tracemalloc.start()
     try:
         run(range(900, 1100))
         kept = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert rows._kernel.cache_info().misses == compiled
+    assert kernels._kernel.cache_info().misses == compiled
     assert kept < 200_000  # the data of these fits take 8 MB
 
 

@@ -112,9 +112,8 @@ class Backend:
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
             return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
         if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
-            scaled = np.multiply(
-                a.T, np.sqrt(w), dtype=self.products, order="C" if p < 16 else "K"
-            )  # along the longer axis
+            order: Any = "C" if p < 16 else "K"  # along the longer axis
+            scaled = np.multiply(a.T, np.sqrt(w), dtype=self.products, order=order)
             return np.dot(scaled, scaled.T).astype(float, copy=False)[None]  # NumPy sees the symmetry
         if m == 1:
             return (self.dot((a * w.T).T, b) if p < q else self.dot(a.T, b * w.T))[None]

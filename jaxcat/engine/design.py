@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import HOST, TRACED, Array, Backend
+from jaxcat.engine.backend import TRACED, Array, Backend, backend_of
 from jaxcat.engine.placement import resident
 
 Loading = tuple[tuple[tuple[int, float], ...], ...]
@@ -77,7 +77,9 @@ class Block:
     def matvec(self, xp: Any, b: Array) -> Array:
         """`(block @ b).T` for a matrix `b`. A block of ones gives one column, to be broadcast."""
         if self.codes is None:
-            return b.T if self.values is None else (HOST if xp is np else TRACED).rows_times(self.values, b)
+            if self.values is None:
+                return b.T
+            return (backend_of(self.values) if xp is np else TRACED).rows_times(self.values, b)
         by_level = b if self.table is None else self.table @ b.reshape(self.table.shape[1], -1)
         by_level = by_level.reshape(self.levels, self.depth, b.shape[1])
         by_level = xp.concatenate([by_level, xp.zeros_like(by_level[:1])])

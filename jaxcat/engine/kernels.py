@@ -1,4 +1,4 @@
-"""Row functions on the host. Each is compiled once for small data and once for large, whatever their shape."""
+"""Row functions on the host. Each is compiled once for small data and once for large, of any shape."""
 
 import functools
 import math
@@ -30,8 +30,8 @@ def _kernel(
 ) -> Any:
     """`over_rows` on one packed array, since each separate argument costs more than a small chunk does.
 
-    Its rows are the predictors, the weights if any, and the data. If it is `small`, a last row starts with the
-    number of blocks in use.
+    Its rows are the predictors, the weights if any, and the data. If it is `small`, a last row starts with
+    the number of blocks in use.
     """
 
     def parts(packed: Array, shape: Array = np.zeros(0)) -> list[Array]:  # noqa: B008

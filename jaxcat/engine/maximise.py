@@ -9,7 +9,7 @@ import numpy as np
 from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import CHUNK, spread_rows
 from jaxcat.engine.conditioning import well_conditioned
-from jaxcat.engine.likelihood import has_design, natural
+from jaxcat.engine.likelihood import natural
 from jaxcat.engine.newton import Control, Point, Result, Status, default_tolerance, newton
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
@@ -48,9 +48,15 @@ def _standing_for(objective: Objective, part: Any, n: int) -> Objective:
     return replace(objective, likelihood=part, multiplier=objective.multiplier * n / part.n_rows)
 
 
+def _host_regression(objective: Objective) -> RegressionLikelihood | None:
+    """The likelihood, if BLAS sweeps it, so that a variant of it compiles nothing."""
+    rows = objective.likelihood
+    return rows if isinstance(rows, RegressionLikelihood) and rows.on_host else None
+
+
 def first_point(objective: Objective, sample: Objective | None, z: Array) -> Point:
     """The start for `maximise`, on the host. A quarter of a sample is enough to point the way, as a rule."""
-    if sample is not None and has_design(rows := sample.likelihood):
+    if sample is not None and (rows := _host_regression(sample)) is not None:
         point = _standing_for(sample, rows.take(slice(None, None, 4)), rows.n_rows).examine(z)
         if np.isfinite(point.decrement) and well_conditioned(point.sweep.information, point.factor):
             return point
@@ -74,8 +80,8 @@ def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
     """The sample's maximum, to well within its sampling error."""
     ops, size = backend_of(start.x), len(start.x)
     error = 0.02 * size * objective.likelihood.n_rows / sample.likelihood.n_rows
-    if ops is HOST and isinstance(sample.likelihood, RegressionLikelihood) and _suits_float32(start):
-        sample = replace(sample, likelihood=replace(sample.likelihood, rough=True))
+    if ops is HOST and (rows := _host_regression(sample)) is not None and _suits_float32(start):
+        sample = replace(sample, likelihood=replace(rows, rough=True))
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
         near = secant([sample], start, error * _unit(start, objective))
         point = sample.examine(near.z + near.step)
@@ -100,23 +106,22 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     Returns the point, the decrement that is small enough there, and whether every step contracted.
     """
     ops, floor = backend_of(start.x), default_tolerance(start.x.dtype)
-
-    n = objective.likelihood.n_rows
-
-    unit = _unit(start, objective)
+    n, unit = objective.likelihood.n_rows, _unit(start, objective)
     aim = 4e3 * floor * unit * n
     measured: list[float] = []
 
     def reach(z: Array, step: Array) -> Array:
         """The share of `aim` that keeps the standard errors to their sixth digit."""
-        if isinstance(rows := sample.likelihood, RegressionLikelihood):
+        rows = sample.likelihood
+        if isinstance(rows, RegressionLikelihood) and not rows.shapes:
             # They are off by as much as the predictors if few rows move. If many do, most of it cancels,
-            # and the more so the more coefficients share the step.
+            # and the more so the more coefficients of one predictor share the step.
             share = rows.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
-            diffuse = ops.xp.clip(5 * share, 0.05, 1.0)
-            return share * diffuse * ops.xp.maximum(diffuse**4 * min(len(z), 300) / 25, 1.0)
+            spread = ops.xp.clip(5 * share, 0.05, 1.0)
+            credit = ops.xp.maximum(spread**4 * len(z) / 25, 1.0) if rows.model.slots == 1 else 0.05
+            return ops.xp.minimum(share * spread * credit, 1.0)
         if ops is HOST and not measured:
-            measured.append(min(np.nan_to_num((1e-7 / _sway(sample, z, step)) ** 2 / aim), 1.0))
+            measured.append(min(np.nan_to_num((2e-8 / _sway(sample, z, step)) ** 2 / aim), 1.0))
         return measured[0] if measured else 0.0
 
     parts = [_standing_for(objective, part, n) for part in stripes(objective.likelihood, start.x)]

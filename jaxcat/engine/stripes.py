@@ -59,12 +59,13 @@ class Stripe:
         return len(self._runs) * RUN + self._rest
 
     def _cut(self, runs: range, x: Array) -> Array:
-        taken = x[runs[0] * RUN : (runs[-1] + 1) * RUN].reshape(-1, RUN, *x.shape[1:])[:: self.count]
+        span = x[runs[0] * RUN : (runs[-1] + 1) * RUN]
+        taken = span.reshape(len(span) // RUN, RUN, *x.shape[1:])[:: self.count]
         if self.whole.reads_runs(x):
             return taken
         joined = aligned(taken.shape, x.dtype)
         joined[...] = taken
-        return joined.reshape(-1, *x.shape[1:])
+        return joined.reshape(len(runs) * RUN, *x.shape[1:])
 
     def sweep(self, w: Array, order: int = 1, expected: bool = False, basis: Basis | None = None) -> Sweep:
         runs = self._runs

@@ -86,7 +86,7 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """An empty array that JAX can read in place."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % 64)
+    return np.ndarray(shape, dtype, raw.data, -raw.__array_interface__["data"][0] % 64)
 
 
 def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Iterator[T]:

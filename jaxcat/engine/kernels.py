@@ -73,20 +73,31 @@ class Runner:
         if weighted:
             self.columns.insert(0, np.ones((1, n)) if weights is None else weights[None])
         height = slots + sum(map(len, self.columns)) + self.small
-        self.n, self.shape = (
-            n,
-            (height, size * (8 if height < 8 else 2 if height < 16 else 1) if self.small else size),
-        )
+        size *= (8 if height < 8 else 2 if height < 16 else 1) if self.small else 1
+        self.n, self.slots, self.shape = n, slots, (height, size)
+        self.spare: list[Array] = []  # small data stay packed between calls, once for each calling thread
 
-    def _run(self, eta: Array, shape: Array, start: int) -> list[Array]:
-        packed, used, at = aligned(self.shape), min(self.shape[1], self.n - start), 0
-        for rows in (eta, *self.columns):
-            packed[at : (at := at + len(rows)), :used] = rows[:, start : start + used]
+    def _packed(self, rows: slice) -> Array:
+        packed, used, at = aligned(self.shape), rows.stop - rows.start, self.slots
+        for column in self.columns:
+            packed[at : (at := at + len(column)), :used] = column[:, rows]
         if self.small:
             packed[-1, 0] = blocks = -(-used // _BLOCK)
         packed[:at, used : blocks * _BLOCK if self.small else None] = 0.0
+        return packed
+
+    def _run(self, eta: Array, shape: Array, start: int) -> list[Array]:
+        rows = slice(start, min(start + self.shape[1], self.n))
+        try:
+            packed = self.spare.pop()
+        except IndexError:
+            packed = self._packed(rows)
+        packed[: self.slots, : rows.stop - start] = eta[:, rows]
         found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
-        return [np.asarray(part)[:, :used] for part in found]
+        parts = [np.asarray(part)[:, : rows.stop - start] for part in found]
+        if self.small and self.n <= self.shape[1]:
+            self.spare.append(packed)
+        return parts
 
     def __call__(self, eta: Array, shape: Array) -> Array:
         parts, size = self._run(eta, shape, 0), self.shape[1]

@@ -122,7 +122,8 @@ def examine(x: Array, sweep: Sweep) -> Point:
     step = ops.cho_solve(factor, sweep.score)
     pivots, decrement = factor.diagonal() ** 2, step.dot(sweep.score)
     # Cholesky often succeeds on a singular matrix, with a pivot that is mere rounding.
-    definite = (pivots > 32 * _eps(x.dtype) * sweep.information.diagonal()).all() & (decrement < np.inf)
+    sound = xp.count_nonzero(pivots > 32 * _eps(x.dtype) * sweep.information.diagonal())  # quicker than all
+    definite = (decrement < np.inf) & (sound == len(x))
     finite = abs(sweep.value) < np.inf
 
     def mend(_: Any) -> tuple[Array, Array]:

@@ -184,9 +184,11 @@ class RegressionLikelihood:
 
     def share(self, n: int) -> int:
         """The rows that a thread takes at a time: several chunks, since each hand-over costs a wait."""
-        most = self.chunk_size * min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
         threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
-        return even_share(n, most, threads) if threads > 1 else self.chunk_size
+        if threads < 2:
+            return self.chunk_size
+        chunks = min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
+        return even_share(n, chunks * self.chunk_size, threads)
 
     @property
     def on_host(self) -> bool:

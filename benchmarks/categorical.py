@@ -1,5 +1,8 @@
 """Multinomial and ordinal fits with standard errors, beside scikit-learn and R's ordinal."""
 
+import warnings
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from harness import compare, record, seconds, timed_in_r
@@ -56,7 +59,10 @@ def beyond_the_standard(y, x):
         y = response("logit", 3 * x @ beta)
         for link in ("aranda_ordaz", "log_gamma"):
             work = f"Binary, {link} link with its shape, {n:,} x 5"
-            yield compare(work, lambda y=y, x=x, link=link: jc.glm(y, x, link=link).bse, {})
+            call = partial(jc.glm, y, x, link=link)
+            row = compare(work, lambda call=call: call().bse, {})
+            row.note = "The maximum is at the shape's limit." if call().optimum.bounds else ""
+            yield row
 
 
 def rows():
@@ -73,4 +79,5 @@ def rows():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", jc.BoundaryWarning)
     record("categorical", rows())

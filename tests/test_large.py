@@ -271,3 +271,11 @@ def test_a_weakly_determined_shape_keeps_the_digits_of_the_standard_errors(route
     by_lam = (np.exp(eta) / grown - np.log(grown) / lam) / lam
     slopes = q[:, None] * np.column_stack([x * (np.exp(eta) / grown)[:, None], by_lam])
     close(fit.bse, np.diag(np.linalg.inv(slopes.T / (q * (1 - q)) @ slopes)) ** 0.5, 3e-7)
+
+
+def test_persons_who_are_merged_are_not_striped(monkeypatch):
+    monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
+    responses = np.random.default_rng(0).random((N, 2)) < [0.6, 0.4]
+    fit, only = jc.rasch(responses), (responses & ~responses[:, ::-1]).sum(axis=0)
+    close(fit.params.iloc[1] - fit.params.iloc[0], np.log(only[0] / only[1]))
+    assert not stripes.stripes(fit.likelihood, fit.optimum.theta)

@@ -82,6 +82,8 @@ def stripes(likelihood: Any, w: Array) -> list[Stripe]:
     """The stripes of a likelihood that is large enough and is swept on the host. Any other has none."""
     if not isinstance(w, np.ndarray) or not getattr(likelihood, "on_host", False):
         return []
+    if getattr(likelihood, "merges_rows", False):  # its own sweep visits only the distinct kinds of row
+        return []
     n = likelihood.n_rows
     count = min(n * (likelihood.row_items + 20) // _WORTH_A_STEP, n // (8 * RUN), 4)
     return [Stripe(likelihood, position, count) for position in range(count)] if count > 1 else []

@@ -23,9 +23,8 @@ def in_groups(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args)
         flat = [x.reshape(math.prod(batch), *x.shape[len(batch) :]) for x in args]
         most = _UNSHARED // max(args[0].shape[-1], 1) ** 3
-        size = max(
-            k for k in range(1, max(most, 1) + 1) if len(flat[0]) % k == 0
-        )  # a remainder compiles twice
+        # A size that leaves no remainder, for which the function would be compiled again.
+        size = max(k for k in range(1, max(most, 1) + 1) if len(flat[0]) % k == 0)
         found = jax.lax.map(lambda members: function(*members), flat, batch_size=size)
         return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
 

@@ -109,15 +109,9 @@ def predictor(eta: Array, shape: Array, data: Any) -> Array:
 
 def in_chunks(function: Callable[[slice], T], n: int, width: int) -> Iterator[T]:
     """`function` of chunks of rows that are small enough for temporaries with `width` numbers a row."""
-    return map_chunks(
-        function,
-        n,
-        16 * CHUNK
-        if width == 1 and n >= 64 * CHUNK
-        else 4 * CHUNK
-        if width <= 32
-        else min(max(_ITEMS // width, 64), CHUNK),
-    )
+    if width == 1 and n >= 64 * CHUNK:
+        return map_chunks(function, n, 16 * CHUNK)
+    return map_chunks(function, n, 4 * CHUNK if width <= 32 else min(max(_ITEMS // width, 64), CHUNK))
 
 
 def part_of(rows: RegressionLikelihood, at: slice) -> RegressionLikelihood:

@@ -96,33 +96,29 @@ class Assembly:
         ]
         return self._joined(cells, int)
 
-    def sums(
-        self, ops: Backend, blocks: Sequence[Block], out: Array, order: int, pearson: bool
-    ) -> list[Array]:
+    def sums(self, ops: Backend, blocks: Sequence[Block], out: Array, order: int) -> list[Array]:
         """What one chunk adds, given the `blocks` of its terms and the output of `Derivatives`."""
         if order == 0:
             return [out[0].sum()]
         slopes = out if order == 1 else out[1 : 1 + self.slots]
         sums = [cross(ops, block, mix(slopes), ONES) for block, mix in zip(blocks, self.singles, strict=True)]
-        if order == 2:
-            bends = out[1 + self.slots :]
-            sums += [cross(ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs]
-            if pearson:
-                sums.append(
-                    np.dot(np.divide(out[1], bends[0], np.zeros(out.shape[1]), where=out[1] != 0), out[1])
-                )
-            sums.append(out[0].sum())
-        return sums
+        if order == 1:
+            return sums
+        bends = out[1 + self.slots :]
+        return [
+            *sums,
+            *(cross(ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs),
+            out[0].sum(),
+        ]
 
     def finish(self, sums: list[Array], order: int, dtype: Any) -> Sweep:
         """The sweep from the totals of `sums` over all chunks."""
         if order == 0:
             return Sweep(sums[0], None, None)
         ops, terms, size = self.ops, self.terms, self.size
-        pearson = sums[-2] if len(sums) == len(terms) + len(self.pairs) + 2 else None
+        value = sums[len(terms) + len(self.pairs)] if order == 2 else None
         if self._in_place:
-            score = sums[0][0]
-            return Sweep(None, score, None) if order == 1 else Sweep(sums[-1], score, sums[1][0], pearson)
+            return Sweep(value, sums[0][0], sums[1][0] if order == 2 else None)
         parts = [
             finish_cross(ops.xp, t.block, s, ONES)[mix.expand]
             for t, s, mix in zip(terms, sums, self.singles, strict=False)
@@ -135,4 +131,4 @@ class Assembly:
             total = finish_cross(ops.xp, terms[i].block, total, terms[j].block)[mix.expand]
             parts.append(total * 0.5 if i == j else total)
         half = ops.scatter(self._cells, self._joined(parts, dtype), size * size).reshape(size, size)
-        return Sweep(sums[-1], score, half + half.T, pearson)
+        return Sweep(value, score, half + half.T)

@@ -21,15 +21,8 @@ PyTree: TypeAlias = Any
 S = TypeVar("S")
 
 _CACHED_ITEMS = 1 << 17  # a temporary of this many doubles stays in the cache
-RUN = 1024
-"""BLAS passes over a narrow matrix more than once, so a tall one is given to it in runs of this many rows."""
-
-
-def _in_runs(x: Array) -> Array:
-    """The matrix `x` as runs by rows by columns, where that pays. It may be held so already."""
-    # With fewer values NumPy would hold the GIL while it sums by run.
-    tall = x.ndim == 2 and x.size > 500 * RUN and not len(x) % RUN and x.flags.c_contiguous
-    return x.reshape(-1, RUN, x.shape[1]) if tall and x.shape[1] % 4 else x
+RUNS = 64
+"""The rows of a long chunk are a multiple of this."""
 
 
 class Backend:
@@ -76,19 +69,12 @@ class Backend:
         """`a @ b`. For a small result `@` holds the GIL; `dot` does not, but it copies a strided operand."""
         return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
 
-    def rows_times(self, x: Array, b: Array) -> Array:
-        """`(x @ b).T` for a design `x`."""
-        if (x := _in_runs(x)).ndim == 2:
-            return (x @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ x.T
-        out = np.empty((b.shape[1], len(x), RUN))
-        np.matmul(np.ascontiguousarray(b.T), x.swapaxes(1, 2), out=out.swapaxes(0, 1))
-        return out.reshape(len(out), -1)
-
     def times_rows(self, w: Array, x: Array) -> Array:
-        """`w @ x` for a design `x`."""
-        if (x := _in_runs(x)).ndim == 2:
+        """`w @ x` for a design `x`. Summed by runs of rows, a strided one too releases the GIL."""
+        if x.flags.forc or len(x) % RUNS or x.size < _CACHED_ITEMS:
             return self.dot(w, x)
-        return (w.reshape(len(w), -1, RUN).swapaxes(0, 1) @ x).sum(axis=0)
+        runs = RUNS if x.shape[1] < RUNS else 8
+        return (w.reshape(len(w), runs, -1).swapaxes(0, 1) @ x.reshape(runs, -1, x.shape[1])).sum(axis=0)
 
     def scatter(self, index: Array, values: Array, size: int) -> Array:
         """A vector of `size` sums: those of the `values` at each `index`."""
@@ -165,9 +151,6 @@ class Traced(Backend):
     def eigh(self, a: Array) -> tuple[Array, Array]:
         return in_groups(jnp.linalg.eigh)(a)
 
-    def rows_times(self, x: Array, b: Array) -> Array:
-        return (x @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ x.T
-
     def times_rows(self, w: Array, x: Array) -> Array:
         return w @ x
 
@@ -192,6 +175,11 @@ TRACED = Traced()
 
 def backend_of(x: Array) -> Backend:
     return HOST if isinstance(x, np.ndarray) else TRACED
+
+
+def once(value: Array) -> Array:
+    """`value` itself. XLA would compute it again for each use, but it never repeats a division."""
+    return value / jnp.where(jnp.isnan(value), 2.0, 1.0)
 
 
 @jax.custom_jvp

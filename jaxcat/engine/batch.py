@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxcat.engine.backend import HOST, Array, PyTree
-from jaxcat.engine.chunks import map_chunks
+from jaxcat.engine.chunks import chunks_of, map_chunks
 from jaxcat.engine.dense import moves
 from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.likelihood import Basis
@@ -256,5 +256,5 @@ class Batcher:
             )
             return sweeps and _climb(objective, sweeps, starts[part], information)
 
-        parts = list(map_chunks(solve, len(members), size))
+        parts = list(map_chunks(solve, chunks_of(len(members), size)))
         return None if None in parts else Maxima(*map(np.concatenate, zip(*parts, strict=True)))

@@ -2,9 +2,10 @@
 
 import functools
 import math
+import operator
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -15,9 +16,10 @@ import numpy as np
 from jax import lax
 from threadpoolctl import ThreadpoolController
 
-from jaxcat.engine.backend import RUN, Array, PyTree
+from jaxcat.engine.backend import RUNS, Array, PyTree
 from jaxcat.engine.placement import host_device
 
+S = TypeVar("S")
 T = TypeVar("T")
 CHUNK = 8192
 _THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
@@ -89,27 +91,31 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return np.ndarray(shape, dtype, raw.data, -raw.__array_interface__["data"][0] % 64)
 
 
-def map_chunks(function: Callable[[slice], T], n: int, size: int = CHUNK) -> Iterator[T]:
-    """`function` of each chunk of `n` rows, in order, so that sums do not depend on thread timing."""
+def chunks_of(n: int, size: int = CHUNK) -> list[slice]:
+    return [slice(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
-    def run(start: int) -> T:
+
+def even_chunks(n: int, most: int, threads: int = _THREADS, rounds: int = 1) -> list[slice]:
+    """Chunks of about one size, up to `most`, of which each thread gets equally many in each of `rounds`."""
+    hands, grain = min(threads, _THREADS) * rounds, math.gcd(most, RUNS) if most > RUNS else 1
+    count = hands * math.ceil(n / hands / most)
+    ends = sorted({min(grain * -(-n * i // (count * grain)), n) for i in range(count + 1)})
+    return list(map(slice, ends, ends[1:]))
+
+
+def map_chunks(function: Callable[[S], T], chunks: Sequence[S]) -> Iterator[T]:
+    """`function` of each chunk, in order, so that sums do not depend on thread timing."""
+
+    def run(chunk: S) -> T:
         with float64():
-            return function(slice(start, min(start + size, n)))
+            return function(chunk)
 
-    starts = range(0, max(n, 1), size)
-    alone = n <= size or threading.current_thread().name.startswith("jaxcat")
-    own = len(starts) if alone else int(len(starts) <= _THREADS + 1)  # waking up costs a short job dearly
+    alone = len(chunks) < 2 or threading.current_thread().name.startswith("jaxcat")
+    own = len(chunks) if alone else int(len(chunks) <= _THREADS + 1)  # waking up costs a short job dearly
     with serial_blas():
-        others = () if alone else _pool().map(run, starts[own:])
-        yield from map(run, starts[:own])
+        others = () if alone else _pool().map(run, chunks[own:])
+        yield from map(run, chunks[:own])
         yield from others
-
-
-def even_share(n: int, most: int, threads: int = _THREADS) -> int:
-    """The size, up to `most`, of equal chunks of `n` rows for all threads. Long ones hold whole runs."""
-    threads = min(threads, _THREADS)
-    size = math.ceil(n / threads / math.ceil(n / threads / most))
-    return size if size < 32 * RUN else RUN * math.ceil(size / RUN)
 
 
 def gather(x: Array, rows: Any) -> Array:
@@ -117,19 +123,23 @@ def gather(x: Array, rows: Any) -> Array:
     scattered = type(x) is type(rows) is np.ndarray and rows.dtype.kind == "i" and x.ndim == 2
     if not (scattered and x.flags.c_contiguous and len(rows) * x.shape[1] >= 1 << 18):
         return x[rows]
-    out, size = np.empty((len(rows), x.shape[1]), x.dtype), even_share(len(rows), len(rows))
-    list(map_chunks(lambda part: x.take(rows[part], 0, out[part], "wrap"), len(rows), size))
+    out = np.empty((len(rows), x.shape[1]), x.dtype)
+    list(map_chunks(lambda part: x.take(rows[part], 0, out[part], "wrap"), even_chunks(len(rows), len(rows))))
     return out
 
 
-def sum_chunks(function: Callable[[slice], list[Array]], n: int, size: int = CHUNK) -> list[Array]:
-    if n <= size and _blas_users and jax.enable_x64.value:  # inside a solve, all is set up already
-        return function(slice(0, n))
-    parts = map_chunks(function, n, size)
+def _added(parts: Iterator[list[Array]]) -> list[Array]:
     total = next(parts)
     for part in parts:
-        total = [a + b for a, b in zip(total, part, strict=True)]
+        total = list(map(operator.add, total, part))
     return total
+
+
+def sum_chunks(function: Callable[[slice], list[Array]], chunks: Sequence[slice]) -> list[Array]:
+    """The totals of `function` over `chunks`. A thread takes several, since each hand-over costs a wait."""
+    if len(chunks) == 1 and _blas_users and jax.enable_x64.value:  # inside a solve, all is set up already
+        return function(chunks[0])
+    return _added(map_chunks(lambda some: _added(map(function, chunks[some])), even_chunks(len(chunks), 8)))
 
 
 def scan_chunks(

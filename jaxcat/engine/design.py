@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import TRACED, Array, Backend, backend_of
+from jaxcat.engine.backend import Array, Backend
 from jaxcat.engine.placement import resident
 
 Loading = tuple[tuple[tuple[int, float], ...], ...]
@@ -79,7 +79,7 @@ class Block:
         if self.codes is None:
             if self.values is None:
                 return b.T
-            return (backend_of(self.values) if xp is np else TRACED).rows_times(self.values, b)
+            return (self.values @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ self.values.T
         by_level = b if self.table is None else self.table @ b.reshape(self.table.shape[1], -1)
         by_level = by_level.reshape(self.levels, self.depth, b.shape[1])
         by_level = xp.concatenate([by_level, xp.zeros_like(by_level[:1])])
@@ -146,9 +146,9 @@ class Term:
     def take(self, cut: Callable[[Array], Array]) -> "Term":
         return Term(self.block.take(cut), self.index, self.loading, self.pick)
 
-    def resolve(self, xp: Any, data: Any) -> "Term":
-        """The same term with `pick` applied to the response `data["y"]`."""
-        keys = xp.asarray(self.pick).take(data["y"])
+    def resolve(self, xp: Any, y: Array) -> "Term":
+        """The same term with `pick` applied to the response `y`."""
+        keys = xp.asarray(self.pick).take(y)
         return Term(self.block.keyed(xp, keys, len(self.index) // self.block.width), self.index, self.loading)
 
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import HOST, Array, PyTree, backend_of
-from jaxcat.engine.chunks import float64, map_chunks, sum_chunks
+from jaxcat.engine.chunks import chunks_of, float64, map_chunks, sum_chunks
 from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.dense import moves
 from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
@@ -123,7 +123,9 @@ def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, ro
         return [sum(items) for items in zip(*map(method, _Rows.cases(part, w, basis, root)), strict=True)]
 
     size = len(w)
-    chunks = map_chunks(lambda rows: summed(_Rows.slopes, likelihood.chunk(rows)), likelihood.n_rows, _CHUNK)
+    chunks = map_chunks(
+        lambda rows: summed(_Rows.slopes, likelihood.chunk(rows)), chunks_of(likelihood.n_rows, _CHUNK)
+    )
     score, curvature, leverages = next(chunks)
     leverages = [leverages]
     for more in chunks:
@@ -134,7 +136,8 @@ def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, ro
     carrying = np.flatnonzero(leverage > 1e-5 * size / len(leverage))
     if min(leverage @ leverage / size, 1.0) > max(0.06, np.sqrt(len(carrying) * size**3 / 1e10)):
         direct, change = sum_chunks(
-            lambda rows: summed(_Rows.bends, likelihood.take(carrying[rows])), len(carrying), SMALL_CHUNK
+            lambda rows: summed(_Rows.bends, likelihood.take(carrying[rows])),
+            chunks_of(len(carrying), SMALL_CHUNK),
         )
         change = change.reshape(size, -1)
         curvature = change @ change.T / 2 - direct

@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxcat.engine.backend import Array, PyTree
 from jaxcat.engine.chunks import CHUNK, aligned, jit_in_thread
+from jaxcat.engine.logarithms import with_quick_logs
 from jaxcat.engine.rows import RowFunction, row_parts
 
 SMALL_CHUNK = 512
@@ -55,7 +56,7 @@ def _kernel(
         outs = [jnp.zeros((out.shape[0], packed.shape[1]), out.dtype) for out in like]
         return lax.fori_loop(np.int32(0), packed[-1, 0].astype(np.int32), fill, outs)
 
-    return jit_in_thread(in_blocks, _QUICK_TO_COMPILE) if small else jit_in_thread(parts)
+    return jit_in_thread(in_blocks, _QUICK_TO_COMPILE) if small else jit_in_thread(with_quick_logs(parts))
 
 
 class Runner:
@@ -74,38 +75,42 @@ class Runner:
             self.columns.insert(0, np.ones((1, n)) if weights is None else weights[None])
         height = slots + sum(map(len, self.columns)) + self.small
         size *= (8 if height < 8 else 2 if height < 16 else 1) if self.small else 1
-        self.n, self.slots, self.shape = n, slots, (height, size)
-        self.spare: list[Array] = []  # small data stay packed between calls, once for each calling thread
-
-    def _packed(self, rows: slice) -> Array:
-        packed, used, at = aligned(self.shape), rows.stop - rows.start, self.slots
-        for column in self.columns:
-            packed[at : (at := at + len(column)), :used] = column[:, rows]
-        if self.small:
-            packed[-1, 0] = blocks = -(-used // _BLOCK)
-        packed[:at, used : blocks * _BLOCK if self.small else None] = 0.0
-        return packed
+        self.slots, self.shape = slots, (height, size)
+        self.spare: list[
+            tuple[Array, Any]
+        ] = []  # for each calling thread, an array and the rows packed in it
 
     def _run(self, eta: Array, shape: Array, start: int) -> list[Array]:
-        rows = slice(start, min(start + self.shape[1], self.n))
+        used = eta.shape[1]
         try:
-            packed = self.spare.pop()
+            packed, held = self.spare.pop()
         except IndexError:
-            packed = self._packed(rows)
-        packed[: self.slots, : rows.stop - start] = eta[:, rows]
+            packed, held = aligned(self.shape), None
+        packed[: self.slots, :used] = eta
+        if held != (start, used):
+            at = self.slots
+            for column in self.columns:
+                packed[at : (at := at + len(column)), :used] = column[:, start : start + used]
+            if self.small:
+                packed[-1, 0] = blocks = -(-used // _BLOCK)
+                packed[:at, used : blocks * _BLOCK] = 0.0
+            elif held is None:  # later on, earlier rows are the padding
+                packed[:, used:] = 0.0
         found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
-        parts = [np.asarray(part)[:, : rows.stop - start] for part in found]
-        if self.small and self.n <= self.shape[1]:
-            self.spare.append(packed)
+        parts = [np.asarray(part)[:, :used] for part in found]
+        self.spare.append((packed, (start, used)))
         return parts
 
-    def __call__(self, eta: Array, shape: Array) -> Array:
-        parts, size = self._run(eta, shape, 0), self.shape[1]
-        if len(parts) == 1 and self.n <= size:
+    def __call__(self, eta: Array, shape: Array, start: int = 0) -> Array:
+        """The outputs for the rows from `start` on, whose predictors are `eta`."""
+        n, size = eta.shape[1], self.shape[1]
+        parts = self._run(eta[:, :size], shape, start)
+        if len(parts) == 1 and n <= size:
             return parts[0]
-        out = np.empty((sum(map(len, parts)), self.n))
-        for start in range(0, self.n, size):
-            np.concatenate(self._run(eta, shape, start) if start else parts, out=out[:, start : start + size])
+        out = np.empty((sum(map(len, parts)), n))
+        for at in range(0, n, size):
+            parts = self._run(eta[:, at : at + size], shape, start + at) if at else parts
+            np.concatenate(parts, out=out[:, at : at + size])
         return out
 
 

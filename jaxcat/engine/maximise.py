@@ -16,6 +16,8 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.secant import secant
 from jaxcat.engine.stripes import stripes
 
+_WIDE = 40  # parameters
+
 
 def run_newton(
     objective: Objective, start: Point, control: Control, expected: bool = False, trusted: Any = False
@@ -32,7 +34,7 @@ def subsample(objective: Objective) -> Objective | None:
     likelihood = objective.likelihood
     likelihood = getattr(likelihood, "merged", None) or likelihood
     n = likelihood.n_rows
-    m = CHUNK * min(math.ceil(max(n / 40, 30 * likelihood.size, 1) / CHUNK), 32)
+    m = CHUNK // 2 * min(math.ceil(max(n / 40, 30 * likelihood.size, CHUNK) / (CHUNK // 2)), 64)
     if (
         not likelihood.independent
         or n < 5 * m
@@ -57,7 +59,12 @@ def _host_regression(objective: Objective) -> RegressionLikelihood | None:
 def first_point(objective: Objective, sample: Objective | None, z: Array) -> Point:
     """The start for `maximise`, on the host. A quarter of a sample is enough to point the way, as a rule."""
     if sample is not None and (rows := _host_regression(sample)) is not None:
-        point = _standing_for(sample, rows.take(slice(None, None, 4)), rows.n_rows).examine(z)
+        quarter = rows.take(slice(None, None, 4))
+        if len(z) > _WIDE:
+            point = _standing_for(sample, replace(quarter, rough=True), rows.n_rows).examine(z)
+            if np.isfinite(point.decrement) and _suits_float32(point):
+                return point
+        point = _standing_for(sample, quarter, rows.n_rows).examine(z)
         if np.isfinite(point.decrement) and well_conditioned(point.sweep.information, point.factor):
             return point
     return (sample or objective).examine(z)
@@ -71,7 +78,7 @@ def _unit(point: Point, objective: Objective) -> Array:
 def _suits_float32(point: Point) -> bool:
     """Whether the information is wide enough to gain from single precision, and tame enough to bear it."""
     squares = point.sweep.information.diagonal()
-    return len(squares) > 40 and bool(
+    return len(squares) > _WIDE and bool(
         np.all((point.factor.diagonal() ** 2 > 1e-2 * squares) & (abs(np.log10(squares)) < 20))
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import CHUNK, map_chunks
+from jaxcat.engine.chunks import CHUNK, chunks_of, map_chunks
 
 
 def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[list[Array], Array] | None:
@@ -17,7 +17,7 @@ def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[list[Array], A
     n = len(columns[0])
     if any(column.ndim != 1 for column in columns):
         return None
-    ranges = list(map_chunks(lambda at: (columns[at.start].min(), columns[at.start].max()), len(columns), 1))
+    ranges = list(map_chunks(lambda column: (column.min(), column.max()), columns))
     if not all(0 <= low <= high < n for low, high in ranges):
         return None
     sizes = [int(high) + 1 for _, high in ranges]
@@ -36,7 +36,7 @@ def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[list[Array], A
             key += codes
         return True
 
-    if not all(list(map_chunks(number, n, 8 * CHUNK))):
+    if not all(list(map_chunks(number, chunks_of(n, 8 * CHUNK)))):
         return None
     totals = np.bincount(keys, weights)
     present = np.flatnonzero(totals != 0)

@@ -14,6 +14,7 @@ from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import (
     CHUNK,
     aligned,
+    chunks_of,
     float64,
     gather,
     jit_in_thread,
@@ -182,22 +183,20 @@ class PlainLikelihood:
     def row_items(self) -> int:
         return self.size
 
-    def share(self, n: int) -> int:
-        return self.snapshot.size
+    def chunks(self, rounds: int = 1) -> list[slice]:
+        return chunks_of(self.n_rows, self.snapshot.size)
 
-    def reads_runs(self, x: Array) -> bool:
-        return False
+    def _totals(self, chunks: Sequence[slice], theta: Array, directions: Array, *options: Any) -> list[Array]:
+        def sums(rows: slice) -> list[Array]:
+            chunk = self._padded(self._cutter(rows), np)
+            chunk = jax.tree.map(_readable, chunk) if self.on_host else chunk
+            return _run("sweep", self.snapshot, (theta, directions, *chunk), *options, in_thread=self.on_host)
 
-    def _sums(
-        self, cut: Callable[[Array], Array], theta: Array, directions: Array, *options: Any
-    ) -> list[Array]:
-        chunk = self._padded(cut, np)
-        chunk = jax.tree.map(_readable, chunk) if self.on_host else chunk
-        return _run("sweep", self.snapshot, (theta, directions, *chunk), *options, in_thread=self.on_host)
+        return sum_chunks(sums, chunks)
 
-    def score_of(self, cuts: Sequence[Callable[[Array], Array]], w: Array, basis: Basis | None) -> Array:
-        job = natural(basis, w), np.eye(self.size) if basis is None else basis.matrix, 1, False
-        return sum_chunks(lambda at: self._sums(cuts[at.start], *job), len(cuts), 1)[0]
+    def score_of(self, chunks: Sequence[slice], w: Array, basis: Basis | None) -> Array:
+        directions = np.eye(self.size) if basis is None else basis.matrix
+        return self._totals(chunks, natural(basis, w), directions, 1, False)[0]
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2
@@ -210,10 +209,7 @@ class PlainLikelihood:
             return self.snapshot.sweep(theta, directions, *self._padded(cut, jnp), order, expected)
 
         if backend_of(w) is HOST:
-            job = theta, directions, order, expected
-            sums = sum_chunks(
-                lambda rows: self._sums(self._cutter(rows), *job), self.n_rows, self.snapshot.size
-            )
+            sums = self._totals(self.chunks(), theta, directions, order, expected)
         else:
             sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
         if expected and self.averaged is not None:
@@ -237,7 +233,7 @@ class PlainLikelihood:
             leaves = self._padded(self._cutter(rows), np)[0]
             return _run(method, self.snapshot, (theta, leaves))[: rows.stop - rows.start]
 
-        return np.concatenate(list(map_chunks(one, self.n_rows, self.snapshot.size)))
+        return np.concatenate(list(map_chunks(one, self.chunks())))
 
     def row_values(self, theta: Array) -> Array:
         return self._by_row("row_values", theta)

@@ -7,6 +7,7 @@ here, chunk by chunk, so that a sweep reads the design once and never copies it.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -15,8 +16,17 @@ import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
-from jaxcat.engine.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
-from jaxcat.engine.chunks import CHUNK, even_share, float64, gather, map_chunks, scan_chunks, sum_chunks
+from jaxcat.engine.backend import HOST, ROUGH, RUNS, Array, Backend, PyTree, backend_of
+from jaxcat.engine.chunks import (
+    CHUNK,
+    chunks_of,
+    even_chunks,
+    float64,
+    gather,
+    map_chunks,
+    scan_chunks,
+    sum_chunks,
+)
 from jaxcat.engine.design import ONES, Block, Term, own_slots
 from jaxcat.engine.kernels import SMALL_CHUNK, Runner
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
@@ -28,7 +38,7 @@ from jaxcat.engine.rows import Derivatives, RowFunction, RowModel, over_rows
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
 _WORTH_A_THREAD = 1 << 17
-_TASK_ITEMS = 1 << 22
+_CACHED_VALUES = 480_000
 
 
 def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
@@ -43,6 +53,14 @@ def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offse
         if row is None or len(row) != n:
             sums[slot] = xp.zeros(n, theta.dtype) + (0 if row is None else row)
     return sums[0][None] if slots == 1 else xp.stack(sums)
+
+
+def _gives_pearson(ops: Backend, function: Any) -> bool:
+    return ops is HOST and getattr(function, "gives_pearson", False)
+
+
+def _pearson(score: Array, information: Array) -> Array:
+    return np.dot(np.divide(score, information, np.zeros(len(score)), where=score != 0), score)
 
 
 @jax.tree_util.register_dataclass
@@ -165,8 +183,11 @@ class RegressionLikelihood:
             self.terms, {**self.data, "y": y}, self.offset, self.weights, self.large, self.whole
         )
 
-    def resolved_terms(self, xp: Any = np) -> list[Term]:
-        return [t if t.pick is None else t.resolve(xp, self.data) for t in self.terms if t.index.size]
+    def resolved_terms(self, xp: Any = np, rows: slice | None = None) -> list[Term]:
+        terms = [
+            term if rows is None else term.take(itemgetter(rows)) for term in self.terms if term.index.size
+        ]
+        return [t if t.pick is None else t.resolve(xp, self.data["y"][rows or slice(None)]) for t in terms]
 
     def shape_terms(self) -> list[Term]:
         """Shapes are further slots of the row function, whose design is a column of ones."""
@@ -182,35 +203,53 @@ class RegressionLikelihood:
             4 * CHUNK if outputs <= 9 else CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
         )
 
-    def share(self, n: int) -> int:
-        """The rows that a thread takes at a time: several chunks, since each hand-over costs a wait."""
-        threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
-        if threads < 2:
-            return self.chunk_size
-        chunks = min(max(_TASK_ITEMS // (self.chunk_size * self.row_items), 1), 4)
-        return even_share(n, chunks * self.chunk_size, threads)
+    @functools.cached_property
+    def _cached_rows(self) -> int:
+        """The rows that stay in the cache from `X b` to `X' g`, so that a sweep reads memory only once."""
+        return max(
+            _CACHED_VALUES // max(sum(term.block.depth for term in self.terms), 1) // RUNS * RUNS, 1024
+        )
+
+    @functools.cached_property
+    def _kernel_size(self) -> int:
+        """The rows that the row function is compiled for. Few sizes mean few compilations."""
+        near = next((size for size in (4 * CHUNK, CHUNK) if size <= 2 * self._cached_rows), CHUNK // 4)
+        return min(self.chunk_size, near)
+
+    def chunks(self, rounds: int = 1, order: int = 1) -> list[slice]:
+        """The rows as the host's threads take them, in equal `rounds`, for a sweep of some `order`."""
+        if (found := self._memo.get(key := ("chunks", rounds, order))) is None:
+            n, size, fitting = self.n_rows, self._kernel_size, self._cached_rows
+            threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
+            if size > CHUNK // 4:
+                most = size * min(max(fitting // size, 1), 4)
+            else:  # a wide information is too large to be added up often
+                most = min(fitting, 4 * size) if order < 2 else 4 * size
+            found = even_chunks(n, most, threads, rounds) if threads > 1 else chunks_of(n, self.chunk_size)
+            self._memo[key] = found
+        return found
 
     @property
     def on_host(self) -> bool:
         """Whether an eager sweep visits these very rows, with BLAS."""
         return self.merged is None and self._resident is None
 
-    def reads_runs(self, x: Array) -> bool:
-        users = [term for term in self.terms if term.block.values is x]
-        return bool(users) and all(term.block.codes is None and term.pick is None for term in users)
+    def score_of(self, chunks: Sequence[slice], w: Array, basis: Basis | None) -> Array:
+        return self.totals(Derivatives(self.model, 1), w, basis, chunks).score
 
-    def score_of(self, cuts: Sequence[Callable[[Array], Array]], w: Array, basis: Basis | None) -> Array:
-        return self.totals(Derivatives(self.model, 1), w, basis, cuts).score
-
-    def _apply(self, ops: Backend, function: RowFunction, eta: Array, theta: Array, weights: Array) -> Array:
+    def _evaluator(
+        self, function: RowFunction, theta: Array, weights: Array
+    ) -> Callable[[Array, int], Array]:
+        """`function` of the predictors of the rows from some start on, which under a trace are all rows."""
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
-        if ops is HOST:
-            size = self.chunk_size if self.large or self.n_rows >= LARGE else SMALL_CHUNK
-            key = function, weights is None
-            if (runner := self._memo.get(key)) is None:
-                runner = self._memo[key] = Runner(function, len(eta), self.n_rows, self.data, weights, size)
-            return runner(eta, shape)
-        return over_rows(function, eta, shape, self.data, weights)
+        if backend_of(theta) is not HOST:
+            return lambda eta, start: over_rows(function, eta, shape, self.data, weights)
+        if (runner := self._memo.get(key := (function, weights is None))) is None:
+            size = self._kernel_size if self.large or self.n_rows >= LARGE else SMALL_CHUNK
+            runner = self._memo[key] = Runner(
+                function, self.model.slots, self.n_rows, self.data, weights, size
+            )
+        return lambda eta, start: runner(eta, shape, start)
 
     def _eta(self, xp: Any, theta: Array) -> Array:
         return _predict(xp, self.resolved_terms(xp), theta, self.model.slots, self.n_rows, self.offset)
@@ -218,7 +257,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.n_rows, self.share(self.n_rows))
+        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.chunks())
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -227,9 +266,9 @@ class RegressionLikelihood:
 
     def map_rows(self, function: RowFunction, theta: Array) -> Array:
         """Any hashable row function of every row, unweighted: its flattened outputs by rows."""
-        ops = backend_of(theta)
+        xp = backend_of(theta).xp
         return self._by_chunk(
-            lambda part: part._apply(ops, function, part._eta(ops.xp, theta), theta, None), theta
+            lambda part: part._evaluator(function, theta, None)(part._eta(xp, theta), 0), theta
         )
 
     def row_values(self, theta: Array) -> Array:
@@ -248,12 +287,13 @@ class RegressionLikelihood:
     def row_scores(self, theta: Array) -> Array:
         return self.spread(self.map_rows(Derivatives(self.model, 1), theta))
 
-    def working_terms(self, xp: Any, basis: Basis | None) -> list[Term]:
+    def working_terms(self, xp: Any, basis: Basis | None, rows: slice | None = None) -> list[Term]:
         """The terms, and after them the explicit column of each direction that `basis` mixes."""
-        terms = self.resolved_terms(xp)
+        terms = self.resolved_terms(xp, rows)
         if basis is not None and basis.mixed.any():
             slots, directions = self.model.slots, basis.matrix[:, basis.mixed].T
-            columns = xp.stack([_predict(xp, terms, d, slots, self.n_rows) for d in directions], axis=-1)
+            n = self.n_rows if rows is None else rows.stop - rows.start
+            columns = xp.stack([_predict(xp, terms, d, slots, n) for d in directions], axis=-1)
             index = self.size + np.arange(len(directions))[:, None]
             terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
         return terms
@@ -275,49 +315,63 @@ class RegressionLikelihood:
         assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size, diagonal)
         return self._memo.setdefault(("assembly", basis, diagonal), assembly) if ops is HOST else assembly
 
-    def _sums(
-        self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None, rough: bool
-    ) -> list[Array]:
-        ops = assembly.ops
-        terms = self.working_terms(ops.xp, basis)
-        if isinstance(function, _Given):
-            given, padding = self.data["given"], np.zeros((1 + self.n_shapes, self.n_rows))
-            out = np.vstack([padding[:1], given["v"].T, padding[1:], given["w"].T])
-        else:
-            eta = _predict(ops.xp, terms, theta, self.model.slots, self.n_rows, self.offset)
-            out = self._apply(ops, function, eta, theta, self.weights)
-        blocks = [term.block for term in terms] + [ONES] * bool(self.shapes)
-        pearson = ops is HOST and getattr(function, "gives_pearson", False)
-        return assembly.sums(ROUGH if rough else ops, blocks, out, function.order, pearson)
+    def _blocks(self, terms: list[Term]) -> list[Block]:
+        return [term.block for term in terms] + [ONES] * bool(self.shapes)
 
-    def totals(self, function: Any, w: Array, basis: Basis | None = None, cuts: Any = None) -> Sweep:
+    def _summer(
+        self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None
+    ) -> Callable[[slice], list[Array]]:
+        """What a chunk of rows adds to a sweep. Threads take turns to run Python, so it does little else."""
+        xp, slots, order = assembly.ops.xp, self.model.slots, function.order
+        ops, evaluate = ROUGH if self.rough else assembly.ops, self._evaluator(function, theta, self.weights)
+        pearson = _gives_pearson(assembly.ops, function)
+
+        def sums(rows: slice) -> list[Array]:
+            n = rows.stop - rows.start
+            terms = self.working_terms(xp, basis, None if n == self.n_rows else rows)
+            offset = None if self.offset is None else self.offset[rows]
+            out = evaluate(_predict(xp, terms, theta, slots, n, offset), rows.start)
+            found = assembly.sums(ops, self._blocks(terms), out, order)
+            return [*found, _pearson(out[1], out[1 + assembly.slots])] if pearson else found
+
+        return sums
+
+    def _finished(
+        self, assembly: Assembly, sums: list[Array], order: int, dtype: Any, basis: Basis | None
+    ) -> Sweep:
+        sweep = assembly.finish(sums, order, dtype)
+        if basis is None or sweep.score is None:
+            return sweep
+        used = self.positions(basis)[0]
+        information = None if sweep.information is None else sweep.information[used][:, used]
+        return sweep._replace(score=sweep.score[used], information=information)
+
+    def totals(self, function: Any, w: Array, basis: Basis | None = None, chunks: Any = None) -> Sweep:
         """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`.
 
-        On the host, `cuts` limit it to some of the rows. Each takes those of one thread from an array.
+        On the host, `chunks` limit it to some slices of the rows.
         """
         ops, n = backend_of(w), self.n_rows
-        if ops is HOST and (n >= LARGE or self.on_device) and not isinstance(function, _Given):
+        if ops is HOST and (n >= LARGE or self.on_device):
             if self.merged is not None:
                 return self.merged.totals(function, w, basis)
             if self._resident is not None:
                 with float64():
                     return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
         assembly = self._assembly(ops, basis, getattr(function, "diagonal", False))
-        used = None if basis is None else self.positions(basis)[0]
-        theta = w if used is None else ops.scatter(used, w, assembly.size)
-        job = assembly, function, theta, basis, self.rough
-        if cuts is not None:
-            sums = sum_chunks(lambda at: self._cut(cuts[at.start])._sums(*job), len(cuts), 1)
-        elif ops is HOST:
-            sums = sum_chunks(lambda rows: self.chunk(rows)._sums(*job), n, self.share(n))
+        theta = w if basis is None else ops.scatter(self.positions(basis)[0], w, assembly.size)
+        job = assembly, function, theta, basis
+
+        def traced(cut: Callable[[Array], Array]) -> list[Array]:
+            part = self._cut(cut)
+            return part._summer(*job)(slice(0, part.n_rows))
+
+        if ops is HOST:
+            sums = sum_chunks(self._summer(*job), chunks or self.chunks(1, function.order))
         else:
-            size = n if self.whole else min(self.chunk_size, CHUNK)
-            sums = scan_chunks(lambda cut: self._cut(cut)._sums(*job), n, size)
-        sweep = assembly.finish(sums, function.order, w.dtype)
-        if used is None or sweep.score is None:
-            return sweep
-        information = None if sweep.information is None else sweep.information[used][:, used]
-        return sweep._replace(score=sweep.score[used], information=information)
+            sums = scan_chunks(traced, n, n if self.whole else min(self.chunk_size, CHUNK))
+        sweep = self._finished(assembly, sums, function.order, w.dtype, basis)
+        return sweep._replace(pearson=sums[-1]) if _gives_pearson(ops, function) else sweep
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2 and not self.model.canonical
@@ -344,14 +398,20 @@ class RegressionLikelihood:
 
         `v` is rows by slots and `w` rows by slots by slots, or they broadcast to that. Weights are ignored.
         """
-        slots, size = self.model.slots, self.model.slots + self.n_shapes
-        w = np.pad(w, [(0, 0)] * (w.ndim - 2) + [(0, self.n_shapes)] * 2)[(..., *np.triu_indices(size))]
-        given = {
-            "v": np.broadcast_to(v, (self.n_rows, slots)),
-            "w": np.broadcast_to(w, (self.n_rows, w.shape[-1])),
-        }
-        start = np.zeros(self.size if basis is None else len(basis.own))
-        return replace(self, data={**self.data, "given": given}).totals(_Given(), start, basis)
+        assembly, shapes = self._assembly(HOST, basis, False), self.n_shapes
+        w = np.pad(w, [(0, 0)] * (w.ndim - 2) + [(0, shapes)] * 2)[(..., *np.triu_indices(assembly.slots))]
+        v, w = (
+            np.broadcast_to(v, (self.n_rows, self.model.slots)),
+            np.broadcast_to(w, (self.n_rows, w.shape[-1])),
+        )
+
+        def sums(rows: slice) -> list[Array]:
+            part = self.chunk(rows)
+            padding = np.zeros((1 + shapes, part.n_rows))
+            out = np.vstack([padding[:1], v[rows].T, padding[1:], w[rows].T])
+            return assembly.sums(HOST, self._blocks(part.working_terms(np, basis)), out, 2)
+
+        return self._finished(assembly, sum_chunks(sums, self.chunks(1, 2)), 2, float, basis)
 
     def gram(self, basis: Basis | None = None) -> Array:
         """`D' D` over the rows that have weight."""
@@ -393,13 +453,6 @@ class RegressionLikelihood:
         moved = moved / moved.max()
         weight = moved**2  # the largest moves count most, but one row does not decide
         return xp.nan_to_num(moved.mean() * weight.sum() / (weight * moved).sum())
-
-
-@dataclass(frozen=True)
-class _Given:
-    """Stands in for `Derivatives` where the data hold the rows' derivatives ready-made."""
-
-    order: int = 2
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.backend import Array, PyTree, once
 
-RowFunction = Callable[[Array, Array, PyTree], Any]
+RowFunction = Callable[[Array, Array, PyTree, once], Any]
 
 
 @jax.tree_util.register_dataclass
@@ -101,8 +101,7 @@ class Derivatives:
         else:
             bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
             bend = jnp.concatenate(bends, axis=1)
-        # XLA would compute the value again for each derivative below, but it never repeats a division.
-        value = value / jnp.where(jnp.isnan(value), 2.0, 1.0)
+        value = once(value)
         # A row of probability one is flat, though a user's formula for it may overflow into 0 * inf.
         flat = [jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -bend)]
         return value, flat[0], flat[1]

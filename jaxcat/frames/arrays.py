@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxcat.engine.backend import HOST
-from jaxcat.engine.chunks import CHUNK, float64, map_chunks, serial_blas
+from jaxcat.engine.chunks import CHUNK, chunks_of, even_chunks, float64, map_chunks, serial_blas
 from jaxcat.engine.design import Block
 from jaxcat.engine.placement import resident
 from jaxcat.frames.columns import Column, infinite_error, library, read_column
@@ -124,8 +124,8 @@ class Matrix:
     def _rows_where(self, test: str) -> np.ndarray | None:
         x = self.values
         function = getattr(x.__array_namespace__(), test)
-        size = CHUNK if isinstance(x, np.ndarray) else len(x)
-        found = np.concatenate(list(map_chunks(lambda rows: function(x[rows]).any(axis=1), len(x), size)))
+        chunks = chunks_of(len(x), CHUNK if isinstance(x, np.ndarray) else len(x))
+        found = np.concatenate(list(map_chunks(lambda rows: function(x[rows]).any(axis=1), chunks)))
         return found if found.any() else None
 
     def design(self, kept: np.ndarray | None) -> Design:
@@ -171,13 +171,14 @@ def scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
 
     def read(rows: slice) -> tuple[np.ndarray, bool, float]:
         chunk = x[rows]
-        sums = HOST.dot(probe[: len(chunk)], chunk)
+        sums = HOST.times_rows(probe[None, : len(chunk)], chunk)[0]
         if not (finite := bool(np.isfinite(sums).all())):
             sums = probe[: len(chunk)] @ np.nan_to_num(chunk, nan=np.pi, posinf=np.e, neginf=-np.e)
         return sums, finite, probe[: len(chunk)].sum()
 
+    chunks = even_chunks(len(x), len(probe), 1 + (x.size >> 19))
     with serial_blas():  # the sums must not depend on the number of threads
-        sums, finite, totals = map(np.array, zip(*map_chunks(read, len(x), len(probe)), strict=True))
+        sums, finite, totals = map(np.array, zip(*map_chunks(read, chunks), strict=True))
     # A column that is constant on a spread of rows is so throughout if its random means say the same.
     maybe, means = _constants(x[:: max(len(x) // 256, 1)]), sums / totals[:, None]
     return sums, bool(finite.all()), [j for j in maybe if np.allclose(means[:, j], float(x[0, j]), 1e-12, 0)]

@@ -110,7 +110,7 @@ class Source:
             return
         raw = [(self.raw(name), name) for name in names if name not in store]
         if raw:
-            read = list(map_chunks(lambda at: read_column(*raw[at.start]), len(raw), 1))
+            read = list(map_chunks(lambda pair: read_column(*pair), raw))
             store.update(zip((name for _, name in raw), read, strict=True))
 
     def given(self, values: Any, label: str) -> Column:

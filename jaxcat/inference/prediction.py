@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import CHUNK, map_chunks
+from jaxcat.engine.chunks import CHUNK, chunks_of, map_chunks
 from jaxcat.engine.dense import moves
 from jaxcat.engine.design import Term
 from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
@@ -110,8 +110,10 @@ def predictor(eta: Array, shape: Array, data: Any) -> Array:
 def in_chunks(function: Callable[[slice], T], n: int, width: int) -> Iterator[T]:
     """`function` of chunks of rows that are small enough for temporaries with `width` numbers a row."""
     if width == 1 and n >= 64 * CHUNK:
-        return map_chunks(function, n, 16 * CHUNK)
-    return map_chunks(function, n, 4 * CHUNK if width <= 32 else min(max(_ITEMS // width, 64), CHUNK))
+        return map_chunks(function, chunks_of(n, 16 * CHUNK))
+    return map_chunks(
+        function, chunks_of(n, 4 * CHUNK if width <= 32 else min(max(_ITEMS // width, 64), CHUNK))
+    )
 
 
 def part_of(rows: RegressionLikelihood, at: slice) -> RegressionLikelihood:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcat.engine.assembly import score_mix
 from jaxcat.engine.backend import HOST, Array, PyTree
-from jaxcat.engine.chunks import CHUNK, float64, serial_blas, sum_chunks
+from jaxcat.engine.chunks import CHUNK, chunks_of, float64, serial_blas, sum_chunks
 from jaxcat.engine.design import Block, cross, finish_cross
 from jaxcat.engine.likelihood import Basis, has_design, natural
 from jaxcat.engine.plain import NEEDS_ROWS
@@ -52,7 +52,7 @@ def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Arra
         scores = scores if basis is None else scores @ basis.matrix
         return [weights @ scores, scores.T @ (scores * weights[:, None])]
 
-    score, products = sum_chunks(one, likelihood.n_rows)
+    score, products = sum_chunks(one, chunks_of(likelihood.n_rows))
     return score, products
 
 
@@ -88,7 +88,7 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
                 totals -= np.outer(np.bincount(labels[at], _weights(part), levels), mean)
             return [totals]
 
-        (totals,) = sum_chunks(one, len(labels), 4 * CHUNK if has_design(likelihood) else CHUNK)
+        (totals,) = sum_chunks(one, chunks_of(len(labels), 4 * CHUNK if has_design(likelihood) else CHUNK))
         return totals.T @ totals
 
     return sum(map(products, range(0, count, band)))

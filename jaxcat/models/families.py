@@ -18,9 +18,9 @@ from scipy import special
 from jaxcat.engine.backend import Array, known
 from jaxcat.engine.constraints import positive
 from jaxcat.engine.freeze import pin
+from jaxcat.engine.logarithms import quick_log
 from jaxcat.models import laws
 from jaxcat.models.links import Link
-from jaxcat.models.logarithms import quick_log
 from jaxcat.models.negative_binomial import negative_binomial
 from jaxcat.models.special import HALF_LOG_2PI, log_factorial_rest, safe_log
 

@@ -14,9 +14,9 @@ from jaxcat.engine.backend import Array, known
 from jaxcat.engine.chunks import float64
 from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.freeze import pin
+from jaxcat.engine.logarithms import quick_log, quick_log1p
 from jaxcat.models import quadrature, tails
 from jaxcat.models.link_check import LinkCheck, check_link, is_symmetric
-from jaxcat.models.logarithms import quick_log, quick_log1p
 from jaxcat.models.special import log1mexp, underflow_guard
 
 Function = Callable[..., Any]

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array
+from jaxcat.engine.logarithms import log_given, polynomial
 from jaxcat.models import special
-from jaxcat.models.logarithms import log_given, polynomial
 
 _SHIFT = 12
 _SERIES = np.array([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcat.engine.backend import Array
-from jaxcat.models.logarithms import log1p_of_fraction, polynomial, quick_log
+from jaxcat.engine.logarithms import log1p_of_fraction, polynomial, quick_log
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 
 from jaxcat.engine.backend import Array
-from jaxcat.models.logarithms import log1p_of_fraction, polynomial, quick_log, quick_log1p
+from jaxcat.engine.logarithms import log1p_of_fraction, polynomial, quick_log, quick_log1p
 from jaxcat.models.special import HALF_LOG_2PI, normal_hazard
 
 Tails = tuple[Array, Array]

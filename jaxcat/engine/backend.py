@@ -4,6 +4,7 @@ Newton and the row sweeps are written once against `Backend`. On the host a new 
 nothing; in a trace the same code becomes one XLA program.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -69,10 +70,16 @@ class Backend:
         """`a @ b`. For a small result `@` holds the GIL; `dot` does not, but it copies a strided operand."""
         return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
 
+    def rows_times(self, x: Array, b: Array) -> Array:
+        """`(x @ b).T` for a design `x`."""
+        return np.dot(b.T, x.T) if x.flags.forc else b.T @ x.T
+
     def times_rows(self, w: Array, x: Array) -> Array:
         """`w @ x` for a design `x`. Summed by runs of rows, a strided one too releases the GIL."""
-        if x.flags.forc or len(x) % RUNS or x.size < _CACHED_ITEMS:
-            return self.dot(w, x)
+        if x.flags.forc:
+            return np.dot(w, x)
+        if len(x) % RUNS or x.size < _CACHED_ITEMS:
+            return w @ x
         runs = RUNS if x.shape[1] < RUNS else 8
         return (w.reshape(len(w), runs, -1).swapaxes(0, 1) @ x.reshape(runs, -1, x.shape[1])).sum(axis=0)
 
@@ -90,17 +97,29 @@ class Backend:
         values = np.ascontiguousarray(values)
         return np.stack([csc_array((row, codes, starts), (size, len(codes))) @ values for row in w])
 
+    def _square(self, x: Array, scale: Array) -> Array:
+        """`x' diag(scale^2) x`, in pieces that stay in the cache unless the result itself would fill it."""
+        n, p = x.shape
+        step = math.ceil(n / math.ceil(n / (min(2 * _CACHED_ITEMS // p, 8192) if p <= 400 else 4096)))
+        order: Any = "C" if p < 16 or x.strides[0] < x.strides[1] else "F"  # along the longer axis
+        room, total = np.empty(step * p, self.products), np.zeros((p, p))
+        product = np.empty((p, p), self.products)
+        for i in range(0, n, step):
+            piece = x[i : i + step].T
+            scaled = room[: piece.size].reshape(piece.shape, order=order)
+            np.multiply(piece, scale[i : i + step], out=scaled, dtype=self.products)
+            # Both see the symmetry. `matmul` is quicker, but it holds the GIL for a small result.
+            total += (np.matmul if p > 22 else np.dot)(scaled, scaled.T, out=product)
+        return total
+
     def gram(self, a: Array, w: Array, b: Array) -> Array:
         """`a' diag(row) b` for each row of `w`."""
         (n, p), q, m = a.shape, b.shape[1], len(w)
-        # Wide rows are worth more cache: BLAS reaches its peak only on a few thousand of them.
-        if n > 256 and n > (step := max(256, _CACHED_ITEMS // (q * min(m, p)), 4096 * (m == 1))):
+        if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
+            return self._square(a, np.sqrt(w[0]))[None]
+        if n > (step := max(256, _CACHED_ITEMS // (q * min(m, p)), 4096 * (m == 1))):
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
             return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
-        if m == 1 and a is b and n * p > 4096 and w.min() >= 0:
-            order: Any = "C" if p < 16 else "K"  # along the longer axis
-            scaled = np.multiply(a.T, np.sqrt(w), dtype=self.products, order=order)
-            return np.dot(scaled, scaled.T).astype(float, copy=False)[None]  # NumPy sees the symmetry
         if m == 1:
             return (self.dot((a * w.T).T, b) if p < q else self.dot(a.T, b * w.T))[None]
         # Elementwise products cost far more than BLAS, so form as few of them as possible.
@@ -150,6 +169,9 @@ class Traced(Backend):
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
         return in_groups(jnp.linalg.eigh)(a)
+
+    def rows_times(self, x: Array, b: Array) -> Array:
+        return (x @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ x.T
 
     def times_rows(self, w: Array, x: Array) -> Array:
         return w @ x

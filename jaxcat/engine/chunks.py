@@ -139,7 +139,7 @@ def sum_chunks(function: Callable[[slice], list[Array]], chunks: Sequence[slice]
     """The totals of `function` over `chunks`. A thread takes several, since each hand-over costs a wait."""
     if len(chunks) == 1 and _blas_users and jax.enable_x64.value:  # inside a solve, all is set up already
         return function(chunks[0])
-    return _added(map_chunks(lambda some: _added(map(function, chunks[some])), even_chunks(len(chunks), 8)))
+    return _added(map_chunks(lambda some: _added(map(function, chunks[some])), even_chunks(len(chunks), 32)))
 
 
 def scan_chunks(

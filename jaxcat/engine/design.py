@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import Array, Backend
+from jaxcat.engine.backend import TRACED, Array, Backend, backend_of
 from jaxcat.engine.placement import resident
 
 Loading = tuple[tuple[tuple[int, float], ...], ...]
@@ -79,7 +79,7 @@ class Block:
         if self.codes is None:
             if self.values is None:
                 return b.T
-            return (self.values @ b[:, 0])[None] if b.shape[1] == 1 else b.T @ self.values.T
+            return (backend_of(self.values) if xp is np else TRACED).rows_times(self.values, b)
         by_level = b if self.table is None else self.table @ b.reshape(self.table.shape[1], -1)
         by_level = by_level.reshape(self.levels, self.depth, b.shape[1])
         by_level = xp.concatenate([by_level, xp.zeros_like(by_level[:1])])

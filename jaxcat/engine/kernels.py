@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from typing import Any
 
 import jax
@@ -76,41 +77,30 @@ class Runner:
         height = slots + sum(map(len, self.columns)) + self.small
         size *= (8 if height < 8 else 2 if height < 16 else 1) if self.small else 1
         self.slots, self.shape = slots, (height, size)
-        self.spare: list[
-            tuple[Array, Any]
-        ] = []  # for each calling thread, an array and the rows packed in it
+        self.held: dict[int, tuple[Array, Any]] = {}  # by thread, an array and the rows packed in it
 
-    def _run(self, eta: Array, shape: Array, start: int) -> list[Array]:
-        used = eta.shape[1]
-        try:
-            packed, held = self.spare.pop()
-        except IndexError:
-            packed, held = aligned(self.shape), None
-        packed[: self.slots, :used] = eta
-        if held != (start, used):
-            at = self.slots
-            for column in self.columns:
-                packed[at : (at := at + len(column)), :used] = column[:, start : start + used]
-            if self.small:
-                packed[-1, 0] = blocks = -(-used // _BLOCK)
-                packed[:at, used : blocks * _BLOCK] = 0.0
-            elif held is None:  # later on, earlier rows are the padding
-                packed[:, used:] = 0.0
-        found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
-        parts = [np.asarray(part)[:, :used] for part in found]
-        self.spare.append((packed, (start, used)))
-        return parts
-
-    def __call__(self, eta: Array, shape: Array, start: int = 0) -> Array:
+    def __call__(self, shape: Array, eta: Array, start: int = 0) -> Array:
         """The outputs for the rows from `start` on, whose predictors are `eta`."""
-        n, size = eta.shape[1], self.shape[1]
-        parts = self._run(eta[:, :size], shape, start)
-        if len(parts) == 1 and n <= size:
-            return parts[0]
-        out = np.empty((sum(map(len, parts)), n))
-        for at in range(0, n, size):
-            parts = self._run(eta[:, at : at + size], shape, start + at) if at else parts
-            np.concatenate(parts, out=out[:, at : at + size])
+        n, size, at = eta.shape[1], self.shape[1], self.slots
+        if n > size:
+            return np.hstack([self(shape, eta[:, i : i + size], start + i) for i in range(0, n, size)])
+        packed, held = self.held.pop(thread := threading.get_ident(), None) or (aligned(self.shape), None)
+        packed[:at, :n] = eta
+        if held != (start, n):
+            for column in self.columns:
+                packed[at : (at := at + len(column)), :n] = column[:, start : start + n]
+            if self.small:
+                packed[-1, 0] = blocks = -(-n // _BLOCK)
+                packed[:at, n : blocks * _BLOCK] = 0.0
+            elif held is None:  # later on, earlier rows are the padding
+                packed[:, n:] = 0.0
+        parts = self.kernel(packed, shape) if shape.size else self.kernel(packed)
+        out = (
+            np.asarray(parts[0])[:, :n]
+            if len(parts) == 1
+            else np.vstack([np.asarray(x)[:, :n] for x in parts])
+        )
+        self.held[thread] = packed, (start, n)
         return out
 
 
@@ -118,4 +108,4 @@ def run_rows(
     function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
 ) -> Array:
     """One call of a `Runner`."""
-    return Runner(function, len(eta), eta.shape[1], data, weights, size)(eta, shape)
+    return Runner(function, len(eta), eta.shape[1], data, weights, size)(shape, eta)

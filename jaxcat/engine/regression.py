@@ -203,28 +203,25 @@ class RegressionLikelihood:
             4 * CHUNK if outputs <= 9 else CHUNK if outputs <= 64 else 2048 if outputs <= 512 else SMALL_CHUNK
         )
 
-    @functools.cached_property
-    def _cached_rows(self) -> int:
-        """The rows that stay in the cache from `X b` to `X' g`, so that a sweep reads memory only once."""
-        return max(
-            _CACHED_VALUES // max(sum(term.block.depth for term in self.terms), 1) // RUNS * RUNS, 1024
-        )
+    def _sizes(self, order: int) -> tuple[int, int]:
+        """The rows that a row function of some `order` is compiled for, and the most rows of a chunk.
 
-    @functools.cached_property
-    def _kernel_size(self) -> int:
-        """The rows that the row function is compiled for. Few sizes mean few compilations."""
-        near = next((size for size in (4 * CHUNK, CHUNK) if size <= 2 * self._cached_rows), CHUNK // 4)
-        return min(self.chunk_size, near)
+        A chunk that stays in the cache from `X b` to `X' g` is read from memory only once. Beside the cost of
+        an information that is little, and then fewer chunks are better.
+        """
+        size, width = self.chunk_size, max(sum(term.block.depth for term in self.terms), 1)
+        cached = max(_CACHED_VALUES // width // RUNS * RUNS, 1024)
+        while order == 1 and size > max(2 * cached, 2048):  # few sizes mean few compilations
+            size //= 4
+        if cached >= size:
+            return size, size * min(cached // size, 4)
+        return size, cached if order == 1 and size == 2048 else size
 
     def chunks(self, rounds: int = 1, order: int = 1) -> list[slice]:
         """The rows as the host's threads take them, in equal `rounds`, for a sweep of some `order`."""
         if (found := self._memo.get(key := ("chunks", rounds, order))) is None:
-            n, size, fitting = self.n_rows, self._kernel_size, self._cached_rows
+            n, most = self.n_rows, self._sizes(order)[1]
             threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
-            if size > CHUNK // 4:
-                most = size * min(max(fitting // size, 1), 4)
-            else:  # a wide information is too large to be added up often
-                most = min(fitting, 4 * size) if order < 2 else 4 * size
             found = even_chunks(n, most, threads, rounds) if threads > 1 else chunks_of(n, self.chunk_size)
             self._memo[key] = found
         return found
@@ -245,11 +242,12 @@ class RegressionLikelihood:
         if backend_of(theta) is not HOST:
             return lambda eta, start: over_rows(function, eta, shape, self.data, weights)
         if (runner := self._memo.get(key := (function, weights is None))) is None:
-            size = self._kernel_size if self.large or self.n_rows >= LARGE else SMALL_CHUNK
+            large = self.large or self.n_rows >= LARGE
+            size = self._sizes(getattr(function, "order", 0))[0] if large else SMALL_CHUNK
             runner = self._memo[key] = Runner(
                 function, self.model.slots, self.n_rows, self.data, weights, size
             )
-        return lambda eta, start: runner(eta, shape, start)
+        return functools.partial(runner, shape)
 
     def _eta(self, xp: Any, theta: Array) -> Array:
         return _predict(xp, self.resolved_terms(xp), theta, self.model.slots, self.n_rows, self.offset)
@@ -257,7 +255,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.chunks())
+        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.chunks(1, 0))
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -325,14 +323,23 @@ class RegressionLikelihood:
         xp, slots, order = assembly.ops.xp, self.model.slots, function.order
         ops, evaluate = ROUGH if self.rough else assembly.ops, self._evaluator(function, theta, self.weights)
         pearson = _gives_pearson(assembly.ops, function)
+        # The terms of a chunk are kept for the next sweep if they are mere views.
+        views = all(
+            t.pick is None and (t.block.values is None or t.block.values.dtype == float) for t in self.terms
+        )
+        kept = self._memo.setdefault("terms", {}) if views and xp is np and basis is None else None
 
         def sums(rows: slice) -> list[Array]:
-            n = rows.stop - rows.start
-            terms = self.working_terms(xp, basis, None if n == self.n_rows else rows)
-            offset = None if self.offset is None else self.offset[rows]
-            out = evaluate(_predict(xp, terms, theta, slots, n, offset), rows.start)
-            found = assembly.sums(ops, self._blocks(terms), out, order)
-            return [*found, _pearson(out[1], out[1 + assembly.slots])] if pearson else found
+            start, n = key = rows.start, rows.stop - rows.start
+            if kept is None or (found := kept.get(key)) is None:
+                terms = self.working_terms(xp, basis, None if n == self.n_rows else rows)
+                found = terms, self._blocks(terms), None if self.offset is None else self.offset[rows]
+                if kept is not None:
+                    kept[key] = found
+            terms, blocks, offset = found
+            out = evaluate(_predict(xp, terms, theta, slots, n, offset), start)
+            added = assembly.sums(ops, blocks, out, order)
+            return [*added, _pearson(out[1], out[1 + assembly.slots])] if pearson else added
 
         return sums
 

@@ -14,7 +14,7 @@ class Secant(NamedTuple):
     """`seen` holds the point and the score of each part's latest sweep.
 
     Their means `z` and `score` are nearly a point and its score on all rows, and `step` leads on from there.
-    `anchor` is that pair after the last whole pass. `rates` are those of the latest turns.
+    `means` are that pair after each turn of the last pass, and `rates` are those of the same turns.
     """
 
     seen: tuple[tuple[Array, Array], ...]
@@ -23,7 +23,7 @@ class Secant(NamedTuple):
     score: Array
     step: Array
     inverse: Array
-    anchor: Any
+    means: Any
     rates: Any
     tolerance: Array
 
@@ -73,19 +73,21 @@ def secant(
         found = ahead, parts[position].sweep(ahead, 1).score
         seen = (*old.seen[:position], found, *old.seen[position + 1 :])
         shares = sizes[: len(seen)] / sizes[: len(seen)].sum()
-        z, score = (shares @ xp.stack(column) for column in zip(*seen, strict=True))
-        return old._replace(seen=seen, turns=old.turns + 1, z=z, score=score, step=old.inverse @ score)
+        z, score = (shares @ xp.array(column) for column in zip(*seen, strict=True))
+        inverse = old.inverse
+        if len(old.means) == count:
+            inverse = _updated(xp, inverse, z - old.means[0][0], old.means[0][1] - score)
+        means = (*old.means, (z, score))[-count:] if len(seen) == count else ()
+        return Secant(
+            seen, old.turns + 1, z, score, inverse @ score, inverse, means, old.rates, old.tolerance
+        )
 
     def narrowed(state: Secant) -> Secant:
         share = 1.0 if reach is None else reach(state.z, state.step)
         return state._replace(tolerance=xp.maximum(tolerance * share, floor))
 
     def advance(old: Secant) -> Secant:
-        position = old.turns % count if count > 1 else 0
-        new = swept(old, position)
-        if position == count - 1:
-            inverse = _updated(xp, old.inverse, new.z - old.anchor[0], old.anchor[1] - new.score)
-            new = new._replace(inverse=inverse, step=inverse @ new.score, anchor=(new.z, new.score))
+        new = swept(old, old.turns % count if count > 1 else 0)
         # The surprise in this turn, for the way that it came, shows how wrong the guess is.
         surprise, way = new.z + new.step - old.z - old.step, new.z - old.z
         rate = surprise @ information @ surprise / (way @ information @ way)
@@ -93,13 +95,11 @@ def secant(
         return ops.rarely(new.settled, narrowed, new)
 
     root = ops.lower_inverse(start.factor)
-    blank = Secant(
-        (), np.int32(0), start.x, None, start.step, root.T @ root, None, None, floor + 0 * tolerance
-    )
+    blank = Secant((), np.int32(0), start.x, None, start.step, root.T @ root, (), None, floor + 0 * tolerance)
     state = first = swept(blank, 0)
     for position in range(1, count):
         state = swept(state, position)
     rate = 0.3 + ops.select(state.decrement <= 10 * first.decrement, 0 * tolerance, 1 + 0 * tolerance)
-    state = state._replace(anchor=(state.z, state.score), rates=(rate,))
+    state = state._replace(rates=(rate,))
     state = state if reach is not None else narrowed(state)
     return ops.while_loop(lambda s: s.contracting & ~s.settled, advance, state)

@@ -4,6 +4,7 @@ Newton and the row sweeps are written once against `Backend`. On the host a new 
 nothing; in a trace the same code becomes one XLA program.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from jaxcat.engine.grouping import in_groups
 
@@ -56,6 +57,9 @@ class Backend:
 
     def cho_solve(self, factor: Array, b: Array) -> Array:
         return lapack.dpotrs(factor, b, lower=True)[0] if len(b) else b
+
+    def lower_solve(self, factor: Array, b: Array, transposed: bool = False) -> Array:
+        return blas.dtrsv(factor, b, lower=True, trans=transposed) if len(b) else b
 
     def lower_inverse(self, factor: Array) -> Array:
         return lapack.dtrtri(factor, lower=True)[0] if len(factor) else factor
@@ -156,13 +160,12 @@ class Traced(Backend):
     def cho_solve(self, factor: Array, b: Array) -> Array:
         return in_groups(lambda factor, b: jax.scipy.linalg.cho_solve((factor, True), b))(factor, b)
 
-    def lower_inverse(self, factor: Array) -> Array:
-        def inverse(factor: Array) -> Array:
-            return jax.scipy.linalg.solve_triangular(
-                factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True
-            )
+    def lower_solve(self, factor: Array, b: Array, transposed: bool = False) -> Array:
+        solve = functools.partial(jax.scipy.linalg.solve_triangular, lower=True, trans=int(transposed))
+        return in_groups(solve)(factor, b)
 
-        return in_groups(inverse)(factor)
+    def lower_inverse(self, factor: Array) -> Array:
+        return self.lower_solve(factor, jnp.eye(len(factor), dtype=factor.dtype))
 
     def solve(self, a: Array, b: Array) -> Array:
         return in_groups(jnp.linalg.solve)(a, b)

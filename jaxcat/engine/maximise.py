@@ -114,7 +114,8 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     """
     ops, floor = backend_of(start.x), default_tolerance(start.x.dtype)
     n, unit = objective.likelihood.n_rows, _unit(start, objective)
-    aim = 4e3 * floor * unit * n
+    wide = max(len(start.x) / 75, 1.0)
+    aim = 4e3 * floor * unit * n * wide
     measured: list[float] = []
 
     def reach(z: Array, step: Array) -> Array:
@@ -125,8 +126,8 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
             # and the more so the more coefficients of one predictor share the step.
             share = rows.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
             spread = ops.xp.clip(5 * share, 0.05, 1.0)
-            credit = ops.xp.maximum(spread**4 * len(z) / 25, 1.0) if rows.model.slots == 1 else 0.05
-            return ops.xp.minimum(share * spread * credit, 1.0)
+            credit = ops.xp.maximum(spread**4 * len(z) / 16, 1.0) if rows.model.slots == 1 else 0.05
+            return ops.xp.minimum(share * spread * credit / wide, 1.0)
         if ops is HOST and not measured:
             measured.append(min(np.nan_to_num((2e-8 / _sway(sample, z, step)) ** 2 / aim), 1.0))
         return measured[0] if measured else 0.0

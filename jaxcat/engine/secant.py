@@ -1,28 +1,47 @@
-"""BFGS on score-only sweeps, which on large data cost a fraction of an exact one."""
+"""BFGS on score-only sweeps, which on large data cost a fraction of an exact one.
+
+It works in the coordinates in which the first guess at the information is the identity. There the inverse is
+the identity plus a few outer products, so that a step costs little even for a wide design.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.backend import Array, backend_of
+from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.newton import Point, default_tolerance
 from jaxcat.engine.objective import Objective
 
+_UPDATES = 64
 
-class Secant(NamedTuple):
+
+class Approach(NamedTuple):
+    """Where the steps ended: `step` leads on from `z`, whose decrement is given, to one under `tolerance`.
+
+    That holds only if they were `contracting`.
+    """
+
+    z: Array
+    step: Array
+    decrement: Array
+    tolerance: Array
+    contracting: Array
+
+
+class _State(NamedTuple):
     """`seen` holds the point and the score of each part's latest sweep.
 
-    Their means `z` and `score` are nearly a point and its score on all rows, and `step` leads on from there.
+    Their means `u` and `score` are nearly a point and its score on all rows, and `step` leads on from there.
     `means` are that pair after each turn of the last pass, and `rates` are those of the same turns.
     """
 
     seen: tuple[tuple[Array, Array], ...]
     turns: Array
-    z: Array
+    u: Array
     score: Array
     step: Array
-    inverse: Array
+    updates: Array
     means: Any
     rates: Any
     tolerance: Array
@@ -46,10 +65,15 @@ class Secant(NamedTuple):
         return self.rate * self.decrement <= self.tolerance
 
 
-def _updated(xp: Any, inverse: Array, step: Array, change: Array) -> Array:
-    mapped, curvature = inverse @ change, step @ change
-    pair = xp.stack([step / curvature, (1 + change @ mapped / curvature) / 2 * step - mapped])
-    return inverse + pair.T @ pair[::-1]
+def _step(updates: Array, score: Array) -> Array:
+    """The inverse information times `score`. Each update is a pair `a, b` that adds `a b' + b a'`."""
+    return score + (updates @ score)[:, ::-1].ravel() @ updates.reshape(-1, len(score))
+
+
+def _updated(xp: Any, updates: Array, step: Array, change: Array) -> Array:
+    mapped, curvature = _step(updates, change), step @ change
+    pair = [step / curvature, (1 + change @ mapped / curvature) / 2 * step - mapped]
+    return xp.concatenate([xp.array([pair]), updates[: _UPDATES - 1]])
 
 
 def secant(
@@ -57,49 +81,55 @@ def secant(
     start: Point,
     tolerance: Array,
     reach: Callable[[Array, Array], Array] | None = None,
-) -> Secant:
+) -> Approach:
     """Go on from the Newton step of `start`, with its information as the first guess.
 
     Each of `parts` stands for all rows. They take turns, and a step follows each turn; several parts need the
     host. It ends when the next decrement should be under `tolerance` times `reach(z, step)`, which is at most
     one, or when the steps stop contracting.
     """
-    ops, information, count = backend_of(start.x), start.sweep.information, len(parts)
-    xp, floor = ops.xp, default_tolerance(start.x.dtype)
-    sizes = np.array([part.likelihood.n_rows for part in parts], start.x.dtype)
+    ops, count, dtype = backend_of(start.x), len(parts), start.x.dtype
+    xp, floor = ops.xp, default_tolerance(dtype)
+    sizes = np.array([part.likelihood.n_rows for part in parts], dtype)
 
-    def swept(old: Secant, position: int) -> Secant:
-        ahead = old.z + old.step
-        found = ahead, parts[position].sweep(ahead, 1).score
+    def free(u: Array) -> Array:
+        return ops.lower_solve(start.factor, u, transposed=True)
+
+    def swept(old: _State, position: int) -> _State:
+        ahead = old.u + old.step
+        found = ahead, ops.lower_solve(start.factor, parts[position].sweep(start.x + free(ahead), 1).score)
         seen = (*old.seen[:position], found, *old.seen[position + 1 :])
         shares = sizes[: len(seen)] / sizes[: len(seen)].sum()
-        z, score = (shares @ xp.array(column) for column in zip(*seen, strict=True))
-        inverse = old.inverse
+        u, score = (shares @ xp.array(column) for column in zip(*seen, strict=True))
+        updates = old.updates
         if len(old.means) == count:
-            inverse = _updated(xp, inverse, z - old.means[0][0], old.means[0][1] - score)
-        means = (*old.means, (z, score))[-count:] if len(seen) == count else ()
-        return Secant(
-            seen, old.turns + 1, z, score, inverse @ score, inverse, means, old.rates, old.tolerance
-        )
+            updates = _updated(xp, updates, u - old.means[0][0], old.means[0][1] - score)
+        means = (*old.means, (u, score))[-count:] if len(seen) == count else ()
+        return _State(seen, old.turns + 1, u, score, _step(updates, score), updates, means, *old[-2:])
 
-    def narrowed(state: Secant) -> Secant:
-        share = 1.0 if reach is None else reach(state.z, state.step)
+    def narrowed(state: _State) -> _State:
+        share = 1.0 if reach is None else reach(start.x + free(state.u), free(state.step))
         return state._replace(tolerance=xp.maximum(tolerance * share, floor))
 
-    def advance(old: Secant) -> Secant:
+    def advance(old: _State) -> _State:
         new = swept(old, old.turns % count if count > 1 else 0)
         # The surprise in this turn, for the way that it came, shows how wrong the guess is.
-        surprise, way = new.z + new.step - old.z - old.step, new.z - old.z
-        rate = surprise @ information @ surprise / (way @ information @ way)
-        new = new._replace(rates=(*old.rates, rate)[-count:], tolerance=xp.maximum(tolerance, floor))
+        way = new.u - old.u
+        surprise = way + new.step - old.step
+        rates = (*old.rates, surprise @ surprise / (way @ way))[-count:]
+        new = new._replace(rates=rates, tolerance=xp.maximum(tolerance, floor))
         return ops.rarely(new.settled, narrowed, new)
 
-    root = ops.lower_inverse(start.factor)
-    blank = Secant((), np.int32(0), start.x, None, start.step, root.T @ root, (), None, floor + 0 * tolerance)
+    none = xp.zeros((0 if ops is HOST else _UPDATES, 2, len(start.x)), dtype)  # a trace needs a fixed shape
+    step = start.step @ start.factor
+    blank = _State((), np.int32(0), 0 * step, None, step, none, (), None, floor + 0 * tolerance)
     state = first = swept(blank, 0)
     for position in range(1, count):
         state = swept(state, position)
     rate = 0.3 + ops.select(state.decrement <= 10 * first.decrement, 0 * tolerance, 1 + 0 * tolerance)
     state = state._replace(rates=(rate,))
     state = state if reach is not None else narrowed(state)
-    return ops.while_loop(lambda s: s.contracting & ~s.settled, advance, state)
+    state = ops.while_loop(lambda s: s.contracting & ~s.settled, advance, state)
+    return Approach(
+        start.x + free(state.u), free(state.step), state.decrement, state.tolerance, state.contracting
+    )

@@ -135,7 +135,7 @@ def test_stripes_add_up_to_all_rows(n, monkeypatch):
     x = np.column_stack([np.ones(n), frame.x, frame.g == "b", frame.x * (frame.g == "b")])
     beta = np.array([0.3, 0.1, -0.2, 0.05])
     parts = stripes.stripes(fit.likelihood, beta)
-    assert len(parts) == 4 and sum(part.n_rows for part in parts) == n
+    assert len(parts) == 6 and sum(part.n_rows for part in parts) == n
     close(
         sum(part.sweep(beta).score for part in parts),
         weights * (frame.y - np.exp(x @ beta + offset)) @ x,

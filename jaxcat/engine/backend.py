@@ -75,17 +75,20 @@ class Backend:
         return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
 
     def rows_times(self, x: Array, b: Array) -> Array:
-        """`(x @ b).T` for a design `x`."""
-        return np.dot(b.T, x.T) if x.flags.forc else b.T @ x.T
+        """`(x @ b).T` for a design `x`, whose rows may come in runs on a first axis."""
+        if x.ndim == 2:
+            return np.dot(b.T, x.T) if x.flags.forc else b.T @ x.T
+        out = np.empty((b.shape[1], *x.shape[:2]))
+        np.matmul(np.ascontiguousarray(b.T), x.swapaxes(1, 2), out=out.swapaxes(0, 1))
+        return out.reshape(len(out), -1)
 
     def times_rows(self, w: Array, x: Array) -> Array:
-        """`w @ x` for a design `x`. Summed by runs of rows, a strided one too releases the GIL."""
-        if x.flags.forc:
-            return np.dot(w, x)
-        if len(x) % RUNS or x.size < _CACHED_ITEMS:
-            return w @ x
-        runs = RUNS if x.shape[1] < RUNS else 8
-        return (w.reshape(len(w), runs, -1).swapaxes(0, 1) @ x.reshape(runs, -1, x.shape[1])).sum(axis=0)
+        """`w @ x` for such a design. A strided one is put into runs, so that NumPy releases the GIL."""
+        if x.ndim == 2:
+            if x.flags.forc or len(x) % RUNS or x.size < _CACHED_ITEMS:
+                return np.dot(w, x) if x.flags.forc else w @ x
+            x = x.reshape(RUNS if x.shape[1] < RUNS else 8, -1, x.shape[1])
+        return (w.reshape(len(w), len(x), -1).swapaxes(0, 1) @ x).sum(axis=0)
 
     def scatter(self, index: Array, values: Array, size: int) -> Array:
         """A vector of `size` sums: those of the `values` at each `index`."""

@@ -135,7 +135,7 @@ def _added(parts: Iterator[list[Array]]) -> list[Array]:
     return total
 
 
-def sum_chunks(function: Callable[[slice], list[Array]], chunks: Sequence[slice]) -> list[Array]:
+def sum_chunks(function: Callable[[S], list[Array]], chunks: Sequence[S]) -> list[Array]:
     """The totals of `function` over `chunks`. A thread takes several, since each hand-over costs a wait."""
     if len(chunks) == 1 and _blas_users and jax.enable_x64.value:  # inside a solve, all is set up already
         return function(chunks[0])

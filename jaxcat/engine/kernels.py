@@ -3,6 +3,8 @@
 import functools
 import math
 import threading
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import CHUNK, aligned, jit_in_thread
+from jaxcat.engine.chunks import CHUNK, aligned, chunks_of, jit_in_thread
 from jaxcat.engine.logarithms import with_quick_logs
 from jaxcat.engine.rows import RowFunction, row_parts
 
@@ -71,41 +73,43 @@ class Runner:
         self.small = size == SMALL_CHUNK
         weighted = weights is not None or self.small  # small data share one compilation
         self.kernel = _kernel(function, slots, tree, specs, weighted, self.small)
-        self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])).T for leaf in leaves]
+        self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])) for leaf in leaves]
         if weighted:
-            self.columns.insert(0, np.ones((1, n)) if weights is None else weights[None])
-        height = slots + sum(map(len, self.columns)) + self.small
+            self.columns.insert(0, np.ones((n, 1)) if weights is None else weights[:, None])
+        height = slots + sum(column.shape[1] for column in self.columns) + self.small
         size *= (8 if height < 8 else 2 if height < 16 else 1) if self.small else 1
-        self.slots, self.shape = slots, (height, size)
+        self.shape = height, size
         self.held: dict[int, tuple[Array, Any]] = {}  # by thread, an array and the rows packed in it
 
-    def __call__(self, shape: Array, eta: Array, start: int = 0) -> Array:
-        """The outputs for the rows from `start` on, whose predictors are `eta`."""
-        n, size, at = eta.shape[1], self.shape[1], self.slots
-        if n > size:
-            return np.hstack([self(shape, eta[:, i : i + size], start + i) for i in range(0, n, size)])
+    def run(self, shape: Array, eta: Array, rows: Callable[[Array], Array] = np.asarray) -> Array:
+        """The outputs for the rows that `rows` takes from an array, whose predictors are `eta`."""
+        n, size = eta.shape[1], self.shape[1]
+        if n <= size:
+            return self._run(shape, eta, rows, self.columns)
+        columns = list(map(rows, self.columns))
+        return np.hstack([self._run(shape, eta[:, at], itemgetter(at), columns) for at in chunks_of(n, size)])
+
+    def _run(self, shape: Array, eta: Array, rows: Callable[[Array], Array], columns: list[Array]) -> Array:
+        at, n = eta.shape
         packed, held = self.held.pop(thread := threading.get_ident(), None) or (aligned(self.shape), None)
         packed[:at, :n] = eta
-        if held != (start, n):
-            for column in self.columns:
-                packed[at : (at := at + len(column)), :n] = column[:, start : start + n]
+        if held is not rows:
+            for column in columns:
+                packed[at : (at := at + column.shape[1]), :n] = rows(column).T
             if self.small:
                 packed[-1, 0] = blocks = -(-n // _BLOCK)
                 packed[:at, n : blocks * _BLOCK] = 0.0
             elif held is None:  # later on, earlier rows are the padding
                 packed[:, n:] = 0.0
-        parts = self.kernel(packed, shape) if shape.size else self.kernel(packed)
-        out = (
-            np.asarray(parts[0])[:, :n]
-            if len(parts) == 1
-            else np.vstack([np.asarray(x)[:, :n] for x in parts])
-        )
-        self.held[thread] = packed, (start, n)
-        return out
+        found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
+        self.held[thread] = packed, rows
+        if len(found) == 1:
+            return np.asarray(found[0])[:, :n]
+        return np.vstack([np.asarray(part)[:, :n] for part in found])
 
 
 def run_rows(
     function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
 ) -> Array:
     """One call of a `Runner`."""
-    return Runner(function, len(eta), eta.shape[1], data, weights, size)(shape, eta)
+    return Runner(function, len(eta), eta.shape[1], data, weights, size).run(shape, eta)

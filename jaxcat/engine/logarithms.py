@@ -74,7 +74,7 @@ def _swapped(item: Any) -> Any:
     return item.map_jaxpr(_swapped) if isinstance(item, core.ClosedJaxpr) else item
 
 
-def _swapped_step(step: core.JaxprEqn) -> core.JaxprEqn:
+def _swapped_step(step: Any) -> Any:
     if step.primitive in _QUICK and (like := step.invars[0].aval).dtype == np.float64:
         (call,) = jax.make_jaxpr(_QUICK[step.primitive])(jax.ShapeDtypeStruct(like.shape, like.dtype)).eqns
         return call.replace(invars=step.invars, outvars=step.outvars)

@@ -22,6 +22,7 @@ from jaxcat.engine.chunks import (
     scan_chunks,
     sum_chunks,
 )
+from jaxcat.engine.combs import Comb
 from jaxcat.engine.freeze import Frozen, freeze
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.newton import Sweep
@@ -113,12 +114,14 @@ def _run(
         return jax.tree.map(np.asarray, found)
 
 
-def _readable(x: Array) -> Array:
-    """A large array as JAX can read it in place. Its own copy would be made in another thread."""
-    if x.size < 4096 or (x.flags.c_contiguous and not x.ctypes.data % 64):
-        return x
-    copy = aligned(x.shape, x.dtype)
-    copy[...] = x
+def _readable(x: Array, rows: Comb, size: int) -> Array:
+    """Some rows, filled to `size` with the first, as JAX can read them. It would copy in another thread."""
+    view = rows.view(x)
+    if view.shape == (size, *x.shape[1:]) and view.flags.c_contiguous and not view.ctypes.data % 64:
+        return view
+    copy = aligned((size, *x.shape[1:]), x.dtype)
+    copy[: rows.size].reshape(view.shape)[...] = view
+    copy[rows.size :] = copy[0]
     return copy
 
 
@@ -183,18 +186,25 @@ class PlainLikelihood:
     def row_items(self) -> int:
         return self.size
 
-    def chunks(self, rounds: int = 1) -> list[slice]:
-        return chunks_of(self.n_rows, self.snapshot.size)
+    def chunks(self, rounds: int = 1) -> list[Comb]:
+        return list(map(Comb, chunks_of(self.n_rows, self.snapshot.size)))
 
-    def _totals(self, chunks: Sequence[slice], theta: Array, directions: Array, *options: Any) -> list[Array]:
-        def sums(rows: slice) -> list[Array]:
-            chunk = self._padded(self._cutter(rows), np)
-            chunk = jax.tree.map(_readable, chunk) if self.on_host else chunk
-            return _run("sweep", self.snapshot, (theta, directions, *chunk), *options, in_thread=self.on_host)
+    def _chunk(self, rows: Comb) -> tuple[Leaves, Array]:
+        """`_padded` for an eager sweep."""
+        if not self.on_host:
+            return self._padded(self._cutter(rows.span), np)
+        weights = aligned((size := self.snapshot.size,))
+        weights[: rows.size], weights[rows.size :] = 1.0 if self.weights is None else rows(self.weights), 0.0
+        return tuple(_readable(leaf, rows, size) for leaf in self.rows), weights
+
+    def _totals(self, chunks: Sequence[Comb], theta: Array, directions: Array, *options: Any) -> list[Array]:
+        def sums(rows: Comb) -> list[Array]:
+            args = theta, directions, *self._chunk(rows)
+            return _run("sweep", self.snapshot, args, *options, in_thread=self.on_host)
 
         return sum_chunks(sums, chunks)
 
-    def score_of(self, chunks: Sequence[slice], w: Array, basis: Basis | None) -> Array:
+    def score_of(self, chunks: Sequence[Comb], w: Array, basis: Basis | None) -> Array:
         directions = np.eye(self.size) if basis is None else basis.matrix
         return self._totals(chunks, natural(basis, w), directions, 1, False)[0]
 
@@ -229,9 +239,8 @@ class PlainLikelihood:
         return mask
 
     def _by_row(self, method: str, theta: Array) -> Array:
-        def one(rows: slice) -> Array:
-            leaves = self._padded(self._cutter(rows), np)[0]
-            return _run(method, self.snapshot, (theta, leaves))[: rows.stop - rows.start]
+        def one(rows: Comb) -> Array:
+            return _run(method, self.snapshot, (theta, self._chunk(rows)[0]))[: rows.size]
 
         return np.concatenate(list(map_chunks(one, self.chunks())))
 

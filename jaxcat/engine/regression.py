@@ -7,7 +7,6 @@ here, chunk by chunk, so that a sweep reads the design once and never copies it.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -27,6 +26,7 @@ from jaxcat.engine.chunks import (
     scan_chunks,
     sum_chunks,
 )
+from jaxcat.engine.combs import Comb
 from jaxcat.engine.design import ONES, Block, Term, own_slots
 from jaxcat.engine.kernels import SMALL_CHUNK, Runner
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
@@ -183,11 +183,12 @@ class RegressionLikelihood:
             self.terms, {**self.data, "y": y}, self.offset, self.weights, self.large, self.whole
         )
 
-    def resolved_terms(self, xp: Any = np, rows: slice | None = None) -> list[Term]:
-        terms = [
-            term if rows is None else term.take(itemgetter(rows)) for term in self.terms if term.index.size
-        ]
-        return [t if t.pick is None else t.resolve(xp, self.data["y"][rows or slice(None)]) for t in terms]
+    def resolved_terms(self, xp: Any = np, rows: Comb | None = None) -> list[Term]:
+        terms = [term for term in self.terms if term.index.size]
+        if rows is not None:
+            terms = [t.take(rows.view if t.block.codes is None and t.pick is None else rows) for t in terms]
+        y = self.data.get("y")
+        return [t if t.pick is None else t.resolve(xp, y if rows is None else rows(y)) for t in terms]
 
     def shape_terms(self) -> list[Term]:
         """Shapes are further slots of the row function, whose design is a column of ones."""
@@ -217,13 +218,13 @@ class RegressionLikelihood:
             return size, size * min(cached // size, 4)
         return size, cached if order == 1 and size == 2048 else size
 
-    def chunks(self, rounds: int = 1, order: int = 1) -> list[slice]:
+    def chunks(self, rounds: int = 1, order: int = 1) -> list[Comb]:
         """The rows as the host's threads take them, in equal `rounds`, for a sweep of some `order`."""
         if (found := self._memo.get(key := ("chunks", rounds, order))) is None:
             n, most = self.n_rows, self._sizes(order)[1]
             threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
-            found = even_chunks(n, most, threads, rounds) if threads > 1 else chunks_of(n, self.chunk_size)
-            self._memo[key] = found
+            spans = even_chunks(n, most, threads, rounds) if threads > 1 else chunks_of(n, self.chunk_size)
+            found = self._memo[key] = list(map(Comb, spans))
         return found
 
     @property
@@ -231,23 +232,21 @@ class RegressionLikelihood:
         """Whether an eager sweep visits these very rows, with BLAS."""
         return self.merged is None and self._resident is None
 
-    def score_of(self, chunks: Sequence[slice], w: Array, basis: Basis | None) -> Array:
+    def score_of(self, chunks: Sequence[Comb], w: Array, basis: Basis | None) -> Array:
         return self.totals(Derivatives(self.model, 1), w, basis, chunks).score
 
-    def _evaluator(
-        self, function: RowFunction, theta: Array, weights: Array
-    ) -> Callable[[Array, int], Array]:
-        """`function` of the predictors of the rows from some start on, which under a trace are all rows."""
+    def _evaluator(self, function: RowFunction, theta: Array, weights: Array) -> Callable[..., Array]:
+        """`function` of the predictors of all rows or, on the host, of a `Comb` of them."""
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
         if backend_of(theta) is not HOST:
-            return lambda eta, start: over_rows(function, eta, shape, self.data, weights)
+            return lambda eta, rows=None: over_rows(function, eta, shape, self.data, weights)
         if (runner := self._memo.get(key := (function, weights is None))) is None:
             large = self.large or self.n_rows >= LARGE
             size = self._sizes(getattr(function, "order", 0))[0] if large else SMALL_CHUNK
             runner = self._memo[key] = Runner(
                 function, self.model.slots, self.n_rows, self.data, weights, size
             )
-        return functools.partial(runner, shape)
+        return functools.partial(runner.run, shape)
 
     def _eta(self, xp: Any, theta: Array) -> Array:
         return _predict(xp, self.resolved_terms(xp), theta, self.model.slots, self.n_rows, self.offset)
@@ -255,7 +254,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.chunks(1, 0))
+        parts = map_chunks(lambda rows: function(self.chunk(rows.span)), self.chunks(1, 0))
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -266,7 +265,7 @@ class RegressionLikelihood:
         """Any hashable row function of every row, unweighted: its flattened outputs by rows."""
         xp = backend_of(theta).xp
         return self._by_chunk(
-            lambda part: part._evaluator(function, theta, None)(part._eta(xp, theta), 0), theta
+            lambda part: part._evaluator(function, theta, None)(part._eta(xp, theta)), theta
         )
 
     def row_values(self, theta: Array) -> Array:
@@ -285,12 +284,12 @@ class RegressionLikelihood:
     def row_scores(self, theta: Array) -> Array:
         return self.spread(self.map_rows(Derivatives(self.model, 1), theta))
 
-    def working_terms(self, xp: Any, basis: Basis | None, rows: slice | None = None) -> list[Term]:
+    def working_terms(self, xp: Any, basis: Basis | None, rows: Comb | None = None) -> list[Term]:
         """The terms, and after them the explicit column of each direction that `basis` mixes."""
         terms = self.resolved_terms(xp, rows)
         if basis is not None and basis.mixed.any():
             slots, directions = self.model.slots, basis.matrix[:, basis.mixed].T
-            n = self.n_rows if rows is None else rows.stop - rows.start
+            n = self.n_rows if rows is None else rows.size
             columns = xp.stack([_predict(xp, terms, d, slots, n) for d in directions], axis=-1)
             index = self.size + np.arange(len(directions))[:, None]
             terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
@@ -313,31 +312,34 @@ class RegressionLikelihood:
         assembly = Assembly(ops, terms, self.model.slots + self.n_shapes, size, diagonal)
         return self._memo.setdefault(("assembly", basis, diagonal), assembly) if ops is HOST else assembly
 
+    @functools.cached_property
+    def _is_dense(self) -> bool:
+        """Whether the terms of a chunk are mere views, which cost nothing to keep for the next sweep."""
+        blocks = [term.block for term in self.terms]
+        return all(term.pick is None for term in self.terms) and all(
+            block.codes is None and (block.values is None or block.values.dtype == float) for block in blocks
+        )
+
     def _blocks(self, terms: list[Term]) -> list[Block]:
         return [term.block for term in terms] + [ONES] * bool(self.shapes)
 
     def _summer(
         self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None
-    ) -> Callable[[slice], list[Array]]:
+    ) -> Callable[[Comb], list[Array]]:
         """What a chunk of rows adds to a sweep. Threads take turns to run Python, so it does little else."""
         xp, slots, order = assembly.ops.xp, self.model.slots, function.order
         ops, evaluate = ROUGH if self.rough else assembly.ops, self._evaluator(function, theta, self.weights)
         pearson = _gives_pearson(assembly.ops, function)
-        # The terms of a chunk are kept for the next sweep if they are mere views.
-        views = all(
-            t.pick is None and (t.block.values is None or t.block.values.dtype == float) for t in self.terms
-        )
-        kept = self._memo.setdefault("terms", {}) if views and xp is np and basis is None else None
+        kept = self._memo.setdefault("terms", {}) if xp is np and basis is None and self._is_dense else None
 
-        def sums(rows: slice) -> list[Array]:
-            start, n = key = rows.start, rows.stop - rows.start
-            if kept is None or (found := kept.get(key)) is None:
-                terms = self.working_terms(xp, basis, None if n == self.n_rows else rows)
-                found = terms, self._blocks(terms), None if self.offset is None else self.offset[rows]
+        def sums(rows: Comb) -> list[Array]:
+            if kept is None or (found := kept.get(rows)) is None:
+                terms = self.working_terms(xp, basis, None if rows.size == self.n_rows else rows)
+                found = terms, self._blocks(terms)
                 if kept is not None:
-                    kept[key] = found
-            terms, blocks, offset = found
-            out = evaluate(_predict(xp, terms, theta, slots, n, offset), start)
+                    kept[rows] = found
+            (terms, blocks), offset = found, None if self.offset is None else rows(self.offset)
+            out = evaluate(_predict(xp, terms, theta, slots, rows.size, offset), rows)
             added = assembly.sums(ops, blocks, out, order)
             return [*added, _pearson(out[1], out[1 + assembly.slots])] if pearson else added
 
@@ -356,7 +358,7 @@ class RegressionLikelihood:
     def totals(self, function: Any, w: Array, basis: Basis | None = None, chunks: Any = None) -> Sweep:
         """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`.
 
-        On the host, `chunks` limit it to some slices of the rows.
+        On the host, `chunks` limit it to some of the rows.
         """
         ops, n = backend_of(w), self.n_rows
         if ops is HOST and (n >= LARGE or self.on_device):
@@ -371,7 +373,7 @@ class RegressionLikelihood:
 
         def traced(cut: Callable[[Array], Array]) -> list[Array]:
             part = self._cut(cut)
-            return part._summer(*job)(slice(0, part.n_rows))
+            return part._summer(*job)(Comb(slice(0, part.n_rows)))
 
         if ops is HOST:
             sums = sum_chunks(self._summer(*job), chunks or self.chunks(1, function.order))
@@ -412,10 +414,10 @@ class RegressionLikelihood:
             np.broadcast_to(w, (self.n_rows, w.shape[-1])),
         )
 
-        def sums(rows: slice) -> list[Array]:
-            part = self.chunk(rows)
+        def sums(rows: Comb) -> list[Array]:
+            part = self.chunk(rows.span)
             padding = np.zeros((1 + shapes, part.n_rows))
-            out = np.vstack([padding[:1], v[rows].T, padding[1:], w[rows].T])
+            out = np.vstack([padding[:1], rows(v).T, padding[1:], rows(w).T])
             return assembly.sums(HOST, self._blocks(part.working_terms(np, basis)), out, 2)
 
         return self._finished(assembly, sum_chunks(sums, self.chunks(1, 2)), 2, float, basis)

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxcat.engine.backend import Array, PyTree, once
 
-RowFunction = Callable[[Array, Array, PyTree, once], Any]
+RowFunction = Callable[[Array, Array, PyTree], Any]
 
 
 @jax.tree_util.register_dataclass

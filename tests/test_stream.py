@@ -133,6 +133,15 @@ def test_any_loglik_with_constraints_weights_and_missing_rows():
     np.testing.assert_allclose(fit.bse, values.std() / np.sqrt([len(values), 2 * len(values)]))
 
 
+@pytest.mark.parametrize("sizes", [[70_000, 70_000], [50, 70_000], [500] * 5])
+def test_any_loglik_whatever_the_sizes_of_the_batches(sizes):
+    counts = np.random.default_rng(0).poisson(3, sum(sizes))
+    batches = [{"y": y} for y in np.split(counts, np.cumsum(sizes)[:-1])]
+    fit = jc.stream.fit(lambda log_mean, data: data["y"] * log_mean - jnp.exp(log_mean), 0.0, batches)
+    np.testing.assert_allclose(fit.estimate, np.log(counts.mean()))
+    np.testing.assert_allclose(fit.bse, counts.sum() ** -0.5, rtol=1e-6)
+
+
 def test_an_ordinal_loglik_on_arrays_with_a_penalty():
     loglik, data = jc.logliks.ordinal(4), (X[:, 1:], np.sort(RNG.integers(0, 4, N)))
     options = {"weights": FRAME.w.to_numpy(), "penalty": jc.ridge(30.0)}

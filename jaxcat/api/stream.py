@@ -11,7 +11,6 @@ The first pass takes a sample, whose fit is the start. Each step of Newton's met
 """
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -101,8 +100,7 @@ class _LoglikOfPart:
     traced: dict[Any, Any] = field(default_factory=dict)
 
     def bound(self, rows: tuple[Array, ...]) -> Any:
-        tree, dtypes = copy.copy(self.tree), tuple(leaf.dtype for leaf in rows)
-        tree.rows = rows
+        tree, dtypes = self.tree.with_rows(rows), tuple(leaf.dtype for leaf in rows)
         if isinstance(self.loglik, StructuredLoglik):
             return bind(self.loglik, self.theta, self.layout, tree, self.hooks)
         if dtypes not in self.traced:

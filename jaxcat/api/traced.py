@@ -1,6 +1,5 @@
 """`jc.mle` and its companions: pure JAX functions, in the caller's precision."""
 
-import copy
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -94,8 +93,7 @@ def _guide(loglik: Loglik, likelihood: Any, theta: Array, layout: Layout, tree: 
     """A plain loglik on many rows, as if those were independent. See `solve`."""
     if likelihood.independent or likelihood.n_rows != tree.n_rows or likelihood.n_rows < 5 * CHUNK:
         return None
-    head = copy.copy(tree)
-    head.rows = tuple(leaf[:CHUNK] for leaf in tree.rows)
+    head = tree.with_rows([leaf[:CHUNK] for leaf in tree.rows])
     try:
         part: Any = bind(loglik, theta, layout, head, Hooks())
     except (TypeError, ValueError, IndexError):  # it closes over an array with one entry a row

@@ -1,7 +1,8 @@
 """The `data` of a user's own loglik: any pytree, whose longest arrays hold the rows."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -92,6 +93,13 @@ class DataTree:
         """`data` with other rows."""
         given = dict(zip(self.positions, rows, strict=True))
         return jax.tree.unflatten(self.tree, [given.get(i, leaf) for i, leaf in enumerate(self.leaves)])
+
+    def with_rows(self, rows: Sequence[Array]) -> Self:
+        """The same tree with any number of other rows."""
+        tree = copy.copy(self)
+        tree.rows, tree.n_rows = tuple(rows), len(rows[0])
+        tree.lengths = self.lengths | dict.fromkeys(self.positions, len(rows[0]))
+        return tree
 
     def describe_lengths(self) -> str:
         return ", ".join(f"{self.labels[i]} has {length:,}" for i, length in self.lengths.items())

@@ -67,6 +67,22 @@ def test_the_subsample_start_leaves_one_exact_sweep(route):
     assert jc.glm(y, x).optimum.sweeps == 1
 
 
+@pytest.mark.parametrize("kind", ["rare outcome", "rare levels", "rare outcome, weighted"])
+def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, route, monkeypatch):
+    monkeypatch.setattr("jaxcat.engine.maximise._DEAR", 1)
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(N), rng.normal(size=(N, 49))])
+    if kind == "rare levels":
+        x[:, 20:] = rng.random((N, 30)) < 4e-4
+    y = rng.logistic(size=N) < x[:, 1] / 2 - 6 * kind.startswith("rare outcome")
+    weights = rng.integers(0, 3, N) if kind.endswith("weighted") else None
+    fit, rows = jc.glm(y, x, weights=weights), np.repeat(np.arange(N), 1 if weights is None else weights)
+    beta, se = cold(x[rows], y[rows])
+    close(fit.params, beta, 1e-7, 1e-9)
+    close(fit.bse, se, 1e-6)
+    assert fit.optimum.sweeps == 1
+
+
 def test_plain_loglik_and_traced_regression(route):
     x, y = simulated("sorted by y")
     beta, se = cold(x, y)

@@ -15,8 +15,10 @@ from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.secant import secant
 from jaxcat.engine.stripes import stripes
+from jaxcat.engine.telling import telling_sample
 
 _WIDE = 40  # parameters
+_DEAR = 1e9  # the products in an information that is worth a second sample to avoid
 
 
 def run_newton(
@@ -157,12 +159,19 @@ def maximise(
     if sample is None:
         return run_newton(objective, start, control), False
     ops = backend_of(start.x)
-    rough = _rough(objective, sample, start)
     floor = default_tolerance(start.x.dtype) + 0 * start.decrement
-    found = rough.status == Status.CONVERGED.value
-    z, tolerance, trusted = ops.rarely(
-        found, lambda _: _refine(objective, sample, rough.point), (start.x, floor, np.False_)
-    )
+
+    def approach(sample: Objective, start: Point) -> tuple[Array, ...]:
+        rough = _rough(objective, sample, start)
+        found, lost = rough.status == Status.CONVERGED.value, (start.x, floor, np.False_)
+        return found, *ops.rarely(found, lambda _: _refine(objective, sample, rough.point), lost)
+
+    found, z, tolerance, trusted = approach(sample, start)
+    dear = objective.likelihood.n_rows * len(start.x) ** 2 >= _DEAR
+    retry = ops is HOST and not trusted and dear and _host_regression(objective) is not None
+    if retry and (better := telling_sample(objective, start, sample.likelihood.n_rows)) is not None:
+        start = better.examine(start.x)
+        found, z, tolerance, trusted = approach(better, start)
     point = objective.examine(z, expected)
     control = control._replace(tolerance=ops.select(trusted, tolerance, floor))
     if ops is HOST:

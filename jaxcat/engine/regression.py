@@ -460,8 +460,10 @@ class RegressionLikelihood:
             return float(_device_reach(self._resident, step))
         moved = (replace(self, offset=None).predictors(step) ** 2).sum(axis=0)
         moved = moved / moved.max()
-        weight = moved**2  # the largest moves count most, but one row does not decide
-        return xp.nan_to_num(moved.mean() * weight.sum() / (weight * moved).sum())
+        # The largest moves count most, but one row does not decide.
+        weights = xp.ones_like(moved) if self.weights is None else self.weights
+        second = weights * moved**2
+        return xp.nan_to_num((weights * moved).sum() / weights.sum() * second.sum() / (second * moved).sum())
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -83,6 +83,20 @@ def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, route, monke
     assert fit.optimum.sweeps == 1
 
 
+def test_a_hypothesis_that_leaves_no_free_parameter(route):
+    x, y = simulated("plain")
+    fit = jc.glm(y, x[:, 1:2])
+    close(fit.llnull, -N * np.log(2))
+    close(fit.lr_test("x0 = 0").statistic, 2 * (fit.llf + N * np.log(2)))
+
+
+def test_data_with_an_array_of_no_columns(route):
+    y = np.random.default_rng(0).poisson(3, N)
+    data = {"y": y, "controls": np.empty((N, 0))}
+    fit = jc.fit(lambda b, d: d["y"] * b + d["controls"].sum(axis=1) - jax.numpy.exp(b), 0.0, data)
+    close(fit.estimate, np.log(y.mean()))
+
+
 def test_plain_loglik_and_traced_regression(route):
     x, y = simulated("sorted by y")
     beta, se = cold(x, y)

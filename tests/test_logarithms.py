@@ -5,7 +5,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from jaxcat.engine.logarithms import log1p_of_fraction, quick_log, quick_log1p
+from jaxcat.engine.logarithms import log1p_of_fraction, quick_log, quick_log1p, with_quick_logs
 
 RNG = np.random.default_rng(0)
 TINY = np.geomspace(1e-30, 0.5, 100)

@@ -24,7 +24,8 @@ class Comb:
         """These rows of `x` with no copy. Several runs take an axis, over which BLAS can loop."""
         if self.runs == 1:
             return x[self.span]
-        return x[self.span].reshape(self.runs, -1, *x.shape[1:])[:, self.teeth]
+        span = x[self.span]
+        return span.reshape(self.runs, len(span) // self.runs, *x.shape[1:])[:, self.teeth]
 
     def __call__(self, x: Array) -> Array:
         """These rows of `x`."""

@@ -8,10 +8,13 @@ whose residual is mere rounding is aliased.
 from collections.abc import Callable
 from dataclasses import replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from jaxcat.engine.backend import Array, backend_of
+from jaxcat.engine.design import Term
 from jaxcat.engine.likelihood import Basis
 
 _WEAK = 1e-6  # a column with a smaller share of its squared length outside the earlier ones is mixed
@@ -92,6 +95,29 @@ def orthogonalise(gram: Callable[[Basis | None], Array], fixed: Array, keep: Arr
     if null:
         return replace(basis, null=np.hstack(null))
     return basis if basis.mixed.any() else None
+
+
+def centre(given: tuple[Term, ...], size: int) -> tuple[tuple[Term, ...], Array]:
+    """The traceable conditioning of a regression: centre each dense block that has a constant column.
+
+    Returns the centred terms, and the matrix that takes their `size` parameters to those of the `given`.
+    """
+    terms, matrix = list(given), jnp.eye(size)
+    for i, term in enumerate(given):
+        x = term.block.values
+        if x is None or term.block.codes is not None or term.pick is not None or x.shape[1] < 2:
+            continue
+        head = x[:256] if jax.device_count() == 1 else x  # a slice would move rows between devices
+        top = head.max(axis=0)
+        j = jnp.argmax((top == head.min(axis=0)) & (top != 0))
+        constant = (x[:, j] == top[j]).all() & (top[j] != 0)
+        uses = sum((other.index[..., None] == term.index.ravel()).sum() for other in given)
+        center = jnp.where(constant & (uses == term.index.size), head.mean(axis=0).at[j].set(0.0), 0.0)
+        terms[i] = replace(term, block=replace(term.block, center=center))
+        shift = center / jnp.where(constant, top[j], 1.0)
+        index = jnp.asarray(term.index)
+        matrix = matrix.at[index[j], index].add(-shift[:, None].astype(matrix.dtype))
+    return tuple(terms), matrix
 
 
 def inflation(information: Array, factor: Array, basis: Basis | None = None) -> Array:

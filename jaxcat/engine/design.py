@@ -152,6 +152,21 @@ class Term:
         return Term(self.block.keyed(xp, keys, len(self.index) // self.block.width), self.index, self.loading)
 
 
+def predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
+    """The linear predictors of `n` rows: slots by rows. `offset` is rows by slots."""
+    sums: list[Array] = [None] * slots if offset is None else list(offset.T)
+    for term in terms:
+        columns = term.block.matvec(xp, theta[term.index])
+        for j, targets in enumerate(term.loading):
+            for slot, multiplier in targets:
+                part = columns[j] if multiplier == 1 else multiplier * columns[j]
+                sums[slot] = part if sums[slot] is None else sums[slot] + part
+    for slot, row in enumerate(sums):
+        if row is None or len(row) != n:
+            sums[slot] = xp.zeros(n, theta.dtype) + (0 if row is None else row)
+    return sums[0][None] if slots == 1 else xp.stack(sums)
+
+
 def own_slots(slots: Any, multiplier: float = 1.0) -> Loading:
     """The loading that sends column `j` of the coefficients to the slot `slots[j]`."""
     return tuple(((slot, multiplier),) for slot in slots)

@@ -11,7 +11,7 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jaxcat.engine.backend import TRACED, Array, PyTree, known
-from jaxcat.engine.conditioning import is_regular, whiten
+from jaxcat.engine.conditioning import centre, is_regular, whiten
 from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.first_order import climb
 from jaxcat.engine.likelihood import Likelihood, natural
@@ -78,7 +78,8 @@ def _condition(objective: Objective, probe: Objective, theta: Array) -> tuple[Ob
         return objective.rebased(basis), basis.working(theta), eye
     if any(j not in likelihood.shapes for j, _, _ in objective.constraints.bounds):
         return objective, theta, eye
-    (centred, matrix), penalty = likelihood.centred(), objective.penalty
+    (terms, matrix), penalty = centre(likelihood.terms, likelihood.size), objective.penalty
+    centred = replace(likelihood, terms=terms)
     if isinstance(penalty, ParameterPenalty):
         penalty = ParameterPenalty(Partial(_composed, penalty.function, matrix))  # type: ignore[arg-type]
     return replace(objective, likelihood=centred, penalty=penalty), (2 * eye - matrix) @ theta, matrix

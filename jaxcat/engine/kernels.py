@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.engine.backend import Array, PyTree
+from jaxcat.engine.backend import RUNS, Array, PyTree
 from jaxcat.engine.chunks import CHUNK, aligned, chunks_of, jit_in_thread
 from jaxcat.engine.logarithms import with_quick_logs
 from jaxcat.engine.rows import RowFunction, row_parts
@@ -20,12 +20,27 @@ from jaxcat.engine.rows import RowFunction, row_parts
 SMALL_CHUNK = 512
 """The chunk size that asks for the kernel of small data, which works on as many blocks of rows as it gets."""
 _BLOCK = 256
+_CACHED_VALUES = 480_000
 # On small data the compilation is the whole cost, and JAX 0.10 has settings that halve it.
 _QUICK_TO_COMPILE = (
     {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
     if jax.__version_info__ < (0, 11)
     else None
 )
+
+
+def sizes(most: int, width: int, order: int) -> tuple[int, int]:
+    """For large data, the rows of a kernel (up to `most`) and of a chunk, in a sweep of some `order`.
+
+    A chunk that stays in the cache from `X b` to `X' g` is read from memory only once. That is most of a
+    score, but little beside an information, for which fewer chunks are better.
+    """
+    size, cached = most, max(_CACHED_VALUES // max(width, 1) // RUNS * RUNS, 1024)
+    while order == 1 and size > max(2 * cached, 2048):  # few sizes mean few compilations
+        size //= 4
+    if cached >= size:
+        return size, size * min(cached // size, 4)
+    return size, cached if order == 1 and size == 2048 else size
 
 
 @functools.lru_cache(maxsize=256)

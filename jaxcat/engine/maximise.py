@@ -117,7 +117,8 @@ def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Arra
     ops, floor = backend_of(start.x), default_tolerance(start.x.dtype)
     n, unit = objective.likelihood.n_rows, _unit(start, objective)
     wide = max(len(start.x) / 75, 1.0)
-    aim = 4e3 * floor * unit * n * wide
+    # Where outcomes are rare the log-likelihood is small, and the weights change most with the predictors.
+    aim = 4e3 * floor * unit * n * wide * ops.xp.clip(2 * unit, 0.1, 1.0)
     measured: list[float] = []
 
     def reach(z: Array, step: Array) -> Array:

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
-from jaxcat.engine.backend import HOST, ROUGH, RUNS, Array, Backend, PyTree, backend_of
+from jaxcat.engine.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
 from jaxcat.engine.chunks import (
     CHUNK,
     chunks_of,
@@ -27,8 +26,8 @@ from jaxcat.engine.chunks import (
     sum_chunks,
 )
 from jaxcat.engine.combs import Comb
-from jaxcat.engine.design import ONES, Block, Term, own_slots
-from jaxcat.engine.kernels import SMALL_CHUNK, Runner
+from jaxcat.engine.design import ONES, Block, Term, own_slots, predict
+from jaxcat.engine.kernels import SMALL_CHUNK, Runner, sizes
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.newton import Sweep
@@ -38,21 +37,6 @@ from jaxcat.engine.rows import Derivatives, RowFunction, RowModel, over_rows
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
 _WORTH_A_THREAD = 1 << 17
-_CACHED_VALUES = 480_000
-
-
-def _predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
-    sums: list[Array] = [None] * slots if offset is None else list(offset.T)
-    for term in terms:
-        columns = term.block.matvec(xp, theta[term.index])
-        for j, targets in enumerate(term.loading):
-            for slot, multiplier in targets:
-                part = columns[j] if multiplier == 1 else multiplier * columns[j]
-                sums[slot] = part if sums[slot] is None else sums[slot] + part
-    for slot, row in enumerate(sums):
-        if row is None or len(row) != n:
-            sums[slot] = xp.zeros(n, theta.dtype) + (0 if row is None else row)
-    return sums[0][None] if slots == 1 else xp.stack(sums)
 
 
 def _gives_pearson(ops: Backend, function: Any) -> bool:
@@ -170,10 +154,11 @@ class RegressionLikelihood:
     def take(self, rows: Any) -> Self:
         return self._cut(lambda x: gather(x, rows))
 
-    def chunk(self, rows: slice) -> Self:
+    def chunk(self, rows: Any) -> Self:
+        """`take`, on the host."""
         if self.on_device:
             return self._cut(lambda x: np.asarray(x[rows]))
-        return self if rows.stop - rows.start == self.n_rows else self.take(rows)
+        return self if type(rows) is slice and rows.stop - rows.start == self.n_rows else self.take(rows)
 
     def reweighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)
@@ -205,18 +190,7 @@ class RegressionLikelihood:
         )
 
     def _sizes(self, order: int) -> tuple[int, int]:
-        """The rows that a row function of some `order` is compiled for, and the most rows of a chunk.
-
-        A chunk that stays in the cache from `X b` to `X' g` is read from memory only once. Beside the cost of
-        an information that is little, and then fewer chunks are better.
-        """
-        size, width = self.chunk_size, max(sum(term.block.depth for term in self.terms), 1)
-        cached = max(_CACHED_VALUES // width // RUNS * RUNS, 1024)
-        while order == 1 and size > max(2 * cached, 2048):  # few sizes mean few compilations
-            size //= 4
-        if cached >= size:
-            return size, size * min(cached // size, 4)
-        return size, cached if order == 1 and size == 2048 else size
+        return sizes(self.chunk_size, sum(term.block.depth for term in self.terms), order)
 
     def chunks(self, rounds: int = 1, order: int = 1) -> list[Comb]:
         """The rows as the host's threads take them, in equal `rounds`, for a sweep of some `order`."""
@@ -249,7 +223,7 @@ class RegressionLikelihood:
         return functools.partial(runner.run, shape)
 
     def _eta(self, xp: Any, theta: Array) -> Array:
-        return _predict(xp, self.resolved_terms(xp), theta, self.model.slots, self.n_rows, self.offset)
+        return predict(xp, self.resolved_terms(xp), theta, self.model.slots, self.n_rows, self.offset)
 
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
@@ -290,7 +264,7 @@ class RegressionLikelihood:
         if basis is not None and basis.mixed.any():
             slots, directions = self.model.slots, basis.matrix[:, basis.mixed].T
             n = self.n_rows if rows is None else rows.size
-            columns = xp.stack([_predict(xp, terms, d, slots, n) for d in directions], axis=-1)
+            columns = xp.stack([predict(xp, terms, d, slots, n) for d in directions], axis=-1)
             index = self.size + np.arange(len(directions))[:, None]
             terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
         return terms
@@ -339,7 +313,7 @@ class RegressionLikelihood:
                 if kept is not None:
                     kept[rows] = found
             (terms, blocks), offset = found, None if self.offset is None else rows(self.offset)
-            out = evaluate(_predict(xp, terms, theta, slots, rows.size, offset), rows)
+            out = evaluate(predict(xp, terms, theta, slots, rows.size, offset), rows)
             added = assembly.sums(ops, blocks, out, order)
             return [*added, _pearson(out[1], out[1 + assembly.slots])] if pearson else added
 
@@ -430,28 +404,6 @@ class RegressionLikelihood:
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
         shapes = np.isin(np.arange(self.size), self.shapes)
         return conditioning.orthogonalise(self.gram, fixed | shapes, keep)
-
-    def centred(self) -> tuple[Self, Array]:
-        """The traceable conditioning: centre each dense block that has a constant column.
-
-        Returns the centred likelihood, and the matrix that takes its parameters to ours.
-        """
-        terms, matrix = list(self.terms), jnp.eye(self.size)
-        for i, term in enumerate(self.terms):
-            x = term.block.values
-            if x is None or term.block.codes is not None or term.pick is not None or x.shape[1] < 2:
-                continue
-            head = x[:256] if jax.device_count() == 1 else x  # a slice would move rows between devices
-            top = head.max(axis=0)
-            j = jnp.argmax((top == head.min(axis=0)) & (top != 0))
-            constant = (x[:, j] == top[j]).all() & (top[j] != 0)
-            uses = sum((other.index[..., None] == term.index.ravel()).sum() for other in self.terms)
-            center = jnp.where(constant & (uses == term.index.size), head.mean(axis=0).at[j].set(0.0), 0.0)
-            terms[i] = replace(term, block=replace(term.block, center=center))
-            shift = center / jnp.where(constant, top[j], 1.0)
-            index = jnp.asarray(term.index)
-            matrix = matrix.at[index[j], index].add(-shift[:, None].astype(matrix.dtype))
-        return replace(self, terms=tuple(terms)), matrix
 
     def reach(self, step: Array) -> Array:
         """Roughly how many rows a step in the parameters moves, as a share of all rows."""

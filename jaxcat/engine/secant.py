@@ -67,7 +67,7 @@ class _State(NamedTuple):
 
 def _step(updates: Array, score: Array) -> Array:
     """The inverse information times `score`. Each update is a pair `a, b` that adds `a b' + b a'`."""
-    return score + (updates @ score)[:, ::-1].ravel() @ updates.reshape(-1, len(score))
+    return score + (updates @ score)[:, ::-1].ravel() @ updates.reshape(2 * len(updates), len(score))
 
 
 def _updated(xp: Any, updates: Array, step: Array, change: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxcat.engine.chunks import float64
 from jaxcat.engine.dense import moves
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.inference.gof import GoodnessOfFit, _Cells
-from jaxcat.inference.prediction import Surface, in_chunks, part_of
+from jaxcat.inference.prediction import Surface, in_chunks
 from jaxcat.inference.results import TestResult, chi_square_test
 
 _VARIANCE = 10.0  # the least that a cell's count should have
@@ -57,7 +57,7 @@ def _grouped_test(
 
     def sums(at: slice) -> Array:
         """The cells' indicators beside the scores: their sum, on top of their covariance under the model."""
-        part, p = part_of(rows, at), chances[at]
+        part, p = rows.chunk(at), chances[at]
         slopes, row = surface.evaluate(part, 1).slopes, np.repeat(np.arange(len(p)), p.shape[1])
         moved = slopes.transpose(2, 0, 1) @ moves(part, None, root).transpose(2, 0, 1)
         scores = np.where(p[..., None] > 1e-100, moved / p[..., None], 0.0).reshape(p.size, -1)

@@ -116,11 +116,6 @@ def in_chunks(function: Callable[[slice], T], n: int, width: int) -> Iterator[T]
     )
 
 
-def part_of(rows: RegressionLikelihood, at: slice) -> RegressionLikelihood:
-    """Some rows, on the host."""
-    return jax.tree.map(np.asarray, rows.take(at)) if rows.on_device else rows.take(at)
-
-
 def standard_errors(rows: RegressionLikelihood, slopes: Array, root: Array) -> Array:
     """The delta method for outputs with `slopes` in the slots and shapes, and the covariance `root root'`."""
     moved = moves(rows, None, root)
@@ -197,7 +192,7 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
 
     def work(at: slice) -> Array:
         """Fills in `out`, and counts the rows that are aliased, without a limit, and out of range."""
-        part = rows if at.stop - at.start == rows.n_rows and not rows.on_device else part_of(rows, at)
+        part = rows.chunk(at)
         found = surface.evaluate(part, int(root is not None))
         out[..., at] = found.values if root is None else _with_intervals(surface, part, found, root, critical)
         if low <= found.values.min() and found.values.max() <= high:  # and so there is no NaN

@@ -19,7 +19,7 @@ from jaxcat.engine.regression import LARGE, RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel, static
 from jaxcat.inference.distribution import Distribution
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.prediction import in_chunks, part_of
+from jaxcat.inference.prediction import in_chunks
 from jaxcat.models.glm import GLM
 
 KINDS = ("response", "pearson", "working", "deviance", "quantile")
@@ -186,7 +186,7 @@ class Diagnostics:
         used, _ = rows.model.slots + len(self.model.link.shape), self._derivatives
 
         def work(at: slice) -> Array:
-            moved = moves(part_of(rows, at), None, root)[:used]
+            moved = moves(rows.chunk(at), None, root)[:used]
             spread = np.einsum("srn,trn->stn", moved, moved)
             return np.einsum("stn,stn->n", self.information(at)[:used, :used], spread)
 

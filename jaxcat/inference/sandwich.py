@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxcat.engine.assembly import score_mix
@@ -74,14 +73,14 @@ def _cluster_scores(part: Any, theta: Array, clusters: Block) -> Array:
 def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Array, mean: Array) -> Array:
     """The sum of the outer products of the clusters' total scores, with `mean` taken from each score."""
     count, band, theta = codes.max() + 1, max(_TOTALS // likelihood.size, 1), natural(basis, w)
+    take = likelihood.chunk if isinstance(likelihood, RegressionLikelihood) else likelihood.take
 
     def products(first: int) -> Array:
         rows = None if count <= band else np.flatnonzero((first <= codes) & (codes < first + band))
         labels, levels = codes if rows is None else codes[rows] - first, min(band, count - first)
 
         def one(at: slice) -> list[Array]:
-            part = likelihood.take(at if rows is None else rows[at])
-            part = jax.tree.map(np.asarray, part) if getattr(part, "on_device", False) else part
+            part = take(at if rows is None else rows[at])
             totals = _cluster_scores(part, theta, Block(None, labels[at], levels))
             totals = totals if basis is None else totals @ basis.matrix
             if mean.any():

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.backend import Array
+from jaxcat.engine.outcomes import around
 from jaxcat.engine.rows import RowModel, static
 from jaxcat.models.families import Family
 from jaxcat.models.links import LINKS, Link
@@ -66,16 +67,10 @@ class GLM:
         """The mean; for a binomial row, that of one trial."""
         return self.link.mean(self.predictor(eta), **self.shapes(shape)[0])
 
-    def _around(self, mu: Array, data: Data) -> list[tuple[Array, Data]]:
-        """Outcomes with mean `mu`, which is all that the expectation of an affine function depends on."""
-        y = mu * data.get("trials", 1.0)
-        if not self.whole:
-            return [(1.0, {**data, "y": y})]
-        low = jnp.floor(y)
-        return [(low + 1 - y, {**data, "y": low}), (y - low, {**data, "y": low + 1})]
-
     def outcomes(self, eta: Array, shape: Array, data: Data) -> list[tuple[Array, Data]]:
-        return self._around(self.mean(eta, shape, data), data)
+        mean = self.mean(eta, shape, data) * data.get("trials", 1.0)
+        pairs = around(mean, True) if self.whole else [(1.0, mean)]
+        return [(chance, {**data, "y": y}) for chance, y in pairs]
 
     def at_mean(self, mu: Array, shape: Array, data: Data) -> Array:
         """`loglik` as a function of the mean, whatever the link."""

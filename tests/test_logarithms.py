@@ -1,6 +1,7 @@
 """The logarithms in plain arithmetic, against mpmath."""
 
 import jax
+import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
@@ -34,3 +35,17 @@ def test_edges_and_derivatives():
         np.testing.assert_allclose(jax.jit(quick_log1p)(edges - 1), np.log1p(edges - 1), 1e-15)
         for function, at in [(quick_log, 1.25), (quick_log1p, 0.25), (log1p_of_fraction, 0.25)]:
             np.testing.assert_allclose(jax.grad(jax.grad(function))(at), -0.64, 1e-15)
+
+
+def test_they_replace_those_of_jax_in_any_function():
+    def function(x):
+        looped = jax.lax.fori_loop(0, 2, lambda _, total: total + jnp.log(x), 0 * x)
+        return [jax.nn.softplus(x), jax.vmap(jax.grad(jax.nn.softplus))(x), looped, jnp.log1p(0.5) + 0 * x]
+
+    x = np.geomspace(1e-9, 30, 50)
+    with jax.enable_x64(True):
+        compiled = jax.jit(with_quick_logs(function))
+        found, text = compiled(x), compiled.lower(x).as_text()
+    assert "stablehlo.log" not in text
+    expected = np.logaddexp(0, x), 1 / (1 + np.exp(-x)), 2 * np.log(x), np.full(50, np.log(1.5))
+    np.testing.assert_allclose(found, expected, 2e-15)

@@ -29,13 +29,13 @@ _QUICK_TO_COMPILE = (
 )
 
 
-def sizes(most: int, width: int, order: int) -> tuple[int, int]:
+def sizes(most: int, width: int, order: int, coded: bool) -> tuple[int, int]:
     """For large data, the rows of a kernel (up to `most`) and of a chunk, in a sweep of some `order`.
 
     A chunk that stays in the cache from `X b` to `X' g` is read from memory only once. That is most of a
-    score, but little beside an information, for which fewer chunks are better.
+    score, but little beside an information or the sums of a `coded` design. Those want few chunks.
     """
-    size, cached = most, max(_CACHED_VALUES // max(width, 1) // RUNS * RUNS, 1024)
+    size, cached = most, max(_CACHED_VALUES * (8 if coded else 1) // max(width, 1) // RUNS * RUNS, 1024)
     while order == 1 and size > max(2 * cached, 2048):  # few sizes mean few compilations
         size //= 4
     if cached >= size:

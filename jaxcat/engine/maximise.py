@@ -86,9 +86,9 @@ def _suits_float32(point: Point) -> bool:
 
 
 def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
-    """The sample's maximum, to within its sampling error."""
+    """The sample's maximum, to about its sampling error."""
     ops, size = backend_of(start.x), len(start.x)
-    error = 0.3 * size * objective.likelihood.n_rows / sample.likelihood.n_rows
+    error = 16 * size  # the decrement at the maximum of one row in 17
     if ops is HOST and (rows := _host_regression(sample)) is not None and _suits_float32(start):
         sample = replace(sample, likelihood=replace(rows, rough=True))
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
@@ -97,7 +97,7 @@ def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
         # On the host `start` may be of fewer rows, so that its value is a rough one.
         worse = ~(point.sweep.value > start.sweep.value - 0.1 * abs(start.sweep.value))
         start = ops.either(worse, lambda: sample.examine(start.x) if ops is HOST else start, lambda: point)
-    return run_newton(sample, start, Control(30, 3 * error * _unit(start, objective), 1e-3), trusted=True)
+    return run_newton(sample, start, Control(30, error * _unit(start, objective), 1e-3), trusted=True)
 
 
 def _sway(sample: Objective, z: Array, step: Array) -> Array:

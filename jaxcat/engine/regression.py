@@ -190,7 +190,7 @@ class RegressionLikelihood:
         )
 
     def _sizes(self, order: int) -> tuple[int, int]:
-        return sizes(self.chunk_size, sum(term.block.depth for term in self.terms), order)
+        return sizes(self.chunk_size, sum(term.block.depth for term in self.terms), order, self._is_coded)
 
     def chunks(self, rounds: int = 1, order: int = 1) -> list[Comb]:
         """The rows as the host's threads take them, in equal `rounds`, for a sweep of some `order`."""
@@ -287,12 +287,14 @@ class RegressionLikelihood:
         return self._memo.setdefault(("assembly", basis, diagonal), assembly) if ops is HOST else assembly
 
     @functools.cached_property
-    def _is_dense(self) -> bool:
-        """Whether the terms of a chunk are mere views, which cost nothing to keep for the next sweep."""
-        blocks = [term.block for term in self.terms]
-        return all(term.pick is None for term in self.terms) and all(
-            block.codes is None and (block.values is None or block.values.dtype == float) for block in blocks
-        )
+    def _is_coded(self) -> bool:
+        return any(term.pick is not None or term.block.codes is not None for term in self.terms)
+
+    @functools.cached_property
+    def _cuts_to_views(self) -> bool:
+        """Whether the terms of a chunk hold no copy, and so cost nothing to keep for the next sweep."""
+        values = (term.block.values for term in self.terms)
+        return not self._is_coded and all(x is None or x.dtype == float for x in values)
 
     def _blocks(self, terms: list[Term]) -> list[Block]:
         return [term.block for term in terms] + [ONES] * bool(self.shapes)
@@ -304,7 +306,9 @@ class RegressionLikelihood:
         xp, slots, order = assembly.ops.xp, self.model.slots, function.order
         ops, evaluate = ROUGH if self.rough else assembly.ops, self._evaluator(function, theta, self.weights)
         pearson = _gives_pearson(assembly.ops, function)
-        kept = self._memo.setdefault("terms", {}) if xp is np and basis is None and self._is_dense else None
+        kept = (
+            self._memo.setdefault("terms", {}) if xp is np and basis is None and self._cuts_to_views else None
+        )
 
         def sums(rows: Comb) -> list[Array]:
             if kept is None or (found := kept.get(rows)) is None:

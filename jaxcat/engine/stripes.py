@@ -67,6 +67,6 @@ def stripes(likelihood: Any, w: Array) -> list[Stripe]:
     runs = 1 << (chunks[0].size // _RUN - 1).bit_length() if chunks[0].size > 4 * _RUN else 1
     spans = _equal_parts(0, n, -(-len(chunks) // count), runs)
     hands = [list(hand) for hand in zip(*(_combed(span, runs, count) for span in spans), strict=True)]
-    if n % runs:
-        hands[0].append(Comb(slice(n - n % runs, n)))
+    if n % runs:  # the first thread is the one to get a chunk more
+        hands[0].insert(0, Comb(slice(n - n % runs, n)))
     return [Stripe(likelihood, hand) for hand in hands]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
 from harness import compare, record
-from problems import OPTIONS, regression
+from problems import OPTIONS, design, regression, response
 from rustystats._rustystats import fit_glm_py
 from sklearn import linear_model
 
@@ -101,16 +101,29 @@ def own_links():
         )
 
 
+def awkward_data():
+    """Data that an even sample of rows represents badly."""
+    x, beta = design(120_000, 150)
+    cases = {"1% events": (x, x @ beta - beta[0] - 5)}
+    dummies = (np.random.default_rng(2).random(x.shape) < np.geomspace(1, 0.001, 150)).astype(float)
+    cases["dummies down to 0.1%"] = dummies, dummies @ beta
+    for name, (x, eta) in cases.items():
+        y = response("logit", eta)
+        yield compare(f"Logit with {name}, 120,000 x 150", ours("logit", x, y), peers("logit", x, y))
+
+
 def rows(models=OPTIONS):
     for model in models:
         for (n, p), target in SIZES.items():
             if (p == 20) and model == "logit":
                 continue
             x, y = regression(model, n, p)
-            row = compare(f"{model.title()}, {n:,} x {p}", ours(model, x, y), peers(model, x, y), target)
+            work = f"{model.title()}, {n:,} x {p}"
+            row = compare(work, ours(model, x, y), peers(model, x, y), target, budget=3.0)
             row.note = f"{peak_share(ours(model, x, y), x) if model == 'logit' else ''} {row.note}".strip()
             yield row
     if "logit" in models:
+        yield from awkward_data()
         yield from own_links()
 
 

@@ -8,7 +8,7 @@ from reference import close
 from scipy import special
 
 import jaxcat as jc
-from jaxcat.engine import stripes
+from jaxcat.engine import maximise, stripes
 
 N = 70_000
 
@@ -62,6 +62,22 @@ def test_the_subsample_start_changes_nothing(kind, link, route):
     close(fit.bse, se, 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_rare_level_keeps_its_digits_whatever_the_last_step_moved(seed, route, monkeypatch):
+    refine = maximise._refine
+
+    def misled(objective, start, near):
+        """As if the last step had moved all rows, and had left the rare level a little off."""
+        z, _, trusted = refine(objective, start, near)
+        return z + np.array([0, 0, 0, 2e-5]), near.aim, trusted
+
+    monkeypatch.setattr(maximise, "_refine", misled)
+    x, y = simulated("rare level 60", seed)
+    fit, (beta, se) = jc.glm(y, x), cold(x, y)
+    close(fit.params, beta, 1e-7, 1e-9)
+    close(fit.bse, se, 1e-6)
+
+
 def test_the_subsample_start_leaves_one_exact_sweep(route):
     x, y = simulated("plain")
     assert jc.glm(y, x).optimum.sweeps == 1
@@ -69,7 +85,7 @@ def test_the_subsample_start_leaves_one_exact_sweep(route):
 
 @pytest.mark.parametrize("kind", ["rare outcome", "rare levels", "rare outcome, weighted"])
 def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, route, monkeypatch):
-    monkeypatch.setattr("jaxcat.engine.maximise._DEAR", 1)
+    monkeypatch.setattr(maximise, "_DEAR", 1)
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(N), rng.normal(size=(N, 49))])
     if kind == "rare levels":

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcat.engine.backend import HOST, Array, backend_of
 from jaxcat.engine.chunks import CHUNK, spread_rows
 from jaxcat.engine.conditioning import well_conditioned
-from jaxcat.engine.likelihood import natural
+from jaxcat.engine.nearness import Nearness, unit_of
 from jaxcat.engine.newton import Control, Point, Result, Status, default_tolerance, newton
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
@@ -72,11 +72,6 @@ def first_point(objective: Objective, sample: Objective | None, z: Array) -> Poi
     return (sample or objective).examine(z)
 
 
-def _unit(point: Point, objective: Objective) -> Array:
-    """The scale of the log-likelihood, which is less than one for a sum of small squares."""
-    return backend_of(point.x).xp.minimum(abs(point.sweep.value) / objective.likelihood.n_rows, 1.0)
-
-
 def _suits_float32(point: Point) -> bool:
     """Whether the information is wide enough to gain from single precision, and tame enough to bear it."""
     squares = point.sweep.information.diagonal()
@@ -92,54 +87,26 @@ def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
     if ops is HOST and (rows := _host_regression(sample)) is not None and _suits_float32(start):
         sample = replace(sample, likelihood=replace(rows, rough=True))
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
-        near = secant([sample], start, error * _unit(start, objective))
+        near = secant([sample], start, error * unit_of(start, objective))
         point = sample.examine(near.z + near.step)
         # On the host `start` may be of fewer rows, so that its value is a rough one.
         worse = ~(point.sweep.value > start.sweep.value - 0.1 * abs(start.sweep.value))
         start = ops.either(worse, lambda: sample.examine(start.x) if ops is HOST else start, lambda: point)
-    return run_newton(sample, start, Control(30, error * _unit(start, objective), 1e-3), trusted=True)
+    return run_newton(sample, start, Control(30, error * unit_of(start, objective), 1e-3), trusted=True)
 
 
-def _sway(sample: Objective, z: Array, step: Array) -> Array:
-    """By what share any standard error changes, at most, as `z` moves one standard error along `step`."""
-    here = sample.examine(z)
-    there = sample.sweep(z + step / np.sqrt(step @ here.sweep.information @ step))
-    root = HOST.lower_inverse(here.factor)
-    change = root @ (there.information - here.sweep.information) @ root.T
-    return np.abs(np.linalg.eigvalsh(change)).max() / 2 if np.isfinite(change).all() else np.inf
-
-
-def _refine(objective: Objective, sample: Objective, start: Point) -> tuple[Array, Array, Array]:
+def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, Array, Array]:
     """From the sample's maximum to that of all rows.
 
     Returns the point, the decrement that is small enough there, and whether every step contracted.
     """
-    ops, floor = backend_of(start.x), default_tolerance(start.x.dtype)
-    n, unit = objective.likelihood.n_rows, _unit(start, objective)
-    wide = max(len(start.x) / 75, 1.0)
-    # Where outcomes are rare the log-likelihood is small, and the weights change most with the predictors.
-    aim = 4e3 * floor * unit * n * wide * ops.xp.clip(2 * unit, 0.1, 1.0)
-    measured: list[float] = []
-
-    def reach(z: Array, step: Array) -> Array:
-        """The share of `aim` that keeps the standard errors to their sixth digit."""
-        rows = sample.likelihood
-        if isinstance(rows, RegressionLikelihood) and not rows.shapes:
-            # They are off by as much as the predictors if few rows move. If many do, most of it cancels,
-            # and the more so the more coefficients of one predictor share the step.
-            share = rows.reach(natural(objective.basis, objective.tangents(z, step[:, None])[:, 0]))
-            spread = ops.xp.clip(5 * share, 0.05, 1.0)
-            credit = ops.xp.maximum(spread**4 * len(z) / 16, 1.0) if rows.model.slots == 1 else 0.05
-            return ops.xp.minimum(share * spread * credit / wide, 1.0)
-        if ops is HOST and not measured:
-            measured.append(min(np.nan_to_num((2e-8 / _sway(sample, z, step)) ** 2 / aim), 1.0))
-        return measured[0] if measured else 0.0
-
+    ops, n = backend_of(start.x), objective.likelihood.n_rows
     parts = [_standing_for(objective, part, n) for part in stripes(objective.likelihood, start.x)]
-    state = secant(parts, start, aim, reach) if parts else None
+    state = secant(parts, start, near.aim, near.share) if parts else None
     if state is None or not state.contracting:  # whole passes are slower, but sure-footed
-        state = secant([objective], start, aim, reach)
-    fallback = ops.select(abs(state.decrement) < unit * len(start.x), state.z, start.x + start.step)
+        state = secant([objective], start, near.aim, near.share)
+    close = abs(state.decrement) < unit_of(start, objective) * len(start.x)
+    fallback = ops.select(close, state.z, start.x + start.step)
     enough = 4 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
     return ops.select(state.contracting, state.z + state.step, fallback), enough, state.contracting
 
@@ -162,19 +129,25 @@ def maximise(
     ops = backend_of(start.x)
     floor = default_tolerance(start.x.dtype) + 0 * start.decrement
 
-    def approach(sample: Objective, start: Point) -> tuple[Array, ...]:
+    def approach(sample: Objective, start: Point) -> tuple[Any, ...]:
         rough = _rough(objective, sample, start)
         found, lost = rough.status == Status.CONVERGED.value, (start.x, floor, np.False_)
-        return found, *ops.rarely(found, lambda _: _refine(objective, sample, rough.point), lost)
+        near = Nearness(objective, sample, rough.point)
+        return found, near, *ops.rarely(found, lambda _: _refine(objective, rough.point, near), lost)
 
-    found, z, tolerance, trusted = approach(sample, start)
+    found, near, z, tolerance, trusted = approach(sample, start)
     dear = objective.likelihood.n_rows * len(start.x) ** 2 >= _DEAR
     retry = ops is HOST and not trusted and dear and _host_regression(objective) is not None
     if retry and (better := telling_sample(objective, start, sample.likelihood.n_rows)) is not None:
         start = better.examine(start.x)
-        found, z, tolerance, trusted = approach(better, start)
+        found, near, z, tolerance, trusted = approach(better, start)
     point = objective.examine(z, expected)
-    control = control._replace(tolerance=ops.select(trusted, tolerance, floor))
+
+    def confirmed(_: Array) -> Array:
+        """Only this sweep shows what is left, which may move far fewer rows than the steps did."""
+        return ops.xp.clip(64 * near.aim * near.share(point.x, point.step), 4 * floor, tolerance)
+
+    control = control._replace(tolerance=ops.rarely(trusted, confirmed, floor))
     if ops is HOST:
         result = run_newton(objective, point, control._replace(max_iter=2), expected, trusted)
         if result.status == Status.CONVERGED:

@@ -4,11 +4,11 @@ from glm import SIZES, ours, statsmodels_call
 from harness import Row, compare, record, seconds
 from problems import OPTIONS, design, regression
 
-from jaxcat.engine.chunks import CHUNK, map_chunks
+from jaxcat.engine.chunks import CHUNK, even_chunks, map_chunks
 
 
 def one_read(x):
-    return sum(map_chunks(lambda rows: x[rows].dot(x[0]).sum(), len(x), 4 * CHUNK))
+    return sum(map_chunks(lambda rows: x[rows].dot(x[0]).sum(), even_chunks(len(x), 4 * CHUNK)))
 
 
 def rows():

@@ -100,11 +100,18 @@ class Runner:
         """The outputs for the rows that `rows` takes from an array, whose predictors are `eta`."""
         n, size = eta.shape[1], self.shape[1]
         if n <= size:
-            return self._run(shape, eta, rows, self.columns)
-        columns = list(map(rows, self.columns))
-        return np.hstack([self._run(shape, eta[:, at], itemgetter(at), columns) for at in chunks_of(n, size)])
+            parts = self._run(shape, eta, rows, self.columns)
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        columns, out = list(map(rows, self.columns)), None
+        for at in chunks_of(n, size):
+            parts = self._run(shape, eta[:, at], itemgetter(at), columns)
+            out = np.empty((sum(map(len, parts)), n)) if out is None else out
+            np.concatenate(parts, out=out[:, at])
+        return out
 
-    def _run(self, shape: Array, eta: Array, rows: Callable[[Array], Array], columns: list[Array]) -> Array:
+    def _run(
+        self, shape: Array, eta: Array, rows: Callable[[Array], Array], columns: list[Array]
+    ) -> list[Array]:
         at, n = eta.shape
         packed, held = self.held.pop(thread := threading.get_ident(), None) or (aligned(self.shape), None)
         packed[:at, :n] = eta
@@ -118,9 +125,7 @@ class Runner:
                 packed[:, n:] = 0.0
         found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
         self.held[thread] = packed, rows
-        if len(found) == 1:
-            return np.asarray(found[0])[:, :n]
-        return np.vstack([np.asarray(part)[:, :n] for part in found])
+        return [np.asarray(part)[:, :n] for part in found]
 
 
 def run_rows(

@@ -92,3 +92,8 @@ def test_starts_lead_to_closed_forms():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_design_of_no_columns():
+    found = values(jc.logliks.glm(), np.zeros(0), (np.zeros((4, 0)), np.array([0.0, 1, 1, 0])))
+    np.testing.assert_allclose(found, np.log([0.5] * 4))

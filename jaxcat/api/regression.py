@@ -45,9 +45,8 @@ def dense_term(x: Array, index: Array, slots: Array, multiplier: float = 1.0) ->
     """`x` times the coefficients at `index`: a vector for one slot, or a matrix with a column for each."""
     if x.ndim != 2 or index.shape[:1] != x.shape[1:]:
         raise ValueError(f"X has shape {x.shape}, which does not fit coefficients of shape {index.shape}.")
-    return Term(
-        Block(x), index.reshape(len(index), np.size(slots)), own_slots(np.ravel(slots).tolist(), multiplier)
-    )
+    columns = index[:, None] if index.ndim == 1 else index
+    return Term(Block(x), columns, own_slots(np.ravel(slots).tolist(), multiplier))
 
 
 @dataclass(frozen=True)

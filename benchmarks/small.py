@@ -4,7 +4,7 @@ from glm import SIZES, ours, statsmodels_call
 from harness import Row, compare, record, seconds
 from problems import OPTIONS, design, regression
 
-from jaxcat.engine.chunks import CHUNK, even_chunks, map_chunks
+from jaxcat.runtime.chunks import CHUNK, even_chunks, map_chunks
 
 
 def one_read(x):

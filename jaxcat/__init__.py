@@ -1,28 +1,7 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
 from jaxcat import datasets
-from jaxcat.api import logliks, stream
-from jaxcat.api.bootstrap import bootstrap, bootstrap_test
-from jaxcat.api.categorical import multinomial, ordinal
-from jaxcat.api.compare_links import compare_links
-from jaxcat.api.comparing import anova
-from jaxcat.api.components import information_components, principal_components
-from jaxcat.api.estimators import least_squares, method_of_moments
-from jaxcat.api.fit import Fit
-from jaxcat.api.glm import glm
-from jaxcat.api.loglinear import loglinear
-from jaxcat.api.loglinear_logit import logit_to_loglinear
-from jaxcat.api.loglinear_search import loglinear_models, loglinear_stepwise
-from jaxcat.api.many import fit_many
-from jaxcat.api.plain import fit
-from jaxcat.api.rasch import rasch
-from jaxcat.api.regression import Regression
-from jaxcat.api.ridge import ridge
-from jaxcat.api.study import cramer_rao, monte_carlo
-from jaxcat.api.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
 from jaxcat.engine.constraints import interval, ordered, positive
-from jaxcat.engine.implicit import Solution
-from jaxcat.engine.newton import Status
 from jaxcat.errors import (
     AliasedWarning,
     BoundaryWarning,
@@ -30,12 +9,33 @@ from jaxcat.errors import (
     FitWarning,
     InfiniteEstimateWarning,
 )
+from jaxcat.fitting import stream
+from jaxcat.fitting.bootstrap import bootstrap, bootstrap_test
+from jaxcat.fitting.comparing import anova
+from jaxcat.fitting.components import information_components, principal_components
+from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.many import fit_many
+from jaxcat.fitting.plain import fit
+from jaxcat.fitting.regression import Regression
+from jaxcat.fitting.ridge import ridge
+from jaxcat.fitting.study import cramer_rao, monte_carlo
+from jaxcat.fitting.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
 from jaxcat.inference.link_tests import link_test
 from jaxcat.inference.results import TestResult
-from jaxcat.models import links
-from jaxcat.models.families import Family
+from jaxcat.models import links, logliks
+from jaxcat.models.categorical.entry import multinomial, ordinal
+from jaxcat.models.estimators import least_squares, method_of_moments
+from jaxcat.models.glm.entry import glm
+from jaxcat.models.glm.families import Family
+from jaxcat.models.items.entry import rasch
 from jaxcat.models.links import Link
+from jaxcat.models.links.compare import compare_links
+from jaxcat.models.loglinear.entry import loglinear
+from jaxcat.models.loglinear.logit import logit_to_loglinear
+from jaxcat.models.loglinear.search import loglinear_models, loglinear_stepwise
 from jaxcat.report import plot
+from jaxcat.solve.implicit import Solution
+from jaxcat.solve.newton import Status
 from jaxcat.tables.table import Table
 
 __all__ = [

@@ -10,7 +10,7 @@ import pytest
 from reference import close, load
 
 import jaxcat as jc
-from jaxcat.api.foreign import INSTEAD
+from jaxcat.fitting.foreign import INSTEAD
 from jaxcat.frames.prepare import prepare
 
 R = load("newcomer.json")

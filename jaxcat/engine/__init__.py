@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: constraints, derivatives, row sweeps, Newton, optax, implicit gradients."""
+"""Designs, likelihoods, information and penalties: arrays in, arrays out."""

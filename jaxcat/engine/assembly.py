@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import HOST, Array, Backend
 from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
-from jaxcat.engine.newton import Sweep
+from jaxcat.engine.point import Sweep
+from jaxcat.runtime.backend import HOST, Array, Backend
 
 
 class Mix:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from jaxcat.engine.backend import Array
+from jaxcat.runtime.backend import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from jaxcat.engine.backend import Array, backend_of
 from jaxcat.engine.design import Term
 from jaxcat.engine.likelihood import Basis
+from jaxcat.runtime.backend import Array, backend_of
 
 _WEAK = 1e-6  # a column with a smaller share of its squared length outside the earlier ones is mixed
 _ALIASED = 1e-24  # the share that the rounding of the data alone explains

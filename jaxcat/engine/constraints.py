@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree, backend_of
-from jaxcat.engine.newton import Sweep
+from jaxcat.engine.point import Sweep
+from jaxcat.runtime.backend import Array, PyTree, backend_of
 
 
 @jax.tree_util.register_dataclass

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.engine.likelihood import Basis
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.runtime.backend import Array
 
 
 def moves(likelihood: RegressionLikelihood, basis: Basis | None, directions: Array) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import TRACED, Array, Backend, backend_of
-from jaxcat.engine.placement import resident
+from jaxcat.runtime.backend import TRACED, Array, Backend, backend_of
+from jaxcat.runtime.placement import resident
 
 Loading = tuple[tuple[tuple[int, float], ...], ...]
 """For each column of coefficients, the (slot, multiplier) pairs through which it enters the predictors."""

@@ -14,15 +14,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.backend import HOST, Array, PyTree, backend_of
-from jaxcat.engine.chunks import chunks_of, float64, map_chunks, sum_chunks
 from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.dense import moves
-from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.likelihood import Basis, Likelihood, along
-from jaxcat.engine.newton import Sweep
+from jaxcat.engine.point import Sweep
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import Derivatives, RowModel, static
+from jaxcat.engine.rows import Derivatives, RowModel
+from jaxcat.runtime.backend import HOST, Array, PyTree, backend_of
+from jaxcat.runtime.chunks import chunks_of, float64, map_chunks, sum_chunks
+from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
+from jaxcat.runtime.row_functions import static
 
 _CHUNK = 4096
 

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcat.engine.backend import Array
 from jaxcat.engine.plain import Leaves, Snapshot
+from jaxcat.runtime.backend import Array
 
 Total = Callable[[Array], Array]
 _NEGLIGIBLE, _BLOCK = 1e-14, 512

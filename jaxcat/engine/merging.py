@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import CHUNK, chunks_of, map_chunks
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import CHUNK, chunks_of, map_chunks
 
 
 def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[list[Array], Array] | None:

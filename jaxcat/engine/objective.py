@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxcat.engine.backend import HOST, Array, backend_of
-from jaxcat.engine.chunks import float64
 from jaxcat.engine.constraints import Constraints
-from jaxcat.engine.freeze import Frozen
 from jaxcat.engine.likelihood import Basis, Likelihood, along, in_basis, natural
-from jaxcat.engine.newton import Point, Sweep, examine
+from jaxcat.engine.point import Point, Sweep, examine
+from jaxcat.runtime.backend import HOST, Array, backend_of
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.freeze import Frozen
 
 
 class Penalty(Protocol):

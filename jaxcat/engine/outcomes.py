@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxcat.engine.backend import Array
+from jaxcat.runtime.backend import Array
 
 
 def around(mean: Array, whole: Any) -> list[tuple[Array, Array]]:

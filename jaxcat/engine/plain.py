@@ -10,8 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import conditioning
-from jaxcat.engine.backend import HOST, Array, backend_of
-from jaxcat.engine.chunks import (
+from jaxcat.engine.combs import Comb
+from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
+from jaxcat.engine.point import Sweep
+from jaxcat.runtime.backend import HOST, Array, backend_of
+from jaxcat.runtime.chunks import (
     CHUNK,
     aligned,
     chunks_of,
@@ -22,11 +26,7 @@ from jaxcat.engine.chunks import (
     scan_chunks,
     sum_chunks,
 )
-from jaxcat.engine.combs import Comb
-from jaxcat.engine.freeze import Frozen, freeze
-from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
-from jaxcat.engine.newton import Sweep
-from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
+from jaxcat.runtime.freeze import Frozen, freeze
 
 Leaves = tuple[Array, ...]
 

@@ -14,8 +14,14 @@ import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
-from jaxcat.engine.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
-from jaxcat.engine.chunks import (
+from jaxcat.engine.combs import Comb
+from jaxcat.engine.design import ONES, Block, Term, own_slots, predict
+from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.merging import merge_rows
+from jaxcat.engine.point import Sweep
+from jaxcat.engine.rows import Derivatives, RowModel
+from jaxcat.runtime.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
+from jaxcat.runtime.chunks import (
     CHUNK,
     chunks_of,
     even_chunks,
@@ -25,14 +31,9 @@ from jaxcat.engine.chunks import (
     scan_chunks,
     sum_chunks,
 )
-from jaxcat.engine.combs import Comb
-from jaxcat.engine.design import ONES, Block, Term, own_slots, predict
-from jaxcat.engine.kernels import SMALL_CHUNK, Runner, sizes
-from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
-from jaxcat.engine.merging import merge_rows
-from jaxcat.engine.newton import Sweep
-from jaxcat.engine.placement import is_worth_moving
-from jaxcat.engine.rows import Derivatives, RowFunction, RowModel, over_rows
+from jaxcat.runtime.kernels import SMALL_CHUNK, Runner, sizes
+from jaxcat.runtime.placement import is_worth_moving
+from jaxcat.runtime.row_functions import RowFunction, over_rows
 
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""

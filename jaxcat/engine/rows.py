@@ -1,21 +1,15 @@
-"""Row functions: what a model declares, and their derivatives by autodiff.
-
-A row function is `f(eta, shape, data)` for one row: `eta` holds that row's linear predictors ("slots"),
-`shape` the scalars that all rows share, and `data` the row's response.
-"""
+"""What a model declares about its row function, and that function's derivatives by autodiff."""
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree, once
-
-RowFunction = Callable[[Array, Array, PyTree], Any]
+from jaxcat.runtime.backend import Array, PyTree, once
+from jaxcat.runtime.row_functions import RowFunction
 
 
 @jax.tree_util.register_dataclass
@@ -48,22 +42,6 @@ class RowModel:
     @property
     def has_expectation(self) -> bool:
         return self.canonical or self.outcomes is not None or self.categories is not None
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Static:
-    """`function(*bound, eta, shape, data)` as a row function, for code that closes over nothing."""
-
-    function: Callable[..., Any]
-    bound: tuple[Any, ...] = ()
-
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*self.bound, *args)
-
-
-def static(function: Callable[..., Any], *bound: Any) -> Static:
-    return Static(function, bound)
 
 
 @dataclass(frozen=True)
@@ -121,17 +99,3 @@ class Derivatives:
         if self.diagonal:
             return [value, score, information]
         return [value, score, *(information[i, i:] for i in range(len(score)))]
-
-
-def row_parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> list[Array]:
-    """The outputs of `over_rows`, not yet joined."""
-    leaves = jax.tree.leaves(jax.vmap(function, (1, None, 0), -1)(eta, shape, data))
-    parts = [leaf.reshape(-1, eta.shape[1]).astype(eta.dtype) for leaf in leaves if leaf.size]
-    if weights is not None:  # a row of weight zero counts for nothing, even where its values are NaN
-        parts = [jnp.where((weights != 0) | jnp.isfinite(part), part, 0.0) * weights for part in parts]
-    return parts
-
-
-def over_rows(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> Array:
-    """`function` of every row, times the weights. Rows are the last axis of `eta` and of the result."""
-    return jnp.concatenate(row_parts(function, eta, shape, data, weights))

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jaxcat.engine import conditioning
-from jaxcat.engine.backend import Array, PyTree
 from jaxcat.engine.likelihood import Basis
-from jaxcat.engine.newton import Sweep
+from jaxcat.engine.point import Sweep
+from jaxcat.runtime.backend import Array, PyTree
 
 NEEDS_MEMORY = (
     "This needs the rows themselves, and a streamed fit keeps none. It has estimates, standard errors, "

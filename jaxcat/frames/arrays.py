@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import HOST
-from jaxcat.engine.chunks import CHUNK, chunks_of, even_chunks, float64, map_chunks, serial_blas
 from jaxcat.engine.design import Block
-from jaxcat.engine.placement import resident
 from jaxcat.frames.columns import Column, infinite_error, library, read_column
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.source import Source, is_frame
+from jaxcat.runtime.backend import HOST
+from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, float64, map_chunks, serial_blas
+from jaxcat.runtime.placement import resident
 
 SMALL = 1 << 17
 """A matrix of up to this many values is copied."""

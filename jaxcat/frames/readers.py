@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree
 from jaxcat.errors import listed
 from jaxcat.frames.batches import Batches
 from jaxcat.frames.columns import Column, infinite_error
@@ -20,6 +19,7 @@ from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.selection import Selection, complete_rows, read_response, read_specs
 from jaxcat.frames.source import Source, is_scalar
 from jaxcat.frames.trees import DataTree
+from jaxcat.runtime.backend import Array, PyTree
 
 _WITNESSES = 32  # the sample has at least this many rows of each level, if there are as many
 

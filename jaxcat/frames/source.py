@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.chunks import map_chunks
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, library, read_column
+from jaxcat.runtime.chunks import map_chunks
 
 
 def is_frame(value: Any) -> bool:

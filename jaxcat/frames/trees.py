@@ -7,11 +7,11 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.placement import is_worth_moving, resident
 from jaxcat.frames.arrays import SMALL, scan
 from jaxcat.frames.columns import library, read_column
 from jaxcat.frames.source import Source, is_frame
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.placement import is_worth_moving, resident
 
 
 def _numbers(column: Any, label: str) -> Array:

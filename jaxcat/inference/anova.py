@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.errors import ConvergenceError, listed
 from jaxcat.inference import submodels, testing
-from jaxcat.inference.estimation import Optimum
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.results import TestResult, chi_square_test
+from jaxcat.runtime.backend import Array
+from jaxcat.solve.estimation import Optimum
 
 Row = dict[str, Any]
 _METHODS = {

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import CHUNK
 from jaxcat.engine.likelihood import Likelihood
-from jaxcat.inference.estimation import Optimum
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.refits import Refits, Refitter, groups
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import CHUNK
+from jaxcat.solve.estimation import Optimum
 
 Draw = Callable[[np.random.Generator], Likelihood]
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
 from jaxcat.engine.dense import moves
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.inference.gof import GoodnessOfFit, _Cells
 from jaxcat.inference.prediction import Surface, in_chunks
 from jaxcat.inference.results import TestResult, chi_square_test
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
 
 _VARIANCE = 10.0  # the least that a cell's count should have
 

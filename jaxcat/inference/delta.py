@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.backend import Array, PyTree
-from jaxcat.engine.chunks import float64
-from jaxcat.engine.closures import detached
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.closures import detached
 
 
 class Estimates(NamedTuple):

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import static
 from jaxcat.inference.fitted import Fitted
-from jaxcat.models.glm import COUNTS_AT_ONCE, GLM
+from jaxcat.models.glm.likelihood import COUNTS_AT_ONCE, GLM
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.row_functions import static
 
 MAX_COUNT = 100_000
 """The probabilities of a user's family are summed up to this count."""

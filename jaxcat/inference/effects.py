@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import HOST, Array
 from jaxcat.engine.design import ONES, cross, finish_cross
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import warn
@@ -18,6 +17,7 @@ from jaxcat.frames.scenarios import Scenarios
 from jaxcat.inference.prediction import Evaluated, Surface, in_chunks, wald_interval, warn_undetermined
 from jaxcat.inference.results import critical_value, two_sided
 from jaxcat.inference.undetermined import dense_designs, estimable
+from jaxcat.runtime.backend import HOST, Array
 
 Changes = Mapping[str, Any]
 Entry = tuple[dict[str, Any], Array]

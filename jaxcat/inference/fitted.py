@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
 from jaxcat.engine.likelihood import natural
 from jaxcat.errors import AliasedWarning, BoundaryWarning, InfiniteEstimateWarning, listed, warn
 from jaxcat.frames.prepare import Prepared
-from jaxcat.inference.estimation import Optimum, Problem, check_information
 from jaxcat.inference.sandwich import Sandwich
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
+from jaxcat.solve.estimation import Optimum, Problem, check_information
 
 
 class MissingHookError(AttributeError, ValueError):

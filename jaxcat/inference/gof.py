@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.rows import static
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.inference.effects import pulled
 from jaxcat.inference.residuals import Diagnostics
-from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
-from jaxcat.models.glm import GLM
+from jaxcat.models.glm.likelihood import GLM
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.row_functions import static
+from jaxcat.solve.restricted import estimate_restricted
 
 
 @dataclass(frozen=True, repr=False)

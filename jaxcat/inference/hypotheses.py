@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
+from jaxcat.runtime.backend import Array
 
 
 def _linear(node: ast.expr, size: int) -> Array:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
-from jaxcat.inference.shapes import link_of, positions
-from jaxcat.models.link import Link
+from jaxcat.models.links.link import Link
+from jaxcat.runtime.backend import Array
+from jaxcat.solve.restricted import estimate_restricted
+from jaxcat.solve.shapes import link_of, positions
 
 _NEAR = 1e-10  # this near to a bound, the likelihood is that of the limit
 

@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from jaxcat.engine.backend import HOST, Array
-from jaxcat.engine.chunks import CHUNK, float64, serial_blas, spread_rows
 from jaxcat.engine.design import Block, Term, own_slots
 from jaxcat.engine.likelihood import Basis, natural
 from jaxcat.engine.regression import RegressionLikelihood
@@ -21,6 +19,8 @@ from jaxcat.engine.rows import Derivatives
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.submodels import complement, unaliased
+from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.chunks import CHUNK, float64, serial_blas, spread_rows
 
 _EQUAL, _IN_THE_LIMIT = 1e-7, 1e-4  # relative tolerances on rows' log-likelihoods
 _FAR = (30.0, 16.0)  # free coordinates that stand for a limit; a user's formula may break down at the first

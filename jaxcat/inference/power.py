@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.backend import HOST, Array
-from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.likelihood import natural
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import unaliased
 from jaxcat.inference.testing import quadratic_form, wald_test
+from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.chunks import float64, serial_blas
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import CHUNK, chunks_of, map_chunks
 from jaxcat.engine.dense import moves
 from jaxcat.engine.design import Term
-from jaxcat.engine.kernels import SMALL_CHUNK, run_rows
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.engine.rows import RowFunction, static
 from jaxcat.errors import AliasedWarning, InfiniteEstimateWarning, warn
 from jaxcat.frames.design import Design
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.undetermined import at_limit, dense_designs, estimable
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import CHUNK, chunks_of, map_chunks
+from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
+from jaxcat.runtime.row_functions import RowFunction, static
 
 T = TypeVar("T")
 _ITEMS = 1 << 21  # in the largest temporary of a chunk

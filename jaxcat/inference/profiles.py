@@ -6,15 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxcat.engine.backend import HOST, Array
-from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import along
-from jaxcat.engine.newton import Status, Sweep
+from jaxcat.engine.point import Sweep
 from jaxcat.errors import ConvergenceError, warn
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import critical_value
+from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.solve.newton import Status
+from jaxcat.solve.restricted import estimate_restricted
 
 _COSTLY = 3e7  # from this many products in the information on, a value and a score are the cheaper sweeps
 _EDGE = 30.0  # a bounded parameter's free coordinate, beyond which it counts as at its bound

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.batch import Batcher
-from jaxcat.engine.chunks import serial_blas
 from jaxcat.engine.likelihood import natural
-from jaxcat.engine.newton import Status
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
-from jaxcat.inference.estimation import Optimum, Problem, solve_from, with_basis
 from jaxcat.inference.fitted import Fitted
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import serial_blas
+from jaxcat.solve.batch import Batcher
+from jaxcat.solve.estimation import Optimum, Problem, solve_from, with_basis
+from jaxcat.solve.newton import Status
 
 OK, INFINITE, UNIDENTIFIED, UNCONVERGED = "ok", "infinite estimate", "not identified", "not converged"
 

@@ -11,16 +11,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64
 from jaxcat.engine.dense import moves
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.regression import LARGE, RegressionLikelihood
-from jaxcat.engine.rows import Derivatives, RowModel, static
+from jaxcat.engine.rows import Derivatives, RowModel
 from jaxcat.inference.distribution import Distribution
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.prediction import in_chunks
-from jaxcat.models.glm import GLM
+from jaxcat.models.glm.likelihood import GLM
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.row_functions import static
 
 KINDS = ("response", "pearson", "working", "deviance", "quantile")
 

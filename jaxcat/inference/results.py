@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.backend import Array
+from jaxcat.runtime.backend import Array
 
 
 @dataclass(frozen=True)

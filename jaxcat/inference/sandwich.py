@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.assembly import score_mix
-from jaxcat.engine.backend import HOST, Array, PyTree
-from jaxcat.engine.chunks import CHUNK, chunks_of, float64, serial_blas, sum_chunks
 from jaxcat.engine.design import Block, cross, finish_cross
 from jaxcat.engine.likelihood import Basis, has_design, natural
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
+from jaxcat.runtime.backend import HOST, Array, PyTree
+from jaxcat.runtime.chunks import CHUNK, chunks_of, float64, serial_blas, sum_chunks
 
 _TOTALS = 1 << 18  # the clusters are taken in bands, whose total scores are at most this many numbers
 

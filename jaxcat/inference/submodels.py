@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.engine.design import Block, Term
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.inference.estimation import Optimum
 from jaxcat.inference.fitted import Fitted, MissingHookError
-from jaxcat.inference.restricted import estimate_restricted
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.solve.estimation import Optimum
+from jaxcat.solve.restricted import estimate_restricted
 
 
 def units(fit: Fitted, positions: Iterable[int]) -> Array:

@@ -5,17 +5,17 @@ Each takes independent rows over all parameters, as `hypotheses.restriction` giv
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
-from jaxcat.engine.chunks import float64, serial_blas
 from jaxcat.errors import listed
 from jaxcat.inference import link_tests
-from jaxcat.inference.estimation import Optimum, check_information
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.nesting import Nesting
-from jaxcat.inference.restricted import estimate_restricted
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.inference.sandwich import outer_products
 from jaxcat.inference.submodels import refit
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.solve.estimation import Optimum, check_information
+from jaxcat.solve.restricted import estimate_restricted
 
 
 def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array = None) -> Optimum:

@@ -5,10 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.inference.cones import exact_product, witnesses
-from jaxcat.inference.estimation import Optimum
+from jaxcat.runtime.backend import Array
+from jaxcat.solve.cones import exact_product, witnesses
+from jaxcat.solve.estimation import Optimum
 
 
 def dense_designs(rows: RegressionLikelihood) -> Array:

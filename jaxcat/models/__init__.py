@@ -1,1 +1,1 @@
-"""Log-likelihoods and links, and nothing else."""
+"""The built-in models, each with its likelihood, its entry point and its own results."""

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.engine.backend import Array
+from jaxcat.models.items.quadrature import Quadrature, for_items
 from jaxcat.models.links import Link, as_link
-from jaxcat.models.rasch_quadrature import Quadrature, for_items
-from jaxcat.models.rasch_special import find_root, log_esf
+from jaxcat.runtime.backend import Array
+from jaxcat.special.symmetric import find_root, log_esf
 
 Params = Mapping[str, Any]
 _IMPOSSIBLE = -1e6  # stands for the log of zero in a matrix product, where 0 * inf would be NaN

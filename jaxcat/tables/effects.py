@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import HOST
 from jaxcat.engine.design import Block, cross, finish_cross
 from jaxcat.errors import listed
 from jaxcat.frames.coding import Coding
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.layout import Layout
+from jaxcat.runtime.backend import HOST
 from jaxcat.tables.hierarchy import Axes, Hierarchy
 from jaxcat.tables.reading import Levels, check_size
 

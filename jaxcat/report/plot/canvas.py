@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
+from jaxcat.runtime.backend import Array
 
 Axes: TypeAlias = Any
 LITERAL = {"parse_math": False, "usetex": False}

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.frames.scenarios import Scenarios
-from jaxcat.inference.shapes import link_of, positions
 from jaxcat.models.links import Link, as_link
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
+from jaxcat.runtime.backend import Array
+from jaxcat.solve.shapes import link_of, positions
 
 _SPAN = np.sinh(np.linspace(-18, 18, 401)) / 4
 

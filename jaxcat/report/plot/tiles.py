@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.backend import Array
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
+from jaxcat.runtime.backend import Array
 from jaxcat.tables.measures import pearson_residuals
 
 _SHADES = {

@@ -1,1 +1,0 @@
-"""The entry points and `Fit`, which join the other packages."""

@@ -1,0 +1,83 @@
+"""A pass over the data at one point, and the Newton step from there."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcat.runtime.backend import Array, Backend, backend_of
+
+
+class Sweep(NamedTuple):
+    """One pass over the data. `information` is minus the Hessian, or its expectation.
+
+    `pearson` is Pearson's statistic, where the pass could add it up along the way.
+    """
+
+    value: Array
+    score: Array
+    information: Array
+    pearson: Array = None
+
+
+class Point(NamedTuple):
+    """A sweep at `x`, and the Newton step from there. `factor` is NaN unless the information is definite."""
+
+    x: Array
+    sweep: Sweep
+    step: Array
+    decrement: Array
+    factor: Array
+    logdet: Array
+
+
+@functools.cache
+def epsilon(dtype: np.dtype) -> float:
+    return float(np.finfo(dtype).eps)
+
+
+def _uphill_step(ops: Backend, sweep: Sweep) -> Array:
+    """A step where the information is not definite: Newton's, with each curvature made positive."""
+    xp = ops.xp
+    eps = epsilon(sweep.score.dtype)
+    size = xp.sqrt(xp.abs(sweep.information.diagonal()))
+    size = xp.where(size > 1e-30, size, 1.0)
+    curvature, axes = ops.eigh(sweep.information / size / size[:, None])
+    slope = (sweep.score / size) @ axes
+    length = slope / xp.maximum(xp.abs(curvature), 1e3 * eps)
+    # At a saddle the score gives no direction, but the negative curvature does.
+    saddle = (curvature < -(eps**0.25)) & (slope @ length < 1e-3)
+    length = xp.where(saddle, xp.where(slope < 0, -1.0, 1.0) * xp.maximum(xp.abs(length), 0.3), length)
+    return axes @ length / size
+
+
+def examine(x: Array, sweep: Sweep) -> Point:
+    """The Newton step from `x`. Its decrement is NaN outside the domain."""
+    ops = backend_of(x)
+    xp = ops.xp
+    factor = ops.cholesky(sweep.information)
+    step = ops.cho_solve(factor, sweep.score)
+    pivots, decrement = factor.diagonal() ** 2, step.dot(sweep.score)
+    # Cholesky often succeeds on a singular matrix, with a pivot that is mere rounding.
+    sound = xp.count_nonzero(
+        pivots > 32 * epsilon(x.dtype) * sweep.information.diagonal()
+    )  # quicker than all
+    definite = (decrement < np.inf) & (sound == len(x))
+    finite = abs(sweep.value) < np.inf
+
+    def mend(_: Any) -> tuple[Array, Array]:
+        step = _uphill_step(
+            ops, sweep._replace(information=xp.nan_to_num(sweep.information, posinf=0, neginf=0))
+        )
+        return step, step @ sweep.score + 0 * sweep.information.sum()
+
+    step, decrement = ops.rarely(finite & ~definite, mend, (step, decrement))
+    logdet = xp.log(pivots).sum()
+    return Point(
+        x,
+        sweep,
+        step,
+        ops.select(finite, decrement, decrement * np.nan),
+        factor,
+        ops.select(definite, logdet, logdet * np.nan),
+    )

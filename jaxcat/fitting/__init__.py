@@ -1,0 +1,1 @@
+"""The model object, the ways to fit it, and the results."""

@@ -1,0 +1,170 @@
+"""From a user's `loglik(params, data)` to a `Likelihood`, for eager fits and for traces alike."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine import plain
+from jaxcat.engine.constraints import Layout, flatten
+from jaxcat.engine.likelihood import Likelihood
+from jaxcat.engine.outcomes import around
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.frames.trees import DataTree
+from jaxcat.runtime.backend import HOST, Array, PyTree, backend_of
+from jaxcat.runtime.closures import detached
+
+_DRAWS = 256
+
+
+class StructuredLoglik(abc.ABC):
+    """A `loglik(params, data)` that can show the engine its linear predictors, and so takes the fast path."""
+
+    @abc.abstractmethod
+    def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
+        """`index` is shaped like the parameters, and holds their positions among all `size` of them."""
+
+    def __call__(self, params: PyTree, data: PyTree) -> Array:
+        theta, layout = flatten(params, jnp)
+        return self.likelihood(layout.unravel(np.arange(len(theta))), len(theta), data).row_values(theta)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What a plain loglik may declare about its response. See `jaxcat.fit`."""
+
+    mean: Callable[[PyTree, PyTree], Array] | None = None
+    support: Any = None
+    simulate: Callable[[Array, PyTree, PyTree], Array] | None = None
+    saturated: Callable[[PyTree], Array] | None = None
+    response: str | int | None = None
+
+    @property
+    def has_expectation(self) -> bool:
+        return any(hook is not None for hook in (self.mean, self.support, self.simulate))
+
+    @property
+    def by_mean(self) -> bool:
+        return self.mean is not None and self.support is None and self.simulate is None
+
+
+def parameter_names(layout: Layout) -> list[str]:
+    """Pytree paths, such as `beta[0]`. A bare array is called `params`."""
+    names = []
+    paths = jax.tree.flatten_with_path(jax.tree.unflatten(layout.tree, range(len(layout.shapes))))[0]
+    for (path, _), shape in zip(paths, layout.shapes, strict=True):
+        parts = [
+            f"[{key.idx}]" if hasattr(key, "idx") else "." + jax.tree_util.keystr((key,), simple=True)
+            for key in path
+        ]
+        stem = "".join(parts)[1:] if parts and parts[0][0] == "." else "params" + "".join(parts)
+        names += [stem + (f"[{','.join(map(str, at))}]" if at else "") for at in np.ndindex(shape)]
+    return names
+
+
+def _replaced(rows: plain.Leaves, position: int, y: Array) -> plain.Leaves:
+    return (*rows[:position], y, *rows[position + 1 :])
+
+
+def _row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array, plain.Leaves], Array]:
+    def rows_loglik(theta: Array, rows: plain.Leaves) -> Array:
+        values = loglik(layout.unravel(theta), tree.join(rows))
+        if not isinstance(values, jax.Array | np.ndarray | float) or np.ndim(values) > 1:
+            found = f"shape {values.shape}" if hasattr(values, "shape") else f"a {type(values).__name__}"
+            raise ValueError(
+                f"loglik must return one log-likelihood for each row, but it returned {found}. Look for "
+                "a column of shape (n, 1) that is broadcast against a vector, or sum over the further axes."
+            )
+        return jnp.atleast_1d(values).astype(theta.dtype)
+
+    return rows_loglik
+
+
+def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, position: int) -> Any:
+    """The function `Snapshot.outcomes`, from the best that the user has declared."""
+
+    def outcomes(theta: Array, rows: plain.Leaves) -> tuple[Array, plain.Leaves]:
+        params, data, y = layout.unravel(theta), tree.join(rows), rows[position]
+        if hooks.support is not None:
+            values = jax.vmap(lambda v: jnp.broadcast_to(v, y.shape))(jnp.asarray(hooks.support, y.dtype))
+            chances = jax.vmap(lambda v: jnp.exp(rows_loglik(theta, _replaced(rows, position, v))))(values)
+        elif hooks.simulate is not None:
+            values = jax.vmap(hooks.simulate, (0, None, None))(
+                jax.random.split(jax.random.key(0), _DRAWS), params, data
+            )
+            chances = jnp.full((_DRAWS, len(y)), 1 / _DRAWS)
+        else:
+            assert hooks.mean is not None
+            mean = jnp.broadcast_to(hooks.mean(params, data), y.shape)
+            pairs = around(mean, (y == jnp.round(1 * y)).all()) if y.ndim == 1 else [(jnp.ones(len(y)), mean)]
+            chances, values = map(jnp.stack, zip(*pairs, strict=True))
+        return chances, _replaced((None,) * len(rows), position, values.astype(y.dtype))
+
+    return outcomes
+
+
+def _checked_expectation(likelihood: plain.PlainLikelihood, hooks: Hooks, theta: Array, position: int) -> Any:
+    eager, rows = backend_of(theta) is HOST, likelihood.first_chunk()
+    if hooks.by_mean:
+        return replace(likelihood, averaged=position)
+    if hooks.support is not None and eager:
+        assert likelihood.snapshot.outcomes is not None
+        total = np.asarray(jax.jit(lambda f: f(theta, rows)[0].sum(axis=0))(likelihood.snapshot.outcomes))
+        if (off := np.abs(total - 1) > 1e-6).any():
+            raise ValueError(
+                f"The probabilities over support= add up to {total[off][0]:.6g}, not to 1. List every "
+                "possible response, and keep all constants in the loglik."
+            )
+    return likelihood
+
+
+def _check_length(likelihood: plain.PlainLikelihood, tree: DataTree, theta: Array) -> None:
+    """Fewer values than rows suit lags or groups, but not a loglik that never looks at an end of the data."""
+    n, point = tree.n_rows or 0, theta + 1e-3 * (1 + np.abs(theta))
+    values = likelihood.row_values(point)
+    for end in (0, n - 1):
+        others = [
+            np.where(np.arange(n) == end, j, np.arange(n)) for j in np.linspace(0, n - 1, 5).astype(int)
+        ]
+        changed = [
+            rows
+            for at in others
+            if not all(map(np.array_equal, rows := tuple(x[at] for x in tree.rows), tree.rows))
+        ]
+        if changed and all(
+            np.array_equal(replace(likelihood, rows=rows).row_values(point), values) for rows in changed
+        ):
+            raise ValueError(
+                f"loglik returned shape ({len(values)},) for {n:,} rows, and ignores row {end}. Return one "
+                "log-likelihood for each row, and leave unused rows out of `data`."
+            )
+
+
+def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks) -> Likelihood:
+    """The likelihood of `loglik` on the data, without weights. NumPy parameters ask for an eager one."""
+    if isinstance(loglik, StructuredLoglik):
+        return loglik.likelihood(layout.unravel(np.arange(len(theta))), len(theta), tree.join(tree.rows))
+    if not callable(loglik):
+        raise TypeError(f"loglik must be a function of (params, data), not {type(loglik).__name__}.")
+    function, rows, outcomes = _row_function(detached(loglik), layout, tree), tree.rows, None
+    if hooks.has_expectation:
+        position = tree.response(hooks.response)
+        if hooks.by_mean and rows[position].ndim > 1:
+            rows = _replaced(rows, position, rows[position].astype(float))
+        fresh = replace(hooks, mean=detached(hooks.mean), simulate=detached(hooks.simulate))
+        outcomes = _outcomes(fresh, function, layout, tree, position)
+    try:
+        likelihood = plain.bind(function, outcomes, theta, rows)
+    except (TypeError, ValueError) as error:
+        if len(set(tree.lengths.values())) > 1 and "shape" in str(error):
+            raise ValueError(
+                f"{error} The arrays in `data` differ in their rows: {tree.describe_lengths()}."
+            ) from error
+        raise
+    if backend_of(theta) is HOST and rows and likelihood.n_rows not in (1, *tree.lengths.values()):
+        _check_length(likelihood, tree, theta)
+    return _checked_expectation(likelihood, hooks, theta, position) if hooks.has_expectation else likelihood

@@ -1,0 +1,263 @@
+"""`jc.bootstrap` and `jc.bootstrap_test`, for any fit."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxcat.fitting.fit import Fit, MissingHookError
+from jaxcat.fitting.members import Members
+from jaxcat.frames.clusters import cluster_codes
+from jaxcat.inference import bootstrap as core
+from jaxcat.inference.delta import entry_labels
+from jaxcat.inference.nesting import Nesting, nest
+from jaxcat.inference.refits import OK, UNCONVERGED, check_count
+from jaxcat.inference.results import TestResult, critical_value
+from jaxcat.inference.testing import restricted_optimum
+from jaxcat.models.loglinear.fit import LoglinearFit
+from jaxcat.report.summary import Summary
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.closures import detached
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _measure(fit: Fit, function: Callable[[Any], Any] | None, by_name: bool, values: Array) -> Any:
+    """`function` of the parameters `values`, as a pytree."""
+    shown, unravel = values[: len(fit.names)].copy(), fit.problem.unravel
+    if function is None:
+        return shown
+    result = function(unravel(values.copy()) if unravel else fit._series(values) if by_name else shown)
+    return OrderedDict(result.items()) if hasattr(result, "keys") else result
+
+
+def _flat(measure: Callable[[Array], Any], values: Array) -> Array:
+    return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(measure(values))], dtype=float)
+
+
+def _statistic(fit: Fit, function: Callable[[Any], Any] | None) -> tuple[Callable[[Array], Array], list[str]]:
+    """The statistic as a function from vector to vector, and its labels.
+
+    As in `Fit.delta`, it may index a named model's parameters by position or by name.
+    """
+    measure = partial(_measure, fit, function, False)
+    try:
+        result = measure(fit.reported[0])
+    except (TypeError, IndexError, AttributeError):
+        result = (measure := partial(_measure, fit, function, True))(fit.reported[0])
+    return partial(_flat, measure), fit.names if function is None else entry_labels(result)
+
+
+@dataclass(eq=False, repr=False)
+class Bootstrap(Members):
+    """The `replicates` (a row for each resample) of a statistic whose value in the data is `estimate`.
+
+    `bse`, `bias` and `cov_params` use the resamples whose `status` is "ok". In an interval an infinite
+    replicate keeps its rank, so that the interval may be open-ended; one that is NaN is left out.
+    """
+
+    kind: str
+    estimate: "pd.Series"
+    replicates: "pd.DataFrame"
+    _accelerate: Callable[[], Array]
+
+    @property
+    def _good(self) -> "pd.DataFrame":
+        return self.replicates[self.status == OK].replace([np.inf, -np.inf], np.nan)
+
+    @property
+    def bse(self) -> "pd.Series":
+        return self._good.std(skipna=False)
+
+    @property
+    def bias(self) -> "pd.Series":
+        return self._good.mean(skipna=False) - self.estimate
+
+    def cov_params(self) -> "pd.DataFrame":
+        return self._good.cov(min_periods=len(self._good))
+
+    @cached_property
+    def acceleration(self) -> Array:
+        """The BCa interval's constant for each statistic."""
+        with float64():
+            return self._accelerate()
+
+    def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
+        """Intervals of level `1 - alpha`: "percentile", or "bca" (bias-corrected and accelerated)."""
+        import pandas as pd
+
+        critical_value(alpha)  # refuses a level outside (0, 1)
+        if str(method).lower() not in ("percentile", "bca"):
+            raise ValueError(f'method must be "percentile" or "bca", not {method!r}.')
+        limits = []
+        with np.errstate(all="ignore"):
+            for j, values in enumerate(self.replicates.to_numpy().T):
+                levels = np.array([alpha / 2, 1 - alpha / 2])
+                if method.lower() == "bca":
+                    levels = core.bca_levels(values, self.estimate.iloc[j], self.acceleration[j], levels)
+                limits.append(core.quantiles(values, levels))
+        return pd.DataFrame(limits, self.estimate.index, ["lower", "upper"])
+
+    def to_frame(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
+        table = self.estimate.to_frame("estimate").assign(bias=self.bias, se=self.bse)
+        return table.join(self.conf_int(alpha, method)).rename_axis("term").reset_index()
+
+    def summary(self, alpha: float = 0.05, method: str = "percentile") -> Summary:
+        table = self.to_frame(alpha, method).set_index("term")
+        facts = [("Resamples", len(self.status)), ("Failed", self.n_failed)]
+        notes = [f"The intervals are {100 * (1 - alpha):g}% {method} intervals.", *self._notes()]
+        return Summary(f"{self.kind.capitalize()} bootstrap", facts, table, notes)
+
+    _consequence = (
+        "They are left out of the bias and the standard errors. In the intervals an infinite estimate keeps "
+        "its rank. Where separation is the cause, fit with firth=True."
+    )
+
+
+def _clusters(fit: Fit, cluster: Any) -> Array:
+    """A code from zero up for each row of the likelihood."""
+    ways = cluster_codes(cluster, fit.prepared, getattr(fit, "rows", None), len(fit.weights))
+    if len(ways) != 1 or ways[0].max() < 1:
+        raise ValueError("cluster must be one column or array, with at least two different labels.")
+    origin = getattr(fit, "origin", None)  # a row of counts is several rows of the likelihood
+    return ways[0] if origin is None else ways[0][origin]
+
+
+def _redrawn_table(fit: LoglinearFit, rng: np.random.Generator) -> Any:
+    """A table's units are the things counted and not its cells."""
+    counts = fit.scheme.draw(rng, np.asarray(fit.table.counts, float)).ravel()[fit.prepared.cells]
+    return fit.problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
+
+
+def _model_draw(fit: Any) -> core.Draw:
+    if not hasattr(fit, "draw"):
+        raise MissingHookError("This model cannot draw responses. Use the nonparametric bootstrap.")
+    return fit.draw
+
+
+def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
+    if kind not in ("nonparametric", "cluster", "parametric"):
+        raise ValueError(f'kind must be "nonparametric", "cluster" or "parametric", not {kind!r}.')
+    if (kind == "cluster") != (cluster is not None):
+        raise ValueError('kind="cluster" and cluster= go together: `cluster` has a label for each row.')
+    if kind == "parametric":
+        return _model_draw(fit)
+    if isinstance(fit, LoglinearFit):
+        if cluster is not None:
+            raise ValueError("A table's cells have no clusters. Fit the individual rows with jc.glm instead.")
+        return partial(_redrawn_table, fit)
+    codes = None if cluster is None else _clusters(fit, cluster)
+    return core.Units(fit.problem.objective.likelihood, fit.weights, codes)
+
+
+def _checked(fit: Any, n: Any, seed: Any) -> tuple[int, int]:
+    """The count, and a seed from which the same resamples can be drawn again."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"The bootstrap takes a fit, such as that of jc.glm, not a {type(fit).__name__}.")
+    fit.check_data()
+    reusable = isinstance(seed, int | np.integer)
+    return check_count(n, "resamples"), seed if reusable else int(np.random.default_rng(seed).integers(2**63))
+
+
+def bootstrap(
+    fit: Fit,
+    n: int = 1000,
+    kind: str | None = None,
+    *,
+    cluster: Any = None,
+    seed: Any = None,
+    statistic: Callable[[Any], Any] | None = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    """Refit the model of `fit` to `n` resamples.
+
+    `kind` is "nonparametric" (observations; a frequency weight counts as so many), "cluster" (the groups
+    that the column or array `cluster` labels; the default if that is given) or "parametric" (responses drawn
+    from the fit). `statistic` takes the parameters, by name, by position or shaped like `init`, and returns a
+    number, an array, a dict or a Series. By default a `progress` bar shows once a run has taken five seconds.
+
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
+    >>> round(float(bootstrap(fit, 200, seed=1).bse["treatment[T.placebo]"]), 1)  # Woolf's is 0.123
+    0.1
+    """
+    import pandas as pd
+
+    n, seed = _checked(fit, n, seed)
+    kind = kind or ("nonparametric" if cluster is None else "cluster")
+    draw = _resampler(fit, kind, cluster)
+    with float64():
+        measure, names = _statistic(fit, detached(statistic))
+        estimate = measure(fit.reported[0])
+        params, status = core.replicate(fit, draw, n, seed, progress)
+        values = np.full((n, len(estimate)), np.nan)
+        for j in np.flatnonzero(~np.isnan(params).all(axis=1)):
+            values[j] = measure(params[j])
+    status[(status == OK) & ~np.isfinite(values[:, np.isfinite(estimate)]).all(axis=1)] = (
+        "statistic not finite"
+    )
+    result = Bootstrap(
+        pd.Series(status, name="status"),
+        kind,
+        pd.Series(estimate, names),
+        pd.DataFrame(values, columns=names),
+        partial(core.acceleration, fit, draw, n, seed, measure),
+    )
+    result.announce()
+    return result
+
+
+@dataclass(eq=False, repr=False)
+class BootstrapTest(Members):
+    """A likelihood-ratio `statistic`, and its `pvalue` among `replicates` drawn under the hypothesis."""
+
+    asymptotic: TestResult
+    replicates: Array
+
+    @property
+    def statistic(self) -> float:
+        return self.asymptotic.statistic
+
+    @property
+    def df(self) -> float:
+        return self.asymptotic.df
+
+    @property
+    def pvalue(self) -> float:
+        """`(1 + those at least as large) / (1 + all)`, over the replicates that did not fail."""
+        good = self.replicates[self.status == OK]
+        count = np.sum(good >= self.statistic * (1 - 1e-7) - 1e-7)
+        return float((1 + count) / (1 + len(good))) if len(good) else np.nan
+
+    def __repr__(self) -> str:
+        text = f"Bootstrap likelihood-ratio test: statistic = {self.statistic:.6g}, p = {self.pvalue:.4g}"
+        return " ".join([f"{text} from {len(self.status) - self.n_failed:,} draws.", *self._notes()])
+
+    _repr_html_ = None  # type: ignore[assignment]
+    _consequence = "They are left out of the p-value."
+
+
+def bootstrap_test(
+    fit: Fit, hypothesis: Any, n: int = 1000, *, seed: Any = None, progress: bool | None = None
+) -> BootstrapTest:
+    """The likelihood-ratio test of `hypothesis` (see `Fit.lr_test`), referred to `n` draws under it."""
+    import pandas as pd
+
+    n, seed = _checked(fit, n, seed)
+    asymptotic = fit.lr_test(hypothesis)
+    found = nest(fit, hypothesis) if isinstance(hypothesis, Fit) else Nesting(*fit._restriction(hypothesis))
+    null = restricted_optimum(fit, found.matrix, found.values, found.near)
+    draw = _model_draw(replace(fit, optimum=null))
+    with float64():
+        statistics = core.null_statistics(fit, null, bool(found.on_boundary), draw, n, seed, progress)
+    statistics /= 1 if asymptotic.df_denom is None else asymptotic.df
+    status = pd.Series(np.where(np.isnan(statistics), UNCONVERGED, OK), name="status", dtype=object)
+    result = BootstrapTest(status, asymptotic, statistics)
+    result.announce()
+    return result

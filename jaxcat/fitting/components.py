@@ -1,0 +1,156 @@
+"""Principal-component estimation for collinear regressions, after Marx and Smith (1990)."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import listed
+from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.ridge import named, no_slopes
+from jaxcat.inference.testing import restricted_optimum
+from jaxcat.report.summary import Summary
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
+from jaxcat.solve.estimation import solve_from
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_RESULTS = (
+    *("params", "estimate", "bse", "tvalues", "pvalues", "conf_int", "cov_params", "to_frame", "delta"),
+    *(
+        "nobs",
+        "df_resid",
+        "llf",
+        "aic",
+        "bic",
+        "deviance",
+        "dispersion",
+        "predict",
+        "fittedvalues",
+        "residuals",
+    ),
+)
+
+
+class ComponentFit:
+    """A fit on the components `kept`, with the results of a `Fit` in terms of the original coefficients.
+
+    It has no tests between models: the coefficients are tied together, so they cannot be dropped one by one.
+    """
+
+    def __init__(self, fit: Fit, components: "pd.DataFrame", kept: list[int]) -> None:
+        self._fit, self.components, self.kept = fit, components, kept
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _RESULTS:
+            raise AttributeError(f"A fit on components has no {name!r}. It has {', '.join(_RESULTS)}.")
+        return getattr(self._fit, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_RESULTS]
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        fit, share = self._fit, self.components.eigenvalue[self.kept].sum() / len(self.components)
+        facts = [
+            ("Observations", fit.nobs),
+            ("Share of information", share),
+            ("Log-likelihood", fit.llf),
+            ("AIC", fit.aic),
+        ]
+        table = fit.to_frame(alpha).set_index("term")[["estimate", "se", "lower", "upper"]]
+        title = f"{fit.title}, on {len(self.kept)} of {len(self.components)} components"
+        return Summary(title, facts, table, ["Standard errors leave out the bias of dropping components."])
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+def _slopes(fit: Fit, exclude: Any) -> Array:
+    """The positions of the parameters to rotate."""
+    likelihood = fit.problem.objective.likelihood
+    known = list(likelihood.shapes) if isinstance(likelihood, RegressionLikelihood) else []
+    design = None if fit.prepared is None else getattr(fit.prepared, "designs", {}).get("mean")
+    if design is not None and design.constant is not None and np.count_nonzero(design.constant) == 1:
+        constant = design.names[np.argmax(design.constant != 0)]
+        known += [j for j, name in enumerate(fit.names) if constant in (name, name.partition(":")[2])]
+    spared = no_slopes(fit.names, known) if exclude is None else named(exclude, fit.names)
+    slopes = np.flatnonzero(~spared & ~fit.optimum.aliased[: len(spared)])
+    if len(
+        irregular := np.flatnonzero(~fit.reported[1][: len(spared)] & ~fit.optimum.aliased[: len(spared)])
+    ):
+        raise ValueError(
+            "The components are those of the information at the maximum, which is infinite or on a boundary "
+            f"for {listed(fit.names[j] for j in irregular)}. Fit with firth=True, or use jc.ridge instead."
+        )
+    if not len(slopes):
+        raise ValueError("The model has no slopes to take components of.")
+    return slopes
+
+
+def _decomposed(fit: Fit, exclude: Any) -> tuple[Array, Array, Array, Array]:
+    """The slopes' positions and scales, and the eigenvalues and eigenvectors (rows) of their information."""
+    slopes = _slopes(fit, exclude)
+    # From the root, since a product would square the condition number that is the trouble here.
+    triangle = np.linalg.qr(fit.optimum.root[slopes].T, mode="r")
+    half = solve_triangular(triangle, np.eye(len(slopes))).T
+    scale = np.linalg.norm(half, axis=0)
+    _, singular, axes = np.linalg.svd(half / scale)
+    largest = axes[np.arange(len(axes)), np.abs(axes).round(10).argmax(axis=1)]
+    return slopes, scale, singular**2, axes * np.sign(largest)[:, None]
+
+
+def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
+    """The principal components of the slopes' information, which show a collinearity, the strongest first.
+
+    The information is adjusted for the intercept and scaled to a unit diagonal. In a GLM that is the
+    correlation matrix of the columns under the working weights. Each row has the `eigenvalue`, the cumulative
+    `share`, the `condition_index`, the component's own Wald statistic `z`, and its loadings.
+    """
+    import pandas as pd
+
+    slopes, scale, values, axes = _decomposed(fit, exclude)
+    index = pd.RangeIndex(1, len(values) + 1, name="component")
+    columns = {
+        "eigenvalue": values,
+        "share": values.cumsum() / values.sum(),
+        "condition_index": np.sqrt(values[0] / values),
+        "z": axes
+        * scale
+        @ fit.optimum.theta[slopes]
+        / np.linalg.norm(axes * scale @ fit.root()[slopes], axis=1),
+    }
+    loadings = pd.DataFrame(axes, index, [fit.names[j] for j in slopes])
+    return pd.concat([pd.DataFrame(columns, index), loadings], axis=1)
+
+
+def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentFit:
+    """Refit with the weak `information_components` held at zero. `params` are the original coefficients.
+
+    `keep` is the number of leading components, a share of the information between 0 and 1, or a list of
+    component numbers. `exclude` names the parameters that stay free, by default intercepts, thresholds and
+    shapes. The standard errors take the components as given, and leave out the bias of dropping some.
+    """
+    slopes, scale, values, axes = _decomposed(fit, exclude)
+    count = len(values)
+    if isinstance(keep, float) and 0 < keep < 1:
+        keep = int(np.searchsorted(values.cumsum() / values.sum(), keep)) + 1
+    kept = np.arange(1, keep + 1) if isinstance(keep, int | np.integer) else np.atleast_1d(keep)
+    if not kept.size or kept.dtype.kind not in "iu" or kept.min() < 1 or kept.max() > count:
+        raise ValueError(
+            f"keep must be a number of components from 1 to {count}, a list of such numbers, or a share "
+            f"between 0 and 1, but it is {keep!r}."
+        )
+    dropped, optimum = np.setdiff1d(np.arange(count), kept - 1), fit.optimum
+    if len(dropped):
+        matrix = np.zeros((len(dropped), len(optimum.theta)))
+        matrix[:, slopes] = axes[dropped] * scale
+        optimum = restricted_optimum(fit, matrix, np.zeros(len(dropped)))
+        if fit.optimum.expected:
+            with float64():
+                optimum = solve_from(fit.problem, optimum.model, optimum.w, True)
+    components = information_components(fit, exclude)
+    return ComponentFit(replace(fit, optimum=optimum), components, np.unique(kept).tolist())

@@ -1,0 +1,193 @@
+"""The methods of a `Fit` that give estimates, their covariance and their intervals."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from jaxcat.errors import listed
+from jaxcat.frames.clusters import cluster_codes
+from jaxcat.inference import delta, submodels
+from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.hypotheses import as_matrix, written
+from jaxcat.inference.profiles import Profile
+from jaxcat.inference.results import wald_columns
+from jaxcat.inference.sandwich import Sandwich
+from jaxcat.runtime.backend import Array, PyTree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Names = str | Sequence[str] | None
+
+
+def _frame(columns: Mapping[str, Array], labels: Any = None) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(columns, None if labels is None else pd.Index(labels, dtype=object))
+
+
+class Estimating(Fitted):
+    """Covariances, intervals, contrasts and the delta method."""
+
+    def _named_positions(self, names: Names) -> list[int]:
+        """The positions of parameters, hidden ones included, or of those of a term."""
+        if names is None:
+            return list(range(len(self.names)))
+        position = {name: j for j, name in enumerate(self.problem.names)}
+        found: list[int] = []
+        for name in [names] if isinstance(names, str) else names:
+            if name not in position and name not in self.terms:
+                raise ValueError(f"{name!r} is no parameter. The parameters are {listed(position, 20)}.")
+            found += [position[name]] if name in position else self.terms[name]
+        return found
+
+    def robust(self, cluster: Any = None, kind: str = "HC0", information: str | None = None) -> Self:
+        """This fit with the sandwich covariance, which its errors, Wald tests and predictions then use.
+
+        `cluster` is a column's name or an array of labels, or a list of those for crossed clusters; `G`
+        clusters bring the factor `G / (G - 1)`. "HC1" also allows for the number of parameters. The bread
+        is the fit's kind of `information`, or the one named.
+        """
+        codes = cluster_codes(cluster, self.prepared, getattr(self, "rows", None), len(self.weights))
+        origin = getattr(self, "origin", None)  # a row of counts is several rows of the likelihood
+        codes = [each if origin is None else each[origin] for each in codes]
+        fit = copy.copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(fit, name)
+        fit.sandwich = Sandwich(str(kind).upper(), information, codes)
+        fit.root()  # so that any error comes now
+        return fit
+
+    def cov_params(
+        self, information: str | None = None, *, kind: str | None = None, cluster: Any = None
+    ) -> "pd.DataFrame":
+        """The covariance of `params`, from the fit's own kind of information or from the one named.
+
+        With `kind` ("robust", which is "HC0", or "HC1") or `cluster`, it is the sandwich of `robust`.
+        """
+        if kind is not None or cluster is not None:
+            return self.robust(
+                cluster, "HC0" if kind in (None, "robust") else str(kind), information
+            ).cov_params()
+        root = np.where(self.reported[1][:, None], self.root(information), np.nan)[: len(self.names)]
+        return _frame(dict(zip(self.names, root @ root.T, strict=True)), self.names)
+
+    def _inference_table(
+        self, found: delta.Estimates, errors: Array, alpha: float, method: str = "wald", shift: Array = 0.0
+    ) -> "pd.DataFrame":
+        """Estimates with their Wald inference, and with intervals by `method`."""
+        if method not in ("wald", "profile"):
+            raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
+        columns = wald_columns(
+            found.values, np.where(found.regular, errors, np.nan), alpha, self.dispersion_df
+        )
+        if method == "profile":
+            self.need_likelihood("A profile interval")
+            ends = [
+                Profile(self, *pair).interval(alpha) for pair in zip(found.slopes, found.labels, strict=True)
+            ]
+            columns["lower"], columns["upper"] = np.reshape(ends, (-1, 2)).T + shift
+        return _frame(columns, found.labels)
+
+    def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
+        labels, (values, regular) = [self.problem.names[j] for j in at], self.reported
+        slopes = submodels.units(self, at).T if method == "profile" else None
+        return self._inference_table(
+            delta.Estimates(labels, values[at], slopes, regular[at]), self.standard_errors[at], alpha, method
+        )
+
+    def conf_int(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":
+        """Intervals of level `1 - alpha`, as columns `lower` and `upper`, for the `params` or terms named.
+
+        A "profile" interval holds the values that `lr_test` does not reject. It is open-ended where the
+        likelihood is, and exists for infinite and boundary estimates too.
+        """
+        return self._parameter_table(self._named_positions(params), alpha, method)[["lower", "upper"]]
+
+    def profile(
+        self, params: Names = None, values: Any = None, alpha: float = 0.01, points: int = 21
+    ) -> "pd.DataFrame":
+        """The profile likelihood of the `params` named, at `values` or across the `1 - alpha` interval.
+
+        A row has the `term`, its `value`, the likelihood-ratio `statistic` there, and its `signed_root`.
+        """
+        self.need_likelihood("A profile")
+        rows = []
+        for j in self._named_positions(params):
+            if params is None and self.optimum.aliased[j]:
+                continue
+            curve = Profile(self, submodels.units(self, [j])[:, 0], self.problem.names[j])
+            for at in curve.grid(alpha, points) if values is None else np.ravel(values).astype(float):
+                statistic = curve.statistic(at)
+                rows.append((curve.name, at, statistic, np.sign(at - curve.estimate) * np.sqrt(statistic)))
+        return _frame(
+            dict(zip(("term", "value", "statistic", "signed_root"), zip(*rows, strict=True), strict=False))
+        )
+
+    def _delta_errors(self, found: delta.Estimates) -> Array:
+        return np.linalg.norm(found.slopes @ self.root(), axis=1)
+
+    def delta(self, function: Callable[[PyTree], Any], alpha: float = 0.05) -> "pd.DataFrame":
+        """Any JAX function of `estimate`, with standard errors and intervals by the delta method.
+
+        It may return a number, an array or a dict. For a named model it may index its argument by name.
+        """
+        found = delta.linearised(self, function)
+        return self._inference_table(found, self._delta_errors(found), alpha)
+
+    def contrast(self, contrasts: Any, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
+        """Linear combinations of parameters: text such as "a - b, a + 2 * c", a matrix, or a dict of those.
+
+        One that the data determine has a finite estimate, even if its parameters are infinite.
+        """
+        parts = contrasts.items() if isinstance(contrasts, Mapping) else [(None, contrasts)]
+        labels: list[Any] = []
+        rows, shifts = [], []
+        for label, part in parts:
+            matrix, values = as_matrix(part, self.names)
+            texts = [written(row, -value, self.names) for row, value in zip(matrix, values, strict=True)]
+            labels += (
+                texts if label is None else [label] if len(texts) == 1 else [f"{label}: {t}" for t in texts]
+            )
+            rows.append(matrix)
+            shifts.append(-values)
+        found = delta.linear(self, labels, self.contrasts(np.vstack(rows)), np.hstack(shifts))
+        return self._inference_table(found, self._delta_errors(found), alpha, method, np.hstack(shifts))
+
+    @property
+    def ratio_kind(self) -> str | None:
+        """What `exp` of a slope is a ratio of: "odds", "rate" or nothing."""
+        link = getattr(getattr(self, "model", None), "link", None)
+        return {"logit": "odds", "log": "rate"}.get(getattr(link, "name", ""))
+
+    def _ratios(self, kind: str, alpha: float, method: str, params: Names) -> "pd.DataFrame":
+        if self.ratio_kind != kind:
+            instead = f"{self.ratio_kind}_ratios" if self.ratio_kind else "marginal_effects or delta"
+            raise ValueError(
+                f"Slopes are log {kind} ratios only in a built-in model with the "
+                f"{'logit' if kind == 'odds' else 'log'} link, and this fit is: {self.title}. Use {instead}."
+            )
+        slopes = submodels.slope_terms(self)
+        if "scale" in getattr(self.prepared, "designs", {}):
+            raise ValueError(f"With scale= the {kind} ratios differ from row to row. Use marginal_effects.")
+        at = (
+            sorted({j for each in slopes.values() for j in each})
+            if params is None
+            else self._named_positions(params)
+        )
+        table = self._parameter_table(at, alpha, method)
+        with np.errstate(over="ignore"):
+            ratios = np.exp(table[["estimate", "lower", "upper"]])
+        return ratios.assign(pvalue=table["pvalue"]).rename(columns={"estimate": f"{kind}_ratio"})
+
+    def odds_ratios(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":
+        """`exp` of the slopes of a logit model, with intervals as in `conf_int` and Wald p-values."""
+        return self._ratios("odds", alpha, method, params)
+
+    def rate_ratios(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":
+        """The same for the log link: ratios of rates or means, or of risks in a binomial model."""
+        return self._ratios("rate", alpha, method, params)

@@ -1,0 +1,159 @@
+"""`Fit`: what every eager entry point returns. It names things, and hands the work to `inference`."""
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxcat.errors import ConvergenceError
+from jaxcat.fitting.comparing import Comparing
+from jaxcat.fitting.estimating import Estimating
+from jaxcat.fitting.foreign import INSTEAD
+from jaxcat.inference import link_tests
+from jaxcat.inference.fitted import MissingHookError as MissingHookError
+from jaxcat.inference.results import two_sided
+from jaxcat.report.summary import Summary
+from jaxcat.runtime.backend import Array, PyTree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@lru_cache(maxsize=16)
+def _index_of(names: tuple[str, ...]) -> "pd.Index":
+    import pandas as pd
+
+    return pd.Index(names, dtype=object)
+
+
+class Fit(Comparing, Estimating):
+    """A fitted model, with the names that statsmodels users know."""
+
+    converged = True  # a fit that does not converge raises a ConvergenceError instead
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name):
+            if name in INSTEAD:
+                raise AttributeError(f"A jaxcat fit has no {name!r}. Use {INSTEAD[name]}.")
+            return object.__getattribute__(self, name)  # so that a property's own error is the one raised
+
+    def __repr__(self) -> str:
+        return f"<Fit: {self.title}; {len(self.names)} parameters, {self.nobs:g} observations>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @cached_property
+    def _index(self) -> "pd.Index":
+        return _index_of(tuple(self.names)).view()
+
+    def _series(self, values: Array) -> "pd.Series":
+        import pandas as pd
+
+        return pd.Series(values[: len(self._index)].copy(), self._index, copy=False)
+
+    def _frame(self, columns: dict[str, Array]) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(
+            {name: np.asarray(x)[: len(self._index)] for name, x in columns.items()}, self._index
+        )
+
+    @property
+    def params(self) -> "pd.Series":
+        return self._series(self.reported[0])
+
+    @property
+    def estimate(self) -> PyTree:
+        """The estimate, shaped like `init`; for a named model, the values of `params`."""
+        values, unravel = self.reported[0].copy(), self.problem.unravel
+        return values[: len(self.names)] if unravel is None else unravel(values)
+
+    @property
+    def bse(self) -> "pd.Series":
+        return self._series(self.standard_errors)
+
+    @property
+    def tvalues(self) -> "pd.Series":
+        """Estimates over standard errors: z statistics, or t where the dispersion is estimated."""
+        with np.errstate(all="ignore"):
+            z = self.reported[0] / self.standard_errors
+        z[link_tests.untestable(self)] = np.nan
+        return self._series(z)
+
+    @property
+    def pvalues(self) -> "pd.Series":
+        return self._series(two_sided(self.tvalues.to_numpy(), self.dispersion_df))
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.llf + 2 * self.n_params
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.llf + float(np.log(self.nobs)) * self.n_params
+
+    def predict(self, new: Any = None) -> Any:
+        raise MissingHookError("predict needs the mean of the response. Pass mean= to the fit.")
+
+    def residuals(self, kind: str = "response") -> Any:
+        raise MissingHookError("residuals need the mean of the response. Pass mean= to the fit.")
+
+    def to_frame(self, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
+        """The coefficient table as a tidy frame, with one row a parameter. `method` is that of `conf_int`."""
+        columns = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "pvalue": self.pvalues}
+        ends = self.conf_int(alpha, method)
+        return (
+            self._frame({**columns, "lower": ends["lower"], "upper": ends["upper"]})
+            .rename_axis("term")
+            .reset_index()
+        )
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        """The figures above the table. A model adds its own."""
+        return [
+            ("Observations", self.nobs),
+            ("Log-likelihood", self.llf),
+            ("AIC", self.aic),
+            ("BIC", self.bic),
+            *([("Effective df", self.edf)] if self.shrunken else []),
+        ]
+
+    def _notes(self) -> list[str]:
+        """The sentences below the table. A model adds its own."""
+        information = (self.sandwich and self.sandwich.information) or self.information
+        source = f"the {'penalised ' if self.shrunken else ''}{information} information"
+        how = f"from {source}" if self.sandwich is None else f"{self.sandwich}, with {source} as bread"
+        notes = [f"Standard errors are {how}."]
+        if self.problem.objective.penalty is not None and not self.shrunken:
+            notes.append("The estimates maximise Firth's penalised likelihood.")
+        if self.prepared is not None and self.prepared.rows.n_missing:
+            notes.append(f"Rows dropped for missing values: {self.prepared.rows.n_missing}.")
+        return notes + [message for message, _ in self.irregularities()]
+
+    def _overall(self) -> list[str]:
+        """The test of all slopes, where there is one."""
+        try:
+            test = self.null_test() if self.terms and self.df_model and not self.shrunken else None
+        except (ConvergenceError, ValueError):  # the summary does not depend on a second fit
+            return []
+        return [] if test is None else [f"{replace(test, name=f'{test.name} against the null model')}."]
+
+    def summary(self, alpha: float = 0.05, method: str = "wald") -> Summary:
+        """The fit as a table, which prints as text and shows as HTML. `method` is that of `conf_int`."""
+        table, letter = (
+            self.to_frame(alpha, method).set_index("term"),
+            "z" if self.dispersion_df is None else "t",
+        )
+        table.columns = [
+            "estimate",
+            "std err",
+            letter,
+            f"P>|{letter}|",
+            f"[{alpha / 2:g}",
+            f"{1 - alpha / 2:g}]",
+        ]
+        intervals = ["The intervals are from the profile likelihood."] if method == "profile" else []
+        return Summary(self.title, self._facts(), table, [*self._overall(), *intervals, *self._notes()])

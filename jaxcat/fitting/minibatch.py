@@ -1,0 +1,134 @@
+"""`jc.stream.minibatch`: stochastic gradients, for more parameters than a Hessian could be held for."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.constraints import Constrained, flatten
+from jaxcat.errors import ConvergenceError
+from jaxcat.fitting.binding import StructuredLoglik
+from jaxcat.frames.readers import Part, tree_stream
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.closures import detached
+from jaxcat.solve.newton import Status
+
+
+class MinibatchResult(NamedTuple):
+    """`estimate` is shaped like `init`. `loglik` is the total there, without the penalty.
+
+    `history` has the mean loss a row of each epoch. Nothing has shown `estimate` to be the maximum; pass it
+    to `jc.stream.fit` as `init` to finish exactly, if the Hessian fits in memory.
+    """
+
+    estimate: PyTree
+    loglik: float
+    history: Array
+    steps: int
+
+
+def _free(init: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
+    """Unconstrained parameters shaped like `init`, and the map back. Leaves stay apart, for optax's masks."""
+    leaves, tree = jax.tree.flatten(init, is_leaf=lambda leaf: isinstance(leaf, Constrained))
+    flat = [flatten(leaf) for leaf in leaves]
+
+    def constrain(free: PyTree) -> PyTree:
+        pairs = zip(flat, jax.tree.leaves(free), strict=True)
+        return jax.tree.unflatten(
+            tree, [layout.unravel(layout.constraints.constrain(z.ravel())) for (_, layout), z in pairs]
+        )
+
+    return jax.tree.unflatten(
+        tree, [layout.unravel(layout.constraints.free(x)) for x, layout in flat]
+    ), constrain
+
+
+def _minibatches(
+    part: Part, size: int, rng: np.random.Generator
+) -> Iterator[tuple[tuple[Array, ...], Array]]:
+    """Rows in a random order with their weights. The last set is filled up with rows of weight zero."""
+    order = np.resize(rng.permutation(part.n), -(-part.n // size) * size)
+    weights = (np.arange(len(order)) < part.n) * (1.0 if part.weights is None else part.weights[order])
+    for start in range(0, len(order), size):
+        at = order[start : start + size]
+        yield tuple(leaf[at] for leaf in part.rows), weights[start : start + size]
+
+
+def minibatch(
+    loglik: Callable[[PyTree, PyTree], Array],
+    init: PyTree,
+    source: Any,
+    weights: Any = None,
+    penalty: Callable[[PyTree], Array] | None = None,
+    optimizer: Any = None,
+    *,
+    epochs: int = 10,
+    batch_size: int = 256,
+    seed: int = 0,
+    progress: bool = True,
+) -> MinibatchResult:
+    """Climb the penalised log-likelihood by steps on `batch_size` rows each. No Hessian is formed.
+
+    `optimizer` is an optax one. It sees minus the penalised log-likelihood of an average observation. The
+    default is Adam, with a rate that falls from 0.03 to zero, which suits predictors of unit scale. Rows
+    are shuffled within each batch of the `source`, so one that is sorted should be shuffled beforehand.
+    """
+    import optax
+
+    if min(epochs, batch_size) < 1:
+        raise ValueError(f"epochs and batch_size must be 1 or more, not {epochs} and {batch_size}.")
+    with float64():
+        stream, rng = tree_stream(source, weights, None, progress), np.random.default_rng(seed)
+        reader, loglik, penalty = stream.reader, detached(loglik), detached(penalty)
+        free, constrain = _free(init)
+
+        @jax.jit
+        def values(free: PyTree, rows: tuple[Array, ...]) -> Array:
+            found = loglik(constrain(free), reader.tree.join(rows))
+            if jnp.shape(found) != rows[0].shape[:1]:
+                raise ValueError(f"loglik must return one value a row, not shape {jnp.shape(found)}.")
+            return found
+
+        if not isinstance(loglik, StructuredLoglik):
+            reader.usable = lambda rows, start=free: np.isfinite(values(start, rows))
+        sizes = [(p.n, p.n if p.weights is None else p.weights.sum()) for p in stream.parts()]
+        if not sizes:
+            raise ValueError("No rows are left, since each has a missing value or a weight of zero.")
+        size = min(batch_size, max(n for n, _ in sizes))
+        steps, total = sum(-(-n // size) for n, _ in sizes), sum(weight for _, weight in sizes)
+        if optimizer is None:
+            optimizer = optax.adam(optax.cosine_decay_schedule(0.03, epochs * steps))
+
+        def loss(free: PyTree, rows: tuple[Array, ...], weights: Array) -> Array:
+            extra = 0.0 if penalty is None else penalty(constrain(free))
+            return (extra - steps * (weights @ values(free, rows))) / total
+
+        @jax.jit
+        def step(state: PyTree, rows: tuple[Array, ...], weights: Array) -> PyTree:
+            free, memory, losses = state
+            value, slope = jax.value_and_grad(loss)(free, rows, weights)
+            change, memory = optimizer.update(slope, memory, free)
+            return optax.apply_updates(free, change), memory, losses + value
+
+        memory, history = optimizer.init(free), []
+        for epoch in range(1, epochs + 1):
+            state = free, memory, np.zeros(())
+            for part in stream.parts(rng):
+                for rows in _minibatches(part, size, rng):
+                    state = step(state, *rows)
+                jax.block_until_ready(state)  # or the steps that wait would hold their rows in memory
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state[0], state[2]))):
+                raise ConvergenceError(
+                    f"The log-likelihood became NaN or infinite in epoch {epoch}. Lower the learning rate, "
+                    "scale the predictors, and check that init is inside the model's domain.",
+                    Status.STALLED,
+                    jax.device_get(constrain(jax.tree.map(jnp.asarray, free))),
+                )
+            free, memory = state[:2]
+            history.append(float(state[2]) / steps)
+        every = (rows for part in stream.parts() for rows in _minibatches(part, size, rng))
+        value = sum(float(weights @ np.asarray(values(free, rows))) for rows, weights in every)
+        return MinibatchResult(jax.device_get(constrain(free)), value, np.array(history), epochs * steps)

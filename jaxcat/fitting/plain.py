@@ -1,0 +1,225 @@
+"""`jc.fit`: any `loglik(params, data)`, fitted eagerly in float64."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.constraints import flatten
+from jaxcat.engine.likelihood import Likelihood
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.plain import NEEDS_ROWS
+from jaxcat.errors import ConvergenceError, listed
+from jaxcat.fitting.binding import Hooks, bind, parameter_names
+from jaxcat.fitting.fit import Fit, MissingHookError
+from jaxcat.fitting.setup import frozen_penalty
+from jaxcat.frames.prepare import prepare
+from jaxcat.frames.rows import Rows
+from jaxcat.frames.trees import DataTree
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.closures import detached
+from jaxcat.solve.estimation import Problem, estimate
+from jaxcat.solve.firth import with_firth
+from jaxcat.solve.implicit import Solution
+from jaxcat.solve.newton import Status
+
+
+class BadStartError(ConvergenceError, ValueError):
+    """The log-likelihood cannot be evaluated at the starting values."""
+
+
+@dataclass(eq=False, repr=False)
+class PlainFit(Fit):
+    """The fit of a user's own loglik. `rows` says which of the caller's rows are in use."""
+
+    hooks: Hooks = field(kw_only=True)
+    tree: DataTree = field(kw_only=True)
+    rows: Rows = field(kw_only=True)
+
+    @property
+    def nobs(self) -> float:
+        return super().nobs if self.rows.total > 1 else self.tree.n_rows or 1
+
+    def _data(self) -> PyTree:
+        self.check_data()
+        return self.tree.join(
+            [leaf.view() if isinstance(leaf, np.ndarray) else leaf for leaf in self.tree.rows]
+        )
+
+    def _mean(self, data: PyTree) -> Array:
+        if self.hooks.mean is None:
+            raise MissingHookError(
+                "predict and residuals need the mean of the response. Pass mean= to jc.fit."
+            )
+        return np.array(detached(self.hooks.mean)(self.estimate, data))
+
+    def predict(self, new: PyTree = None) -> Array:
+        """The `mean` of the response, for `new` data or for the fit's own."""
+        with float64():
+            tree = None if new is None else DataTree(new, True)
+            return self._mean(self._data() if tree is None else tree.join(tree.rows))
+
+    def _row_deviances(self) -> Array:
+        if self.hooks.saturated is None:
+            raise MissingHookError(
+                "The deviance needs each row's largest log-likelihood. Pass saturated= to jc.fit."
+            )
+        with float64():
+            best = np.broadcast_to(detached(self.hooks.saturated)(self._data()), self.rows.total)
+            return 2 * (self.rows.take(best) - self.likelihood.row_values(self.optimum.theta))
+
+    @property
+    def deviance(self) -> float:
+        return float(self.weights @ self._row_deviances())
+
+    def residuals(self, kind: str = "response") -> Any:
+        """The "response" or the "deviance" residuals, with one row for each row given."""
+        if kind not in ("response", "deviance"):
+            raise MissingHookError(
+                f'A plain loglik has "response" and "deviance" residuals. For {kind!r} use a jc.Family.'
+            )
+        mean = self.predict()
+        gap = self.rows.take(self.tree.rows[self.tree.response(self.hooks.response)] - mean)
+        return self.rows.align(
+            gap if kind == "response" else np.sign(gap) * np.sqrt(np.maximum(self._row_deviances(), 0))
+        )
+
+    def draw(self, rng: np.random.Generator) -> Likelihood:
+        """The likelihood of responses drawn from the fit, with each row repeated as often as its weight."""
+        hooks, likelihood = self.hooks, self.likelihood
+        if hooks.simulate is None and hooks.support is None:
+            raise MissingHookError("Drawing responses needs simulate= or support=. Pass one to jc.fit.")
+        if likelihood.weights is not None:
+            if (self.weights != np.rint(self.weights)).any():
+                raise ValueError("Drawing responses needs whole frequency weights.")
+            likelihood = likelihood.take(
+                np.repeat(np.arange(likelihood.n_rows), self.weights.astype(int))
+            ).reweighted(None)
+        position, rows = self.tree.response(hooks.response), likelihood.rows
+
+        def with_response(y: Array) -> Any:
+            y = np.broadcast_to(np.asarray(y, rows[position].dtype), rows[position].shape)
+            return replace(likelihood, rows=(*rows[:position], y, *rows[position + 1 :]))
+
+        with float64():
+            if hooks.simulate is not None:
+                data = self.tree.join([jnp.asarray(leaf) for leaf in rows])
+                return with_response(
+                    detached(hooks.simulate)(jax.random.key(rng.integers(2**32)), self.estimate, data)
+                )
+            logs = np.array([with_response(y).row_values(self.optimum.theta) for y in hooks.support])
+        return with_response(np.asarray(hooks.support)[np.argmax(logs + rng.gumbel(size=logs.shape), axis=0)])
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + [f"Rows dropped for missing values: {self.rows.n_missing}."] * bool(
+            self.rows.n_missing
+        )
+
+
+def _weighted(likelihood: Likelihood, weights: Any, tree: DataTree) -> tuple[Likelihood, Rows]:
+    """The likelihood with its frequency weights, less the rows where those are zero or missing."""
+    if weights is None:
+        return likelihood, Rows(likelihood.n_rows)
+    if not likelihood.independent:
+        raise ValueError(f"weights= cannot be used. {NEEDS_ROWS}")
+    if isinstance(weights, str):
+        weights = tree.rows[tree.response(weights)]
+    checked = prepare(None, {"rows": np.empty((likelihood.n_rows, 0))}, weights=weights)
+    kept = checked.rows.kept
+    return (likelihood if kept is None else likelihood.take(kept)).reweighted(checked.weights), checked.rows
+
+
+def _without_missing(
+    likelihood: Likelihood, rows: Rows, tree: DataTree, theta: Array
+) -> tuple[Likelihood, Rows]:
+    """After a bad start: drop the rows that missing data explain, or else say what is wrong."""
+    values = likelihood.row_values(theta)
+    bad, missing = ~np.isfinite(values), np.zeros(likelihood.n_rows, bool)
+    for position, leaf in zip(tree.positions, tree.rows, strict=True) if likelihood.independent else ():
+        entries = rows.take(leaf).reshape(len(bad), -1)
+        missing |= np.isnan(entries).any(axis=1) & bad
+        if (np.isinf(entries).any(axis=1) & bad).any():
+            raise ValueError(
+                f"{tree.labels[position]} has infinite values. Correct them, or leave those rows out."
+            )
+    if missing.any() and not missing.all() and (missing == bad).all():
+        dropped = replace(rows, kept=rows.numbers[~missing], n_missing=rows.n_missing + int(missing.sum()))
+        return likelihood.take(np.flatnonzero(~missing)), dropped
+    bad = bad if missing.all() else bad & ~missing
+    if bad.any():
+        kind = "NaN" if np.isnan(values[bad]).any() else "infinite"
+        raise BadStartError(
+            f"The loglik is {kind} at the starting values, in rows {listed(rows.numbers[bad], 5)}. Start "
+            "inside the model's domain, use jc.positive or jc.interval, and check the data.",
+            Status.BAD_START,
+        )
+    raise BadStartError(
+        "The loglik is finite at the starting values, but its derivatives or the penalty are not. "
+        "Start elsewhere, and give the unused branch of a jnp.where a safe argument.",
+        Status.BAD_START,
+    )
+
+
+def fit(
+    loglik: Callable[[PyTree, PyTree], Array],
+    init: PyTree,
+    data: PyTree = None,
+    weights: Any = None,
+    penalty: Callable[[PyTree], Array] | None = None,
+    optimizer: Any = "newton",
+    *,
+    information: str = "observed",
+    firth: bool = False,
+    mean: Callable[[PyTree, PyTree], Array] | None = None,
+    support: Any = None,
+    simulate: Callable[[Array, PyTree, PyTree], Array] | None = None,
+    saturated: Callable[[PyTree], Array] | None = None,
+    response: str | int | None = None,
+    max_iter: int = 300,
+) -> PlainFit:
+    """Maximise `loglik(params, data)`, which returns one log-likelihood for each row of `data`.
+
+    `init` is any pytree, whose leaves `positive`, `interval` and `ordered` may constrain. `data` is a pytree
+    of arrays with rows on axis 0, or a frame, which arrives as a dict of columns. `weights` are frequencies.
+    `penalty(params)` is subtracted, and `firth` is the Jeffreys penalty.
+    `optimizer` is "newton", "fisher" or an optax optimiser.
+
+    Expected `information` needs the response's `mean(params, data)`, its finite `support`, or
+    `simulate(key, params, data)`. `mean` also gives predictions and residuals, and `saturated(data)` the
+    deviance. `response` is the key of the response in `data`, if that is neither "y" nor its only vector.
+
+    >>> result = fit(lambda rate, y: y * jnp.log(rate) - rate, 1.0, np.array([2, 3, 7]))
+    >>> round(float(result.estimate), 6)  # the mean
+    4.0
+    """
+    hooks = Hooks(mean, support, simulate, saturated, response)
+    with float64():
+        theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
+        if not len(theta) or not np.isfinite(theta).all():
+            raise ValueError("init must hold a finite starting value for each parameter.")
+        tree = DataTree(data, True)
+        likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weights, tree)
+        objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
+        problem = Problem(
+            objective, theta, parameter_names(layout), information, optimizer, max_iter, None, layout.unravel
+        )
+        if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:
+            likelihood.sweep(theta, 2, True)  # raises, with the reason
+        problem = with_firth(problem) if firth else problem
+        for _ in range(2):
+            try:
+                optimum = estimate(problem)
+                break
+            except ConvergenceError as error:
+                if error.status != Status.BAD_START:
+                    raise
+            likelihood, rows = _without_missing(likelihood, rows, tree, theta)
+            problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
+    title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
+    result = PlainFit(problem, optimum, title, guard=tree.check_unchanged, hooks=hooks, tree=tree, rows=rows)
+    result.announce()
+    return result

@@ -1,0 +1,150 @@
+"""The fits of streams. What needs the rows makes one more pass over them, or is refused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jaxcat.engine.streamed import NEEDS_MEMORY
+from jaxcat.fitting.fit import Fit
+from jaxcat.inference.results import TestResult
+from jaxcat.models.glm.fit import GLMFit
+from jaxcat.runtime.chunks import float64
+
+
+def _refuse(*args: Any, **named: Any) -> NoReturn:
+    raise ValueError(NEEDS_MEMORY)
+
+
+class StreamedFit(Fit):
+    """The exact fit of all rows of a stream."""
+
+    weights = property(_refuse)
+    robust = bootstrap = draw = residuals = predict = _refuse
+
+    @property
+    def _streamed(self) -> Any:
+        return self.problem.objective.likelihood
+
+    @cached_property
+    def nobs(self) -> float:
+        total = self._streamed.total_weight
+        return int(total) if total.is_integer() else total
+
+    @property
+    def passes(self) -> int:
+        """How often the source has been read so far."""
+        return self._streamed.parts.stream.batches.passes
+
+    def _as_restriction(self, hypothesis: Any) -> Any:
+        """A smaller fit as the hypothesis that the parameters it lacks are zero, which one pass checks."""
+        if not isinstance(hypothesis, Fit):
+            return hypothesis
+        theirs, names = dict(zip(hypothesis.problem.names, hypothesis.optimum.theta, strict=True)), self.names
+        theta, model = (
+            np.array([theirs.get(name, 0.0) for name in self.problem.names]),
+            self.problem.objective,
+        )
+        with float64():
+            value = model.sweep_working(theta).value
+        lacking = ~np.isin(names, hypothesis.names) & ~self.optimum.aliased[: len(names)]
+        same = hypothesis.nobs == self.nobs and np.isclose(value, hypothesis.optimum.value, 1e-10, 1e-9)
+        if not same or not 0 < lacking.sum() == self.optimum.rank - hypothesis.optimum.rank:
+            raise ValueError(
+                "The other fit is not this one with some parameters at zero, on the same rows. For a "
+                'streamed fit, state any other hypothesis as text, such as "x1 = x2".'
+            )
+        return np.eye(len(names))[lacking], np.zeros(lacking.sum())
+
+    def lr_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
+        return super().lr_test(self._as_restriction(hypothesis), *args, **named)
+
+    def wald_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
+        return super().wald_test(self._as_restriction(hypothesis), *args, **named)
+
+    def score_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
+        return super().score_test(self._as_restriction(hypothesis), *args, **named)
+
+    def _overall(self) -> list[str]:
+        return []  # a summary should not take the passes of a second fit
+
+    def _notes(self) -> list[str]:
+        missing = self._streamed.parts.stream.n_missing
+        return super()._notes() + [f"Rows dropped for missing values: {missing}."] * bool(missing)
+
+
+@dataclass(eq=False, repr=False)
+class StreamedGLMFit(StreamedFit, GLMFit):
+    """A streamed GLM. `prepared` holds a sample of the rows, and serves only to code new ones."""
+
+    _rows = property(_refuse)
+    marginal_effects = marginal_means = marginal_contrasts = _refuse
+
+    def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:
+        """The predictions for `new` rows, as in `GLMFit.predict`."""
+        return _refuse() if new is None else GLMFit.predict(self, new, *args, **named)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._facts()  # the source stays behind unless it is files, so make the passes that a summary needs
+        return vars(self)
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        """Those of a GLM, less the null deviance, which would take the passes of a second fit."""
+        facts = Fit._facts(self)[: 1 if self.model.family.quasi else None]
+        facts += [("Residual df", self.df_resid), ("Deviance", self.deviance)]
+        facts += [("Dispersion", self.dispersion)] if self.model.family.dispersion else []
+        return facts + ([("Theta", self.theta), ("Std err of theta", self.theta_se)] if self.hidden else [])
+
+    def _total(self, function: Callable[[GLMFit], float]) -> float:
+        """The sum of a figure over the batches, each taken as a GLM at the estimate of all."""
+
+        def one(part: Any) -> float:
+            problem = replace(self.problem, objective=replace(self.problem.objective, likelihood=part))
+            optimum = replace(self.optimum, model=replace(self.optimum.model, likelihood=part))
+            return function(GLMFit(problem, optimum, self.title, model=self.model))
+
+        with float64():
+            return float(self._streamed.total(one))
+
+    @cached_property
+    def _saturated_kernel(self) -> float:
+        return 0.0 if self.model.family.is_relative else self._total(lambda part: part._saturated_kernel)
+
+    @cached_property
+    def deviance(self) -> float:
+        return max(2 * (self._saturated_kernel - self.optimum.loglik), 0.0)
+
+    @cached_property
+    def pearson_chi2(self) -> float:
+        return self._total(lambda part: part.pearson_chi2)
+
+    @cached_property
+    def _counted(self) -> float:
+        if self.model.family.name == "gaussian" or "precision" not in self._streamed.sample.data:
+            return self.nobs
+        return self._total(lambda part: part.weights @ part.likelihood.data["precision"])
+
+    def _loglik_dispersion(self, kernel: float) -> float:
+        return 2 * (self._saturated_kernel - kernel) / self._counted if self.model.family.dispersion else 1.0
+
+    @cached_property
+    def _constants(self) -> dict[float, float]:
+        return {}
+
+    def full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
+        family = self.model.family
+        if family.quasi or (family.dispersion and family.constant is None):
+            return np.nan
+        if family.constant is None or (
+            family.name == "binomial" and "trials" not in self._streamed.sample.data
+        ):
+            return kernel
+        if (dispersion := dispersion or self._loglik_dispersion(kernel)) <= 0:
+            return np.inf
+        if dispersion not in self._constants:
+            self._constants[dispersion] = self._total(
+                lambda part: part.weights @ self.model.constants(part.likelihood.data, dispersion)
+            )
+        return kernel / dispersion + self._constants[dispersion]

@@ -1,0 +1,310 @@
+"""What an estimator can achieve and what it does: the Cramer-Rao bound, and Monte Carlo studies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.conditioning import is_regular
+from jaxcat.engine.constraints import Layout, flatten
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import listed
+from jaxcat.fitting.binding import Hooks, bind, parameter_names
+from jaxcat.fitting.members import Members
+from jaxcat.fitting.setup import frozen_penalty
+from jaxcat.fitting.traced import Loglik, traced_objective
+from jaxcat.frames.trees import DataTree
+from jaxcat.inference.refits import OK, Refits, Refitter, check_count, progress_bar
+from jaxcat.inference.results import critical_value
+from jaxcat.report.summary import Summary
+from jaxcat.runtime.backend import HOST, Array, PyTree
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.closures import detached
+from jaxcat.solve.estimation import Problem, check_information
+from jaxcat.solve.firth import beyond_the_mean
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _flat(tree: PyTree) -> Array:
+    return flatten(tree, jnp)[0]
+
+
+def _inverse(information: Array) -> Array:
+    """The inverse, or NaN where the information is singular or indefinite."""
+    factor = HOST.cholesky(information)
+    if not (np.isfinite(factor).all() and is_regular(information, factor)):
+        return information * np.nan
+    return HOST.cho_solve(factor, np.eye(len(factor)))
+
+
+def cramer_rao(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree = None,
+    function: Callable[[PyTree], PyTree] | None = None,
+    *,
+    bias: Callable[[PyTree], PyTree] | None = None,
+    weights: Any = None,
+    information: str = "expected",
+    **hooks: Any,
+) -> "pd.DataFrame":
+    """The least covariance `J I^-1 J'` of an estimator of `params`, or of `function(params)`.
+
+    `J` is the derivative of the estimator's expectation, which is its target plus `bias(params)`. `I` is the
+    expected information at `params` for rows like those of `data`, so `hooks` must hold `jc.fit`'s `mean`,
+    `support` or `simulate`. The last gives an estimate, from 256 draws a row.
+
+    >>> bernoulli = lambda p, y: y * jnp.log(p) + (1 - y) * jnp.log1p(-p)
+    >>> round(float(cramer_rao(bernoulli, 0.2, np.zeros(10), support=[0, 1]).iloc[0, 0]), 6)  # p (1 - p) / n
+    0.016
+    """
+    import pandas as pd
+
+    check_information(information)
+    with float64():
+        theta, layout = flatten(params)
+        names = parameter_names(layout)
+        likelihood: Any = bind(loglik, theta, layout, DataTree(data, True), Hooks(**hooks))
+        likelihood = likelihood if weights is None else likelihood.reweighted(np.asarray(weights, float))
+        if information == "expected" and (unknown := beyond_the_mean(likelihood, theta, names)):
+            raise ValueError(
+                f"The mean of the response does not give the expected information of {listed(unknown)}, "
+                "whose score is not linear in the response. Declare support= or simulate= instead."
+            )
+        inverse = _inverse(likelihood.sweep(theta, 2, information == "expected").information)
+        if np.isnan(inverse).any():
+            raise ValueError(
+                f"The information about {listed(names)} is singular or undefined here, so there is no bound. "
+                "Check that the data identify each parameter, and that the values are inside the model."
+            )
+        target, shift = detached(function or (lambda params: params)), detached(bias)
+        if function is not None:
+            found = flatten(target(layout.unravel(theta)))[1]
+            names = [name.replace("params", "function", 1) for name in parameter_names(found)]
+
+        def expectation(theta: Array) -> Array:
+            at = layout.unravel(theta)
+            return _flat(target(at)) + (0.0 if bias is None else _flat(shift(at)))
+
+        plain = function is None and bias is None
+        slope = np.eye(len(theta)) if plain else np.asarray(jax.jacfwd(expectation)(theta))
+    return pd.DataFrame(slope @ inverse @ slope.T, names, names)
+
+
+@dataclass(eq=False, repr=False)
+class MonteCarlo(Members):
+    """The `estimates` of `truth`, a row for each simulated data set, and whether each interval `covered` it.
+
+    `scores` are at the truth, and `information` is the mean observed information there.
+    """
+
+    truth: "pd.Series"
+    estimates: "pd.DataFrame"
+    covered: "pd.DataFrame"
+    scores: "pd.DataFrame"
+    information: "pd.DataFrame"
+
+    _consequence = (
+        "They are left out, so bias, variance and coverage are those given that an estimate exists."
+    )
+
+    @property
+    def _errors(self) -> "pd.DataFrame":
+        return self.estimates[self.status == OK] - self.truth
+
+    @property
+    def bias(self) -> "pd.Series":
+        return self._errors.mean()
+
+    @property
+    def variance(self) -> "pd.Series":
+        return self._errors.var()
+
+    @property
+    def mse(self) -> "pd.Series":
+        return (self._errors**2).mean()
+
+    @property
+    def bound(self) -> "pd.Series":
+        """The Cramer-Rao bound on the variance of an unbiased estimator."""
+        return 0 * self.truth + _inverse(self.information.to_numpy()).diagonal()
+
+    @property
+    def efficiency(self) -> "pd.Series":
+        """`bound / variance`, which a biased estimator can take above one."""
+        return self.bound / self.variance
+
+    @property
+    def coverage(self) -> "pd.Series":
+        return self.covered[self.status == OK].mean()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Every figure, with the Monte Carlo standard errors of the bias and the coverage."""
+        count, coverage = len(self._errors), self.coverage
+        table = self.truth.to_frame("truth").assign(
+            bias=self.bias,
+            bias_se=np.sqrt(self.variance / count),
+            variance=self.variance,
+            mse=self.mse,
+            bound=self.bound,
+            efficiency=self.efficiency,
+            coverage=coverage,
+            coverage_se=np.sqrt(coverage * (1 - coverage) / count),
+        )
+        return table.rename_axis("term").reset_index()
+
+    def summary(self) -> Summary:
+        facts = [("Data sets", len(self.status)), ("Failed", self.n_failed)]
+        table = self.to_frame().set_index("term").dropna(axis=1, how="all")
+        return Summary("Monte Carlo study", facts, table, self._notes())
+
+
+@dataclass(frozen=True, eq=False)
+class _Simulation:
+    """Data sets at the true `theta`. `position` is the response's in `tree`, or None if all is drawn."""
+
+    loglik: Loglik
+    theta: Array
+    layout: Layout
+    tree: DataTree
+    position: int | None
+
+    def data(self, drawn: PyTree, rows: tuple[Array, ...]) -> PyTree:
+        if self.position is None:
+            return drawn
+        if jnp.shape(drawn) != (shape := rows[self.position].shape):
+            raise ValueError(f"simulate returned shape {jnp.shape(drawn)}, but the response has {shape}.")
+        y = drawn.astype(jnp.promote_types(drawn.dtype, rows[self.position].dtype))
+        return self.tree.join((*rows[: self.position], y, *rows[self.position + 1 :]))
+
+    def like_params(self, value: PyTree, source: str) -> Array:
+        if (flat := _flat(value)).shape != self.theta.shape:
+            raise ValueError(
+                f"{source} gave {flat.size} numbers, but there are {self.theta.size} parameters."
+            )
+        return flat
+
+    def bound(self, drawn: PyTree) -> Any:
+        tree = DataTree(self.data(drawn, self.tree.rows), True)
+        return bind(self.loglik, self.theta, self.layout, tree, Hooks())
+
+    def binder(self, first: PyTree) -> Callable[[PyTree], Any]:
+        """A quicker `bound` for draws like `first`, which swaps arrays and traces nothing."""
+        template, leaves = self.bound(first), jax.tree.leaves(first)
+        if isinstance(template, RegressionLikelihood):
+            y = template.data["y"]
+            same = self.position is not None and np.array_equal(y, first)
+            return (lambda drawn: template.with_response(drawn.astype(y.dtype))) if same else self.bound
+        places = range(len(leaves)) if self.position is None else [self.position]
+        if self.position is None and len(leaves) != len(template.rows):
+            return self.bound
+
+        def swapped(drawn: PyTree) -> Any:
+            new = dict(zip(places, jax.tree.leaves(drawn), strict=True))
+            rows = (new[j].astype(old.dtype) if j in new else old for j, old in enumerate(template.rows))
+            return replace(template, rows=tuple(rows))
+
+        return swapped
+
+
+class _MaximumLikelihood:
+    """The default estimator. A maximum on a boundary is an estimate, whose Wald interval covers nothing."""
+
+    def __init__(self, simulation: _Simulation, first: PyTree, penalty: Any, n: int) -> None:
+        theta, layout, self.bind = simulation.theta, simulation.layout, simulation.binder(first)
+        objective = Objective(
+            self.bind(first), layout.constraints, frozen_penalty(penalty, theta, layout.unravel)
+        )
+        problem = Problem(objective, theta, parameter_names(layout))
+        self.refitter = Refitter(problem, objective, n, np.ones(len(theta), bool), True)
+
+    def __call__(self, draws: list[PyTree]) -> Refits:
+        return self.refitter.solve([self.bind(drawn) for drawn in draws], self.refitter.problem.start)
+
+
+def monte_carlo(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree,
+    simulate: Callable[[Array, PyTree, PyTree], Array],
+    n: int = 1000,
+    *,
+    estimator: Callable[[PyTree], PyTree] | None = None,
+    interval: Callable[[PyTree], tuple[PyTree, PyTree]] | None = None,
+    penalty: Callable[[PyTree], Array] | None = None,
+    alpha: float = 0.05,
+    response: str | int | None = None,
+    seed: Any = None,
+    progress: bool | None = None,
+) -> MonteCarlo:
+    """Estimate the true `params` in `n` simulated data sets, a batch at a time.
+
+    `simulate(key, params, data)` draws the response of `data`, or all the data if `data` is None. By default
+    the estimator is maximum likelihood, started at the truth, with Wald intervals of level `1 - alpha`.
+    Otherwise `estimator(data)` returns a pytree like `params` and `interval(data)` a pair of them, in JAX.
+    """
+    import pandas as pd
+
+    n, reach = check_count(n, "data sets"), critical_value(alpha)
+    if estimator is not None and penalty is not None:
+        raise ValueError("penalty= is for the default estimator. Apply it inside your own estimator instead.")
+    simulate, estimator, interval = map(detached, (simulate, estimator, interval))
+    with float64():
+        (theta, layout), tree = flatten(params), DataTree(data, True)
+        simulation = _Simulation(
+            loglik, theta, layout, tree, None if data is None else tree.response(response)
+        )
+
+        def one(key: Array, rows: tuple[Array, ...]) -> tuple[PyTree, dict[str, Array]]:
+            drawn = simulate(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
+            sample = simulation.data(drawn, rows)
+            sweep = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))
+            out = {"score": sweep.score, "information": sweep.information}
+            if estimator is not None:
+                out["estimate"] = simulation.like_params(estimator(sample), "estimator")
+            if interval is not None:
+                lower, upper = (simulation.like_params(side, "interval") for side in interval(sample))
+                out["covered"] = (lower <= theta) & (theta <= upper)
+            return drawn if estimator is None else None, out
+
+        batch = jax.jit(lambda key, rows, at: jax.vmap(lambda j: one(jax.random.fold_in(key, j), rows))(at))
+        key, rows = jax.random.key(np.random.default_rng(seed).integers(2**63)), jax.device_put(tree.rows)
+        example = jax.eval_shape(simulate, key, layout.unravel(theta), None) if data is None else tree.rows
+        cells = sum(leaf.size for leaf in jax.tree.leaves(example)) + theta.size**2
+        size, parts, total, solve = int(np.clip((1 << 20) // cells, 1, min(n, 512))), [], 0.0, None
+        with progress_bar(n, progress) as bar:
+            for first in range(0, n, size):
+                drawn, out = jax.device_get(batch(key, rows, np.arange(first, first + size)))
+                out = {name: values[: n - first] for name, values in out.items()}
+                if estimator is None:
+                    leaves, shape = jax.tree.flatten(drawn)
+                    draws = [jax.tree.unflatten(shape, each) for each in zip(*leaves, strict=True)][
+                        : n - first
+                    ]
+                    solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
+                    estimates, se, _, _, status, _ = solve(draws)
+                    covered = np.abs(estimates - theta) <= reach * se
+                else:
+                    estimates, covered = out["estimate"], np.full_like(out["estimate"], np.nan)
+                    status = np.where(np.isfinite(estimates).all(axis=1), OK, "estimate not finite")
+                parts.append((estimates, status, 1.0 * out.get("covered", covered), out["score"]))
+                total += out["information"].sum(axis=0)
+                bar.update(len(status))
+    estimates, status, covered, scores = map(np.concatenate, zip(*parts, strict=True))
+    names = parameter_names(layout)
+    result = MonteCarlo(
+        pd.Series(status, name="status", dtype=object),
+        pd.Series(theta, names),
+        pd.DataFrame(estimates, columns=names),
+        pd.DataFrame(covered, columns=names),
+        pd.DataFrame(scores, columns=names),
+        pd.DataFrame(total / n, names, names),
+    )
+    result.announce()
+    return result

@@ -1,0 +1,254 @@
+"""`jc.mle` and its companions: pure JAX functions, in the caller's precision."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AxisType, PartitionSpec
+
+from jaxcat.engine.constraints import Constrained, Layout, flatten
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.point import Sweep
+from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind
+from jaxcat.fitting.setup import frozen_penalty
+from jaxcat.frames.trees import DataTree
+from jaxcat.runtime.backend import TRACED, Array, PyTree, known
+from jaxcat.runtime.chunks import CHUNK
+from jaxcat.solve.estimation import check_information, check_optimizer
+from jaxcat.solve.implicit import Solution, gated, solve, unchunked
+
+Loglik = Callable[[PyTree, PyTree], Array]
+P = ParamSpec("P")
+R = TypeVar("R")
+_FREE = Constrained(None)
+
+
+def _on_any_mesh(function: Callable[P, R]) -> Callable[P, R]:
+    """Let XLA place the sums over rows on a mesh with explicit axes, as it does on any other mesh."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **named: P.kwargs) -> R:
+        leaves, tree = jax.tree.flatten((args, named))
+        arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+        meshes = (jax.typeof(leaf).sharding.mesh for leaf in arrays.values())
+        mesh = next((mesh for mesh in meshes if AxisType.Explicit in mesh.axis_types), None)
+        if mesh is None:
+            return function(*args, **named)
+
+        def inner(arrays: dict[int, Array]) -> R:
+            args, named = jax.tree.unflatten(tree, [arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
+            return function(*args, **named)
+
+        def automatic(arrays: dict[int, Array]) -> R:
+            with jax.sharding.use_abstract_mesh(mesh):
+                return jax.sharding.auto_axes(inner, out_sharding=PartitionSpec())(arrays)
+
+        return jax.jit(automatic)(arrays)
+
+    return wrapped
+
+
+def _without_idle_gaps(tree: DataTree, weights: Array, structured: bool) -> Array:
+    """Fill in the NaN of rows of weight zero, which would spoil every sum. Returns the weights to use.
+
+    A regression has no use for NaN, so its data can be filled once for a whole `vmap` over weights.
+    """
+    rows, gaps = [], jnp.zeros(len(weights), bool)
+    for leaf in tree.rows:
+        if jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.size:
+            idle = True if structured else (weights == 0).reshape(-1, *[1] * (leaf.ndim - 1))
+            gap = jnp.isnan(leaf) & idle
+            gaps |= gap.reshape(len(leaf), -1).any(axis=1)
+            leaf = jnp.where(gap, jax.lax.stop_gradient(jnp.nanmax(leaf, axis=0)), leaf)
+        rows.append(leaf)
+    tree.rows = tuple(rows)
+    return jnp.where(gaps, jnp.where(weights == 0, 0.0, jnp.nan), weights)
+
+
+def traced_objective(
+    loglik: Loglik, params: PyTree, data: PyTree, weights: Array = None, penalty: Any = None, **hooks: Any
+) -> tuple[Objective, Array, Layout, DataTree]:
+    """The objective with JAX arrays as its leaves, the flat parameters, their layout, and the data."""
+    (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
+    if weights is not None:
+        weights = tree.rows[tree.response(weights)] if isinstance(weights, str) else weights
+        weights = jnp.asarray(weights, theta.dtype)
+        if weights.shape == (tree.n_rows,):
+            weights = _without_idle_gaps(tree, weights, isinstance(loglik, StructuredLoglik))
+    likelihood: Any = bind(loglik, theta, layout, tree, Hooks(**hooks))
+    if weights is not None:
+        if weights.shape != (likelihood.n_rows,):
+            raise ValueError(
+                f"weights has shape {weights.shape}, but the loglik returns {likelihood.n_rows} values."
+            )
+        likelihood = replace(likelihood, weights=weights * jnp.where(weights < 0, jnp.nan, 1.0))
+    objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
+    return objective, theta, layout, tree
+
+
+def _guide(loglik: Loglik, likelihood: Any, theta: Array, layout: Layout, tree: DataTree) -> Any:
+    """A plain loglik on many rows, as if those were independent. See `solve`."""
+    if likelihood.independent or likelihood.n_rows != tree.n_rows or likelihood.n_rows < 5 * CHUNK:
+        return None
+    head = tree.with_rows([leaf[:CHUNK] for leaf in tree.rows])
+    try:
+        part: Any = bind(loglik, theta, layout, head, Hooks())
+    except (TypeError, ValueError, IndexError):  # it closes over an array with one entry a row
+        return None
+    whole = {"rows": tree.rows, "n_rows": likelihood.n_rows, "weights": likelihood.weights}
+    return replace(part, independent=True, **whole) if part.n_rows == CHUNK else None
+
+
+@_on_any_mesh
+def mle(
+    loglik: Loglik,
+    init: PyTree,
+    data: PyTree = None,
+    weights: Array = None,
+    penalty: Callable[[PyTree], Array] | None = None,
+    optimizer: Any = "newton",
+    *,
+    information: str = "observed",
+    max_iter: int = 300,
+    **hooks: Any,
+) -> Solution:
+    """The solve of `fit` as a pure JAX function, for `jit`, `vmap`, `grad` and sharded arrays.
+
+    Derivatives come from the implicit function theorem with the observed Hessian. Values never raise: see
+    `Solution`. `hooks` are `fit`'s `mean`, `support`, `simulate` and `response`.
+
+    >>> solution = mle(lambda rate, y: y * jnp.log(rate) - rate, 1.0, jnp.array([2.0, 3.0, 7.0]))
+    >>> round(float(solution.estimate), 4)
+    4.0
+    """
+    check_optimizer(optimizer)
+    check_information(information)
+    init = init.as_init() if isinstance(init, Solution) else init
+    objective, theta, layout, tree = traced_objective(loglik, init, data, weights, penalty, **hooks)
+    guide = _guide(loglik, objective.likelihood, theta, layout, tree)
+    flat = solve(objective, guide, theta, optimizer, information == "expected", max_iter)
+    leaves = layout.tree.flatten_up_to(init)
+    return replace(
+        flat,
+        estimate=layout.unravel(flat.estimate),
+        last_iterate=layout.unravel(flat.last_iterate),
+        constraints=tuple(replace(x, value=None) if isinstance(x, Constrained) else _FREE for x in leaves),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _sweep(objective: Objective, theta: Array, order: int, expected: bool) -> Sweep:
+    with jax.default_matmul_precision("highest"):
+        return unchunked(objective).sweep_working(theta, order, expected)
+
+
+def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
+    (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
+    scores = jax.jacfwd(lambda t: loglik(layout.unravel(t), tree.join(tree.rows)))(theta)
+    return jax.vmap(layout.unravel)(scores)
+
+
+@_on_any_mesh
+def _total_score(loglik: Loglik, params: PyTree, data: PyTree, weights: Array) -> PyTree:
+    objective, theta, layout, _ = traced_objective(loglik, params, data, weights)
+    return layout.unravel(_sweep(objective, theta, 1, False).score)
+
+
+def score(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree = None,
+    weights: Array = None,
+    *,
+    per_observation: bool = False,
+) -> PyTree:
+    """The gradient of the total log-likelihood, shaped like `params`.
+
+    With `per_observation` each leaf has one more axis in front, for the rows, and is unweighted.
+    """
+    return (
+        _row_scores(loglik, params, data) if per_observation else _total_score(loglik, params, data, weights)
+    )
+
+
+@_on_any_mesh
+def information(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree = None,
+    kind: str = "observed",
+    weights: Array = None,
+    **hooks: Any,
+) -> Array:
+    """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. `hooks` are `mle`'s."""
+    check_information(kind)
+    objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)
+    return _sweep(objective, theta, 2, kind == "expected").information
+
+
+@jax.jit
+def inverse_form(matrix: Array, vector: Array) -> Array:
+    """`vector' matrix^-1 vector`, or NaN with zero derivatives unless the matrix is positive definite."""
+
+    factor = TRACED.cholesky(jax.lax.stop_gradient(matrix))
+    good = jnp.isfinite(factor).all() & jnp.isfinite(vector).all()
+    matrix, vector = gated(good, (matrix, vector))
+    root = TRACED.lower_inverse(factor)
+    solved = jax.lax.custom_linear_solve(
+        lambda x: (matrix + matrix.T) @ x / 2, vector, lambda _, v: root.T @ (root @ v), symmetric=True
+    )
+    return jnp.where(good, vector @ solved, jnp.nan)
+
+
+def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Array:
+    """Wald's statistic for `matrix @ theta = values`, where `theta` is the flat estimate.
+
+    It is chi-square with one degree of freedom for each row of `matrix`. The rows must be independent.
+    """
+    theta, matrix = flatten(solution.estimate, jnp)[0], jnp.atleast_2d(jnp.asarray(matrix, float))
+    if jnp.ndim(solution.status) or matrix.shape[1:] != theta.shape:
+        raise ValueError(
+            f"The matrix has shape {matrix.shape}, but needs a column for all {len(theta)} parameters "
+            "of one fit. For a batch of fits use jax.vmap."
+        )
+    matrix, values = gated(solution.converged, (matrix, values))
+    with jax.default_matmul_precision("highest"):
+        return inverse_form(matrix @ solution.cov @ matrix.T, matrix @ theta - values)
+
+
+def lr_statistic(larger: Solution, smaller: Solution) -> Array:
+    """Twice the gain in log-likelihood from the `smaller` model to the `larger`, on the same rows."""
+    gain = larger.loglik - smaller.loglik
+    return jnp.where(larger.converged & smaller.converged, 2 * gain, jnp.nan)
+
+
+@_on_any_mesh
+def score_statistic(
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree = None,
+    kind: str = "observed",
+    weights: Array = None,
+    **hooks: Any,
+) -> Array:
+    """Rao's statistic for the larger model's `loglik`, at the `params` that a smaller model's fit gives it.
+
+    It is NaN if the information of that `kind` is not positive definite there, as an observed one may be.
+    """
+    check_information(kind)
+    objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)
+    return _rao(objective, theta, kind == "expected")
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _rao(objective: Objective, theta: Array, expected: bool) -> Array:
+    def statistic(objective: Objective, theta: Array) -> Array:
+        sweep = _sweep(objective, theta, 2, expected)
+        return inverse_form(sweep.information, sweep.score) + 0 * jax.lax.stop_gradient(sweep.value)
+
+    value = statistic(*jax.lax.stop_gradient((objective, theta)))
+    good = jnp.isfinite(value)
+    return jnp.where(good, known(value, statistic(*gated(good, (objective, theta)))), jnp.nan)

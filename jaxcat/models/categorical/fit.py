@@ -1,0 +1,283 @@
+"""The fit of a model with several categories."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import FitWarning, listed
+from jaxcat.fitting.predicting import Predicting
+from jaxcat.frames.design import first_rows, patterns
+from jaxcat.frames.outcomes import ROW_WEIGHTS, Outcomes
+from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.rows import Rows
+from jaxcat.inference import prediction
+from jaxcat.inference.category_gof import goodness_of_fit
+from jaxcat.inference.gof import GoodnessOfFit
+from jaxcat.inference.prediction import Surface
+from jaxcat.inference.results import critical_value
+from jaxcat.models.categorical.layout import Layout
+from jaxcat.models.categorical.likelihood import CategoryModel, Multinomial
+from jaxcat.models.categorical.order import guarded
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import CHUNK
+from jaxcat.runtime.row_functions import RowFunction
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _pearson(counts: Array, chances: Array) -> Array:
+    """The Pearson residual of each cell. One that is fitted as empty has none."""
+    expected = counts.sum(axis=1, keepdims=True) * chances
+    return (counts - expected) / np.sqrt(np.where(expected == 0, np.inf, expected))
+
+
+def _check(kind: str, known: tuple[str, ...]) -> None:
+    if kind not in known:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, known))}, not {kind!r}.")
+
+
+@dataclass(eq=False, repr=False)
+class CategoricalFit(Predicting):
+    """`origin` gives the row in use behind each row of the likelihood, and is None if they are the same."""
+
+    layout: Layout = field(kw_only=True)
+    outcomes: Outcomes = field(kw_only=True)
+    origin: Array = field(default=None, kw_only=True)
+
+    _ordered: ClassVar[bool] = False
+    _kinds: ClassVar[tuple[str, ...]] = ("response", "probability", "class", "link")
+    _residuals: ClassVar[tuple[str, ...]] = ("response", "pearson", "deviance")
+
+    @property
+    def frames(self) -> Prepared:
+        assert self.prepared is not None
+        return self.prepared
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """The levels of the response that occur, in their order."""
+        return self.outcomes.levels
+
+    @property
+    def model(self) -> CategoryModel:
+        return self.layout.model
+
+    @property
+    def ratio_kind(self) -> str | None:
+        return "odds" if self.model.link.name == "logit" else None
+
+    def surface(self, kind: str = "response") -> Surface:
+        _check(kind, self._kinds)
+        if kind == "class":
+            raise ValueError('A class has no average or slope. Use kind="response" for its probability.')
+        model, terms, loading = self.layout.curves(kind == "link")
+        function, labels, bounds = self._outputs(model, kind)
+        return Surface(self, function, terms, len(loading), labels, bounds, offset_loading=loading)
+
+    def _outputs(self, model: CategoryModel, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
+        """The row function of a kind of prediction, the labels of its outputs, and their bounds."""
+        if kind == "link":
+            return model.bound("linear"), self.layout.cut_names, (-np.inf, np.inf)
+        return model.bound("probabilities"), self.levels, (0, 1)
+
+    def predict(
+        self,
+        new: Any = None,
+        kind: str = "response",
+        interval: bool | str = False,
+        *,
+        alpha: float = 0.05,
+        offset: Any = None,
+    ) -> Any:
+        """The probability of each level, for each row of `new` or of the fit's data.
+
+        Other kinds are the likeliest "class" and the "link" scale; an ordinal model also has "cumulative"
+        `P(Y <= r)`, "hazard" `P(Y = r | Y >= r)` and the "mean" of its `scores`. With `interval=True` the
+        columns are `estimate`, `se`, `lower` and `upper`, each over the levels. A class comes instead with
+        the classes that hold a new response with probability `1 - alpha` or more.
+        """
+        if kind == "class":
+            return self._predict_class(self.predict(new, offset=offset), alpha if interval else None)
+        result = super().predict(new, kind, interval, alpha=alpha, offset=offset)
+        if (lost := np.isnan(np.column_stack([result.to_numpy()])[:, 0])).any():
+            surface = self.surface()
+            given = prediction.columns_for(surface, new, {"offset": offset})
+            designs, columns, rows = self.frames.encode(new, given)
+            self._explain(surface.rows(designs, columns), rows, rows.take(lost))
+        return result
+
+    def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
+        """Warn if the model itself is why the `lost` rows have no prediction."""
+
+    def _classes(self, codes: Array, chances: Array = None) -> "pd.Categorical":
+        """The levels with these `codes`, missing where the code is -1 or the `chances` are NaN."""
+        import pandas as pd
+
+        codes = codes if chances is None else np.where(np.isnan(chances).any(axis=1), -1, codes)
+        return pd.Categorical.from_codes(codes, list(self.levels), self._ordered)
+
+    def _class_range(self, chances: Array, alpha: float) -> dict[str, Any]:
+        """The fewest levels that hold `1 - alpha` of each row's probability, the likeliest first."""
+        order = np.argsort(-chances, axis=1, kind="stable")
+        sizes = 1 + (np.cumsum(np.take_along_axis(chances, order, 1), axis=1) < 1 - alpha).sum(axis=1)
+        sets = [tuple(self.levels[k] for k in row[:size]) for row, size in zip(order, sizes, strict=True)]
+        return {"classes": [s if ok else np.nan for s, ok in zip(sets, chances[:, 0] >= 0, strict=True)]}
+
+    def _predict_class(self, frame: "pd.DataFrame", alpha: float | None) -> Any:
+        import pandas as pd
+
+        chances = frame.to_numpy()
+        best = self._classes(chances.argmax(axis=1), chances)
+        if alpha is None:
+            return pd.Series(best, frame.index, name=self.frames.response.name)
+        critical_value(alpha)  # refuses a level that is none
+        columns = {"estimate": best, "probability": chances.max(axis=1), **self._class_range(chances, alpha)}
+        return pd.DataFrame(columns, frame.index)
+
+    @property
+    def fittedvalues(self) -> "pd.DataFrame":
+        """The probabilities of the levels, with NaN in the rows that the fit left out."""
+        return self.frames.rows.align(self._chances(), self.levels)
+
+    def _curves(self, at: Array = None) -> RegressionLikelihood:
+        """The predictors of all cuts, in the rows in use or those of them `at`."""
+        self.check_data()
+        curves = self.surface().rows(self.frames.designs, self.frames.columns)
+        return curves if at is None or len(at) == curves.n_rows else curves.take(at)
+
+    def _chances(self, at: Array = None) -> Array:
+        return prediction.predict_rows(self.surface(), self._curves(at))[0].T
+
+    def _row_counts(self) -> Array:
+        return self.outcomes.table(np.arange(self.frames.rows.n_used))
+
+    @cached_property
+    def _pattern(self) -> Array:
+        """The covariate pattern of each row in use."""
+        self.check_data()
+        return patterns(list(self.frames.designs.values()), [self.frames.columns.get("offset")])
+
+    @cached_property
+    def deviance(self) -> float:
+        """Twice the distance from the model with free probabilities for each distinct covariate pattern."""
+        y, origin, weights = self.outcomes.y, self.outcomes.origin, self.weights[: len(self.outcomes.y)]
+        group = self._pattern if origin is None else self._pattern[origin]
+        cell = np.unique(group * len(self.levels) + y, return_inverse=True)[1]
+        shares = np.bincount(cell, weights)[cell] / np.bincount(group, weights)[group]
+        fitted = self.likelihood.row_values(self.optimum.theta)[: len(y)]
+        return max(2 * float(weights @ (np.log(shares) - fitted)), 0.0)
+
+    @property
+    def llsat(self) -> float:
+        """The log-likelihood of that saturated model."""
+        return self.llf + self.deviance / 2
+
+    @property
+    def df_resid(self) -> float:
+        return (int(self._pattern.max()) + 1) * (len(self.levels) - 1) - self.edf
+
+    def _table(self) -> tuple[Array, Array]:
+        """The counts and the fitted probabilities of the covariate patterns."""
+        return self.outcomes.table(self._pattern), self._chances(first_rows(self._pattern))
+
+    @cached_property
+    def pearson_chi2(self) -> float:
+        return float((_pearson(*self._table()) ** 2).sum())
+
+    def gof(self, groups: int = 5) -> GoodnessOfFit:
+        """The deviance and Pearson tests, and one that holds in sparse data too, where those have no p-value.
+
+        That one compares observed with expected counts in up to `groups` ranges of each level's probability.
+        """
+        if not isinstance(groups, int | np.integer) or groups < 2:
+            raise ValueError(f"groups must be a whole number from 2 up, not {groups!r}.")
+        rows, statistics = self._curves(first_rows(self._pattern)), (self.deviance, self.pearson_chi2)
+        return goodness_of_fit(self.surface(), rows, *self._table(), statistics, self._ordered, groups)
+
+    def residuals(self, kind: str = "response") -> Any:
+        """One row for each row given: "response" and "pearson" with a column a level, or unsigned "deviance".
+
+        A row of counts is compared as a whole, and any other row as one observation, whatever its weight.
+        """
+        _check(kind, self._residuals)
+        counts, chances = self._row_counts(), self._chances()
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        frequency = self.frames.columns.get(ROW_WEIGHTS, 1.0)
+        counts = shares if self.outcomes.origin is None else counts / np.reshape(frequency, (-1, 1))
+        if kind == "deviance":
+            parts = special.kl_div(counts, counts.sum(axis=1, keepdims=True) * chances)
+            return self.frames.rows.align(np.sqrt(2 * np.maximum(parts.sum(axis=1), 0.0)))
+        values = shares - chances if kind == "response" else _pearson(counts, chances)
+        return self.frames.rows.align(values, self.levels)
+
+    @cached_property
+    def _population(self) -> tuple[Array, Array]:
+        """How many responses each row in use stands for, and their probabilities."""
+        totals, chances = self._row_counts().sum(axis=1), self._chances()
+        if not np.allclose(totals, totals.round(), 1e-12, 1e-9):
+            raise ValueError("Simulation draws one response for each unit of weight, so those must be whole.")
+        if np.isnan(chances).any():
+            raise ValueError(
+                "Cannot simulate, since the model gives some rows no probabilities. See summary()."
+            )
+        return totals.round().astype(np.int64), chances / chances.sum(axis=1, keepdims=True)
+
+    def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
+        """The likelihood of responses drawn from the fit. Weighted rows become a row for each level."""
+        counts, plain = rng.multinomial(*self._population), self.outcomes.weights is None
+        # Draws that all have the same rows can be refitted as one batch, so a small table keeps its zeros.
+        origin, y = np.nonzero(counts + (not plain and counts.size <= CHUNK))
+        drawn = Outcomes(y, None, None, self.levels)
+        drawn = drawn if plain else replace(drawn, weights=counts[origin, y].astype(float), origin=origin)
+        likelihood = self.layout.likelihood(self.frames, drawn)[0]
+        if self.problem.barrier is None:
+            return likelihood
+        return guarded(self.layout, self.frames, drawn, likelihood)[0]
+
+    def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
+        """`n` columns of new responses from the fitted model, on the caller's index.
+
+        With frequency weights each row is repeated that often, and rows that the fit left out are absent.
+        For a matrix of counts each of the `n` is a count for every level.
+        """
+        import pandas as pd
+
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n is the number of data sets to draw, so it must be 1 or more, not {n!r}.")
+        rng, rows, (totals, chances) = np.random.default_rng(seed), self.frames.rows, self._population
+        if self.outcomes.origin is not None:
+            frame = rows.align(np.hstack([rng.multinomial(totals, chances) for _ in range(n)]))
+            return frame.set_axis(pd.MultiIndex.from_product([range(n), self.levels]), axis=1)
+        if (size := float(totals.sum()) * n) > 2e8:
+            raise ValueError(
+                f"That is {size:,.0f} responses. Fit a matrix of counts, which is drawn as counts."
+            )
+        at = np.repeat(np.arange(len(totals)), totals)
+        below = np.cumsum(chances, axis=1)[at, :-1]
+        codes = np.column_stack([(rng.random((len(at), 1)) >= below).sum(axis=1) for _ in range(n)])
+        index = rows.numbers[at] if rows.index is None else rows.index[rows.numbers[at]]
+        frame = rows.align(codes).fillna(-1) if (totals == 1).all() else pd.DataFrame(codes, index)
+        return pd.DataFrame({j: self._classes(x.to_numpy(int)) for j, x in frame.items()}, frame.index)
+
+    def irregularities(self) -> list[tuple[str, type[Warning]]]:
+        empty, name = self.outcomes.empty, self.frames.response.name
+        message = (
+            f"Levels of {name!r} that do not occur are left out of the model: {listed(map(repr, empty))}."
+        )
+        return [*([(message, FitWarning)] if empty else []), *super().irregularities()]
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return [*super()._facts(), ("Residual df", self.df_resid), ("Deviance", self.deviance)]
+
+    def _meaning(self) -> str:
+        assert isinstance(self.model, Multinomial)
+        reference = self.levels[self.model.reference]
+        return f"The coefficients are for the log-odds of each level against {reference}."
+
+    def _notes(self) -> list[str]:
+        return [self._meaning(), *super()._notes()]

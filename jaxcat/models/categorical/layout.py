@@ -1,0 +1,214 @@
+"""Where the coefficients of a multinomial or ordinal model go, and where the search for them starts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.design import ONES, Term, own_slots, shared_slots
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.setup import Parameters, frozen_penalty
+from jaxcat.frames.design import Design, check_width
+from jaxcat.frames.outcomes import Outcomes
+from jaxcat.frames.prepare import Prepared
+from jaxcat.models.categorical.likelihood import Adjacent, CategoryModel, Cumulative, Multinomial
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
+from jaxcat.runtime.row_functions import static
+from jaxcat.solve.estimation import Problem
+
+Designs = Mapping[str, Design]
+_MOST_LEVELS, _MOST_THRESHOLDS = 200, 3000
+
+
+def _link_log_odds(model: CategoryModel, eta: Array, shape: Array, data: Any) -> Array:
+    lower, upper = model.link.log_tails(eta[0], **model.shapes(shape))
+    return lower - upper
+
+
+def _quantiles(model: CategoryModel, below: Array, above: Array, shape: Array) -> Array:
+    """About where the link has the odds `below / above`: by its formula, or else from a grid."""
+    odds = np.log(below / above)
+    if model.link.forward is not None and np.abs(odds).max() < 20:
+        return np.asarray(model.link.forward(below / (below + above)))
+    grid = np.sinh(np.linspace(-12, 12, SMALL_CHUNK)) / 8
+    reached = run_rows(static(_link_log_odds, model), grid[None], shape, {}, None, SMALL_CHUNK)[0]
+    grid, reached = grid[np.isfinite(reached)], reached[np.isfinite(reached)]
+    if len(grid) < 2 or reached[-1] <= reached[0]:
+        raise ValueError(
+            f"The {model.link.name} link does not rise from 0 to 1, so it is no latent distribution. "
+            "Its check() says where it fails."
+        )
+    return np.interp(odds, np.maximum.accumulate(reached), grid)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A model, the names of its levels, and the terms of the main formula that get a slope for each cut.
+
+    The designs are "mean" and, in an ordinal model that has them, "nominal" and "scale".
+    """
+
+    model: CategoryModel
+    levels: tuple[Any, ...]
+    freed: tuple[str, ...] = ()
+
+    @property
+    def cut_names(self) -> list[Any]:
+        """A name for each predictor but the scale: its level, or in an ordinal model its two levels."""
+        if isinstance(self.model, Multinomial):
+            return [level for k, level in enumerate(self.levels) if k != self.model.reference]
+        return [f"{low}|{high}" for low, high in pairwise(self.levels)]
+
+    def split(self, designs: Designs) -> tuple[list[Design], Design]:
+        """The designs with a slope for each cut, and the one whose slopes the cuts share."""
+        mean = designs["mean"].without_intercept()
+        specific = [designs["nominal"].without_intercept()] if "nominal" in designs else []
+        taken = {factors for design in specific for factors in design.factors.values() if factors}
+        mean = mean.without([label for label in mean.terms if mean.factors[label] in taken])
+        if self.freed:
+            specific.append(mean.without([label for label in mean.terms if label not in self.freed]))
+        return specific, mean.without(self.freed)
+
+    def _add_multinomial(self, parameters: Parameters, design: Design) -> None:
+        others = self.cut_names
+        index = parameters.add([f"{level}:{name}" for level in others for name in design.names])
+        index = index.reshape(len(others), -1).T
+        parameters.terms += design.engine_terms(index, own_slots(range(len(others))))
+        if design.constant is not None and np.count_nonzero(design.constant) == 1:
+            parameters.spared += index[design.constant != 0].ravel().tolist()
+        parameters.labels |= {
+            label: tuple(index[list(at)].T.ravel().tolist()) for label, at in design.terms.items()
+        }
+
+    def _add_ordinal(self, parameters: Parameters, designs: Designs, every: bool) -> None:
+        count, (specific, shared) = len(self.levels) - 1, self.split(designs)
+        check_width(
+            count * (1 + sum(len(design.names) for design in specific)),
+            "Merge levels of the response, or give fewer terms a slope for each level.",
+        )
+        # A cumulative row picks the thresholds below and above its category. At either end the unused
+        # slot repeats the other, so that a column which the thresholds span is seen to be aliased.
+        picked = isinstance(self.model, Cumulative) and not every
+        picks = [np.clip(np.arange(count + 1) - k, 0, count - 1) for k in (1, 0)] if picked else []
+        slots = range(2 if picked else count)
+        index = parameters.add(self.cut_names)
+        parameters.terms += [Term(ONES, index[:, None], own_slots([s]), pick) for s, pick in enumerate(picks)]
+        if not picked:
+            parameters.terms.append(Term(ONES, index[None], own_slots(slots)))
+        for design in specific:
+            index = parameters.add([f"{level}:{name}" for name in design.names for level in self.levels[:-1]])
+            index = index.reshape(-1, count)
+            for slot, pick in enumerate(picks):
+                parameters.terms += design.engine_terms(index.T[..., None], own_slots([slot], -1.0), pick)
+            if not picked:
+                parameters.terms += design.engine_terms(index, own_slots(slots, -1.0))
+            parameters.labels |= {
+                label: tuple(index[list(at)].ravel().tolist()) for label, at in design.terms.items()
+            }
+        parameters.add_design(shared, shared_slots(slots, -1.0))
+        if "scale" in designs:
+            parameters.add_design(designs["scale"].without_intercept(), own_slots([len(slots)]), "scale:")
+
+    def parameters(self, designs: Designs, every: bool = False) -> Parameters:
+        """The parameters, and the terms for the predictors of `loglik` or else for `every` predictor."""
+        parameters = Parameters()
+        if isinstance(self.model, Multinomial):
+            self._add_multinomial(parameters, designs["mean"])
+        else:
+            self._add_ordinal(parameters, designs, every)
+        parameters.add_shapes(self.model.link.shape, "link:")
+        return parameters
+
+    def curves(self, as_cuts: bool = False) -> tuple[CategoryModel, Callable[[Designs], list[Term]], Array]:
+        """The model that predicts, its terms for any rows, and how the offset enters its predictors.
+
+        Unless `as_cuts`, an adjacent model predicts from logits against the first level, as a multinomial one
+        does. The limit of a prediction is then decided by the differences between predictors.
+        """
+        model, count = self.model, len(self.levels) - 1
+        mix = np.eye(count + model.scaled)
+        if isinstance(model, Adjacent) and not as_cuts:
+            mix[:count, :count] = model.log_odds(np.eye(count))
+            model = Multinomial(model.categories, scaled=model.scaled)
+
+        def mixed(targets: Any) -> tuple[tuple[int, float], ...]:
+            column: Array = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
+            return tuple((int(slot), float(column[slot])) for slot in np.flatnonzero(column))
+
+        def terms(designs: Designs) -> list[Term]:
+            own = self.parameters(designs, True).terms
+            return (
+                own
+                if model is self.model
+                else [replace(t, loading=tuple(map(mixed, t.loading))) for t in own]
+            )
+
+        return model, terms, mix @ self.offset_loading(len(mix))
+
+    def offset_loading(self, slots: int) -> Array:
+        """An offset is part of `x'beta`, so it is subtracted from each cut."""
+        return -1.0 * (np.arange(slots) < slots - self.model.scaled)
+
+    def check_size(self, designs: Designs) -> None:
+        count = len(self.levels)
+        if count > (most := _MOST_THRESHOLDS if isinstance(self.model, Cumulative) else _MOST_LEVELS):
+            raise ValueError(
+                f"The response has {count:,} levels, and the {self.model.name} model takes at most {most:,}. "
+                "Merge or round them, or use jc.glm for a response that is a measurement."
+            )
+        if isinstance(self.model, Multinomial):
+            check_width(
+                (count - 1) * len(designs["mean"].names), "Merge levels of the response, or drop terms."
+            )
+
+    def _null_cuts(self, totals: Array, shape: Array) -> Array:
+        """The predictors at which the model gives the levels their `totals`."""
+        model, above = self.model, np.cumsum(totals[::-1])[::-1][1:]
+        if isinstance(model, Multinomial):
+            return np.delete(np.log(totals / totals[model.reference]), model.reference)
+        if isinstance(model, Adjacent):
+            return -np.diff(np.log(totals))
+        below = np.cumsum(totals) if isinstance(model, Cumulative) else totals
+        return _quantiles(model, below[:-1], above, shape)
+
+    def likelihood(self, prepared: Prepared, outcomes: Outcomes) -> tuple[RegressionLikelihood, Parameters]:
+        designs, offset = prepared.designs, prepared.columns.get("offset")
+        self.check_size(designs)
+        if (origin := outcomes.origin) is not None:
+            designs = {key: design.take(origin) for key, design in designs.items()}
+            offset = None if offset is None else offset[origin]
+        parameters = self.parameters(designs)
+        likelihood = RegressionLikelihood(
+            self.model.row_model(),
+            tuple(parameters.terms),
+            {"y": outcomes.y},
+            len(parameters.names),
+            tuple(parameters.shapes),
+            None if offset is None else np.outer(offset, self.offset_loading(self.model.slots)),
+            outcomes.weights,
+        )
+        return likelihood, parameters
+
+    def problem(
+        self,
+        prepared: Prepared,
+        outcomes: Outcomes,
+        penalty: Callable[[Array], Array] | None = None,
+        **settings: Any,
+    ) -> tuple[Problem, Parameters]:
+        """The problem for the rows in use, started at the model without slopes. Call it under `float64`."""
+        likelihood, parameters = self.likelihood(prepared, outcomes)
+        theta, constraints = parameters.start()
+        cuts = self._null_cuts(outcomes.totals(), theta[list(parameters.shapes)])
+        if not isinstance(self.model, Multinomial):
+            theta[: len(cuts)] = cuts + np.mean(prepared.columns.get("offset", 0.0))
+        elif (constant := prepared.designs["mean"].constant) is not None:
+            theta = np.outer(cuts, constant).ravel()
+        frozen = frozen_penalty(penalty, theta, lambda theta: theta, parameters.names, parameters.spared)
+        return Problem(
+            Objective(likelihood, constraints, frozen), theta, parameters.names, **settings
+        ), parameters

@@ -1,0 +1,75 @@
+"""Keep a cumulative model's cuts in order where the likelihood alone would drive them apart without end.
+
+A row sees only the two cuts around its own category. If a group with its own slopes has nobody in some middle
+category, nothing stops the cuts around that one from crossing, and the "probabilities" of the others from
+adding up to more than one. A *guard* is a row in such a category with next to no weight: it adds nothing to
+the likelihood, but makes it NaN where the cuts cross. Given weight, the guards are a barrier against that.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import ConvergenceError
+from jaxcat.frames.design import first_rows, patterns
+from jaxcat.frames.outcomes import Outcomes
+from jaxcat.frames.prepare import Prepared
+from jaxcat.models.categorical.layout import Layout
+from jaxcat.models.categorical.likelihood import Cumulative
+from jaxcat.runtime.backend import Array
+from jaxcat.solve.estimation import Optimum, Problem
+from jaxcat.solve.shapes import estimate_with_link
+
+_NO_WEIGHT = 1e-200
+
+
+def may_cross(layout: Layout, prepared: Prepared) -> bool:
+    model = layout.model
+    return isinstance(model, Cumulative) and model.categories > 2 and bool(layout.split(prepared.designs)[0])
+
+
+def _barrier(likelihood: RegressionLikelihood, share: float) -> RegressionLikelihood:
+    weights, guard = likelihood.weights, likelihood.data["guard"]
+    each = weights[~guard].mean() / np.sqrt(max(guard.sum(), 1))
+    return likelihood.reweighted(np.where(guard & (weights > 0), share * each, weights))
+
+
+def guarded(
+    layout: Layout, prepared: Prepared, outcomes: Outcomes, likelihood: Any
+) -> tuple[RegressionLikelihood, Array]:
+    """The likelihood with a guard for each empty middle category, and the `origin` of its rows."""
+    n, group = likelihood.n_rows, patterns(layout.split(prepared.designs)[0])
+    origin = np.arange(n) if outcomes.origin is None else outcomes.origin
+    lacking, category = np.nonzero(outcomes.table(group)[:, 1:-1] == 0)
+    rows = np.concatenate([np.arange(n), first_rows(group[origin])[lacking]])
+    weights = np.ones(n) if outcomes.weights is None else outcomes.weights
+    likelihood = replace(
+        likelihood.take(rows),
+        model=replace(likelihood.model, margins=layout.model.bound("guarded_margins")),
+        data={"y": np.concatenate([outcomes.y, category + 1]), "guard": np.arange(len(rows)) >= n},
+        weights=np.concatenate([weights, np.full(len(lacking), _NO_WEIGHT)]),
+    )
+    return likelihood, origin[rows]
+
+
+def solve(
+    layout: Layout, prepared: Prepared, outcomes: Outcomes, problem: Problem
+) -> tuple[Problem, Optimum, Array]:
+    """The problem that was solved, its optimum, and the `origin` of its rows among those in use."""
+
+    def has_gaps() -> bool:
+        specific = layout.split(prepared.designs)[0] if may_cross(layout, prepared) else []
+        return bool(specific) and not outcomes.table(patterns(specific))[:, 1:-1].all()
+
+    try:
+        optimum = estimate_with_link(problem, layout.model.link)
+        if optimum.limit is None or not has_gaps():
+            return problem, optimum, outcomes.origin
+    except ConvergenceError:
+        if not has_gaps():
+            raise
+    likelihood, origin = guarded(layout, prepared, outcomes, problem.objective.likelihood)
+    problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood), barrier=_barrier)
+    return problem, estimate_with_link(problem, layout.model.link), origin

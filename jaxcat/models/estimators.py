@@ -1,0 +1,220 @@
+"""The method of moments and least squares, as objectives for the solver of every other fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.conditioning import is_regular
+from jaxcat.engine.constraints import Constrained, flatten
+from jaxcat.errors import ConvergenceError
+from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.plain import PlainFit, fit
+from jaxcat.frames.trees import DataTree
+from jaxcat.inference.results import TestResult, chi_square_test
+from jaxcat.models.glm.entry import glm
+from jaxcat.runtime.backend import HOST, Array, PyTree
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.closures import detached
+
+
+def _fields(source: PlainFit, title: str) -> dict[str, Any]:
+    return {f.name: getattr(source, f.name) for f in fields(PlainFit) if f.init} | {"title": title}
+
+
+@dataclass(eq=False, repr=False)
+class MomentFit(PlainFit):
+    """A fit whose objective is minus half the distance of the moments from zero. It has no likelihood."""
+
+    init: PyTree = field(kw_only=True)
+    count: float = field(kw_only=True)
+    conditions: int = field(kw_only=True)
+
+    llf = np.nan
+
+    @property
+    def nobs(self) -> float:
+        return self.count
+
+    @property
+    def start(self) -> PyTree:
+        """The estimate with the constraints of `init`, as starting values for `jc.fit` or `jc.mle`."""
+        return jax.tree.map(
+            lambda old, new: replace(old, value=new) if isinstance(old, Constrained) else new,
+            self.init,
+            self.estimate,
+            is_leaf=lambda leaf: isinstance(leaf, Constrained),
+        )
+
+    def overidentification_test(self) -> TestResult:
+        """Hansen's test that conditions beyond the number of parameters hold as well."""
+        return chi_square_test(
+            "Hansen's J test", -2 * self.optimum.value, self.conditions - self.optimum.rank
+        )
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return [("Observations", self.nobs), ("Conditions", self.conditions)]
+
+    def _notes(self) -> list[str]:
+        extra = [f"{self.overidentification_test()}."] * (self.conditions > self.optimum.rank)
+        return ["Standard errors are from the sample covariance of the conditions.", *extra]
+
+
+def _whitener(values: Array, weights: Array, joint: bool) -> Array:
+    """`A` with `A' A` the inverse covariance of the mean of the rows of `values`, or that of its diagonal."""
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The conditions are NaN or infinite. Drop missing values, and start inside the domain."
+        )
+    cov = np.atleast_2d(np.cov(values.T, aweights=weights, ddof=0)) / weights.sum()
+    if not joint:
+        spread = np.sqrt(cov.diagonal())
+        return np.diag(1 / np.where(spread > 0, spread, 1.0))
+    factor = HOST.cholesky(cov)
+    if not (np.isfinite(factor).all() and is_regular(cov, factor)):
+        raise ValueError("A moment condition is constant, or a combination of the others. Leave it out.")
+    return HOST.lower_inverse(factor)
+
+
+def method_of_moments(
+    conditions: Callable[[PyTree, PyTree], Any], init: PyTree, data: PyTree, weights: Any = None
+) -> MomentFit:
+    """Solve for the parameters at which the sample means of `conditions(params, data)` are zero.
+
+    The function returns a list with one array over the rows for each condition, such as `y - mean`. With more
+    conditions than parameters this is the iterated generalised method of moments. `weights` are frequencies.
+
+    >>> gamma = lambda p, y: [y - p["shape"] / p["rate"], (y - y.mean()) ** 2 - p["shape"] / p["rate"] ** 2]
+    >>> found = method_of_moments(gamma, {"shape": 2.0, "rate": 1.0}, np.array([1.0, 2.0, 3.0, 6.0]))
+    >>> round(float(found.estimate["shape"]), 4)  # mean^2 / variance = 9 / 3.5
+    2.5714
+    """
+    conditions = detached(conditions)
+
+    def by_row(params: PyTree, data: PyTree) -> Array:
+        return jnp.column_stack(jax.tree.leaves(conditions(params, data)))
+
+    with float64():
+        (theta, layout), tree = flatten(init), DataTree(data, True)
+        rows = tree.join(tree.rows)
+        values = np.asarray(by_row(layout.unravel(theta), rows))
+        if len(values) != tree.n_rows or values.shape[1] < len(theta):
+            raise ValueError(
+                f"The conditions have {len(values):,} rows and {values.shape[1]} columns. They need a row "
+                f"for each of the data, and a column for each of the {len(theta)} parameters at least."
+            )
+        weights = tree.rows[tree.response(weights)] if isinstance(weights, str) else weights
+        weights = np.ones(len(values)) if weights is None else np.array(weights, float)
+        if weights.shape != (len(values),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+            raise ValueError("weights must be one frequency for each row, none of them negative or missing.")
+        shares, whitener, start = weights / weights.sum(), _whitener(values, weights, False), init
+
+        def moments(params: PyTree, data: PyTree) -> Array:
+            return -jnp.sum((whitener @ (shares @ by_row(params, data))) ** 2) / 2
+
+        total = float(weights.sum())
+        extra = {
+            "init": init,
+            "count": int(total) if total.is_integer() else total,
+            "conditions": values.shape[1],
+        }
+        for step in range(100):
+            found = MomentFit(**_fields(fit(moments, start, data), "Method of moments"), **extra)
+            if found.optimum.bounds or (values.shape[1] == len(theta) and found.optimum.value < -1e-8):
+                raise ConvergenceError(
+                    "No parameters inside their constraints match the sample moments. Check the conditions.",
+                    last_iterate=found.estimate,
+                )
+            if step and (np.abs(found.optimum.theta - theta) <= 1e-8 * found.standard_errors).all():
+                return found
+            theta, start = found.optimum.theta, found.start
+            whitener = _whitener(np.asarray(by_row(found.estimate, rows)), weights, True)
+    raise ConvergenceError(
+        "The weights of the conditions do not settle. Use fewer.", last_iterate=found.estimate
+    )
+
+
+@dataclass(eq=False, repr=False)
+class LeastSquaresFit(PlainFit):
+    """A normal model whose constant variance is `dispersion`. The `deviance` is the sum of squares."""
+
+    @cached_property
+    def dispersion(self) -> float:
+        return self.deviance / self.df_resid if self.df_resid > 0 else np.nan
+
+    @property
+    def deviance(self) -> float:
+        return max(-2 * self.optimum.loglik, 0.0)
+
+    @property
+    def dispersion_df(self) -> float:
+        return self.df_resid
+
+    @property
+    def n_params(self) -> float:
+        return self.optimum.rank + 1
+
+    def full_loglik(self, kernel: float) -> float:
+        return -self.nobs / 2 * (np.log(-4 * np.pi * kernel / self.nobs) + 1) if kernel < 0 else np.inf
+
+    @property
+    def llf(self) -> float:
+        return float(self.full_loglik(self.optimum.loglik))
+
+    def draw(self, rng: np.random.Generator) -> Any:
+        likelihood, at = self.likelihood, self.tree.response(self.hooks.response)
+        if (self.weights % 1).any():
+            raise ValueError("Drawing responses needs whole frequency weights.")
+        with float64():
+            mean = self.rows.take(np.broadcast_to(self._mean(self._data()), self.rows.total))
+        if likelihood.weights is not None:
+            each = np.repeat(np.arange(len(mean)), self.weights.astype(int))
+            likelihood, mean = likelihood.take(each).reweighted(None), mean[each]
+        y = rng.normal(mean, np.sqrt(self.dispersion))
+        return replace(likelihood, rows=(*likelihood.rows[:at], y, *likelihood.rows[at + 1 :]))
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return [*super()._facts(), ("Sum of squares", self.deviance), ("Residual sd", self.dispersion**0.5)]
+
+
+def least_squares(mean: Any, *args: Any, **options: Any) -> Fit:
+    """Minimise a sum of squares: `(formula, frame)` or `(y, X)` if linear, and `(mean, init, data)` if not.
+
+    `mean(params, data)` gives the expected response, which is `data["y"]` or the entry named by `response`.
+    The covariance is `s^2 (J'J)^-1`, with t and F tests. `options` are those of `glm` or of `fit`.
+
+    >>> data = {"x": np.arange(4.0), "y": 3 * 0.5 ** np.arange(4.0)}
+    >>> decay = least_squares(lambda p, d: p[0] * p[1] ** d["x"], np.array([2.0, 0.7]), data)
+    >>> decay.estimate.round(6)
+    array([3. , 0.5])
+    """
+    if not callable(mean):
+        return partial(glm, family="gaussian")(mean, *args, **options)
+    return _nonlinear(mean, *args, **options)
+
+
+def _nonlinear(
+    mean: Any, init: PyTree, data: PyTree, response: Any = None, **options: Any
+) -> LeastSquaresFit:
+    with float64():
+        tree = DataTree(data, True)
+    at, fresh = tree.response(response), detached(mean)
+    data = tree.join(
+        [leaf.astype(float, copy=False) if j == at else leaf for j, leaf in enumerate(tree.rows)]
+    )
+
+    def squares(params: PyTree, data: PyTree) -> Array:
+        return -((jax.tree.leaves(data)[tree.positions[at]] - fresh(params, data)) ** 2) / 2
+
+    # Scoring is Gauss-Newton here, which copes with a poor start better than Newton does.
+    options = {"information": "expected", "optimizer": "fisher", "saturated": _zero, **options}
+    found = fit(squares, init, data, mean=mean, response=response, **options)
+    return LeastSquaresFit(**_fields(found, "Nonlinear least squares"))
+
+
+def _zero(data: PyTree) -> float:
+    return 0.0

@@ -1,0 +1,83 @@
+"""`jc.compare_links`: one model, several links, one table."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxcat.errors import BoundaryWarning, ConvergenceError, warn
+from jaxcat.fitting.fit import Fit
+from jaxcat.models.categorical.entry import ordinal
+from jaxcat.models.categorical.likelihood import ORDINAL_MODELS
+from jaxcat.models.glm.entry import glm
+from jaxcat.models.links import Link, as_link
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STANDARD = ("logit", "probit", "cloglog", "loglog", "cauchit")
+
+
+def _labelled(links: Any) -> dict[str, Link]:
+    if isinstance(links, Mapping):
+        return {str(label): as_link(link) for label, link in links.items()}
+    labelled: dict[str, Link] = {}
+    for link in map(as_link, [links] if isinstance(links, str) or not isinstance(links, Iterable) else links):
+        labelled[f"{link.name} {len(labelled) + 1}" if link.name in labelled else link.name] = link
+    return labelled
+
+
+def _row(fit: Fit, link: Link) -> dict[str, Any]:
+    irregular = dict.fromkeys(kind.__name__.removesuffix("Warning") for _, kind in fit.irregularities())
+    return {
+        "shape": ", ".join(f"{name} = {fit.params[f'link:{name}']:.4g}" for name in link.shape),
+        "n_params": fit.n_params,
+        "llf": fit.llf,
+        "deviance": getattr(fit, "deviance", np.nan),
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "note": ", ".join(irregular).lower().replace("infiniteestimate", "infinite estimate"),
+    }
+
+
+def compare_links(
+    formula: Any,
+    data: Any,
+    links: Iterable[Any] | Mapping[str, Any] = STANDARD,
+    *,
+    model: str | Callable[..., Fit] = "glm",
+    **options: Any,
+) -> "pd.DataFrame":
+    """Fit one model with each of `links`, and tabulate the fits, the best by AIC first.
+
+    `model` is "glm", "cumulative", "sequential", or a function like `jc.glm`, which gets the other arguments.
+    A mapping of links gives the rows its own labels. A link whose fit fails keeps its row, with a warning.
+
+    >>> import jaxcat as jc
+    >>> data = jc.datasets.aspirin()
+    >>> table = compare_links("infarction == 'yes' ~ treatment", data, ["logit"], weights="count")
+    >>> table["n_params"].tolist()
+    [2]
+    """
+    import pandas as pd
+
+    if isinstance(model, str) and model not in ("glm", *ORDINAL_MODELS):
+        raise ValueError(f'model must be "glm", "cumulative" or "sequential", not {model!r}.')
+    fitter: Callable[..., Fit] = model if callable(model) else glm if model == "glm" else ordinal
+    options |= {"model": model} if model in ORDINAL_MODELS else {}
+    if not (labelled := _labelled(links)):
+        raise ValueError('Give at least one link to compare, as in links=["logit", "probit"].')
+    rows = {}
+    for label, link in labelled.items():
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", BoundaryWarning)  # the table says so
+                rows[label] = _row(fitter(formula, data, link=link, **options), link)
+        except ConvergenceError as error:
+            warn(f"The {label} link has no fit. {error}")
+            rows[label] = {"shape": "", "note": "did not converge"}
+    columns = ["shape", "n_params", "llf", "deviance", "aic", "delta_aic", "bic", "note"]
+    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="link"), columns)
+    table["delta_aic"] = table["aic"] - table["aic"].min()
+    return table.sort_values(["aic", "deviance"], kind="stable")

@@ -1,0 +1,303 @@
+"""`Link`: one function from the linear predictor to a mean or a probability."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.constraints import Constrained
+from jaxcat.models.links import quadrature, tails
+from jaxcat.models.links.check import LinkCheck, check_link, is_symmetric
+from jaxcat.runtime.backend import Array, known
+from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.freeze import pin
+from jaxcat.runtime.logarithms import quick_log, quick_log1p
+from jaxcat.special.elementary import log1mexp, underflow_guard
+
+Function = Callable[..., Any]
+
+
+class Link:
+    """A link, or a latent distribution, given by one function `f(eta, **shape)` of a scalar.
+
+    Give `inverse` (the mean, which need not be a probability), `cdf`, `logpdf`, or `logcdf` and/or `logsf`.
+    A log tail stays exact far out, where a cdf rounds to 0 or 1. `log_tails` returns both at once. A density
+    is integrated and normalised for you. `shape` maps further arguments to starting values, which
+    `jc.positive` or `jc.interval` may constrain. They are estimated with the coefficients. `nested` names
+    the shapes at which the link is a simpler one, as in `{"logit": {"lam": 1}}`, for `jc.link_test`.
+
+    >>> link = Link(logsf=lambda eta: -jnp.exp(eta))  # cloglog
+    >>> round(float(link.mean(0.0)), 4)  # 1 - 1/e
+    0.6321
+    """
+
+    def __init__(
+        self,
+        inverse: Function | None = None,
+        *,
+        cdf: Function | None = None,
+        logcdf: Function | None = None,
+        logsf: Function | None = None,
+        logpdf: Function | None = None,
+        log_tails: Function | None = None,
+        shape: Mapping[str, Any] | None = None,
+        nested: Mapping[str, Mapping[str, float]] | None = None,
+        name: str = "custom",
+    ) -> None:
+        given = {"inverse": inverse, "cdf": cdf, "logcdf": logcdf, "logsf": logsf, "logpdf": logpdf}
+        self.functions = {kind: f for kind, f in (given | {"log_tails": log_tails}).items() if f is not None}
+        if (len(self.functions) != 1 and set(self.functions) != {"logcdf", "logsf"}) or not all(
+            map(callable, self.functions.values())
+        ):
+            raise TypeError(
+                "A Link takes one of inverse=, cdf=, logcdf=, logsf= and logpdf=, or both log tails. "
+                f"It was given {', '.join(self.functions) or 'none'}."
+            )
+        self.shape, self.nested, self.name = dict(shape or {}), dict(nested or {}), name
+        for values in self.nested.values():
+            self.require_shapes(values)
+        self.pure = False  # whether the functions are known to close over nothing that can change
+        self.forward: Callable[[float], float] | None = None  # about the link proper; for starting values
+        self.bounded = False  # whether the mean leaves its range at a finite predictor
+        self.symmetric = False  # whether either tail is known to give the other
+        self.singular: dict[str, float] = {}  # shapes at which the information is singular for any data
+
+    def _key(self) -> tuple[Any, ...]:
+        return *self.functions.items(), *self.shape, self.symmetric
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Link) and self._key() == other._key()
+
+    def __repr__(self) -> str:
+        return f"Link({self.name})"
+
+    @property
+    def start(self) -> dict[str, float]:
+        """The starting value of each shape."""
+        return {name: float(getattr(value, "value", value)) for name, value in self.shape.items()}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the link is given as a mean or a cdf, which rounds to 1 in the upper tail."""
+        return bool({"inverse", "cdf"} & set(self.functions))
+
+    def range_of(self, name: str) -> tuple[float, float]:
+        """The bounds of a shape."""
+        value = self.shape[name]
+        return (value.lower, value.upper) if isinstance(value, Constrained) else (-np.inf, np.inf)
+
+    def require_shapes(self, values: Mapping[str, float]) -> None:
+        """Refuse a name that is no shape, and a value outside the shape's bounds."""
+        for name, value in values.items():
+            if name not in self.shape:
+                raise ValueError(
+                    f"The {self.name} link has no shape {name!r}. Its shapes are {list(self.shape)}."
+                )
+            lower, upper = self.range_of(name)
+            if not lower <= value <= upper:
+                raise ValueError(
+                    f"The shape {name} must lie between {lower:g} and {upper:g}, but it is {value}."
+                )
+
+    def fixed(self, **shape: float) -> Self:
+        """This link with some shapes held at the values given."""
+        self.require_shapes(shape)
+        link, held = copy.copy(self), tuple(sorted((name, float(value)) for name, value in shape.items()))
+        link.functions = {kind: _Held(f, held) for kind, f in self.functions.items()}
+        link.shape = {name: value for name, value in self.shape.items() if name not in shape}
+        link.name = f"{self.name}({', '.join(f'{name}={value:g}' for name, value in held)})"
+        link.nested, link.singular = {}, {}
+        return link
+
+    def frozen(self) -> Self:
+        """A copy for one fit, with the values that its functions close over now."""
+        if self.pure:
+            return self
+        try:
+            link = self._pinned()
+        except (jax.errors.JAXTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise TypeError(
+                "A link must be written with jax.numpy, not numpy or math, and with jnp.where in place of "
+                'if. It maps the predictor to the mean. For a standard link give its name, as link="log".'
+            ) from error
+        if "logpdf" in link.functions:
+            if problem := link.integration_problem(link.start):
+                raise ValueError(problem)
+        elif not link.shape and len(link.functions) == 1 and "log_tails" not in link.functions:
+            ((kind, function),) = link.functions.items()
+            exact = _counterparts("cdf" if link.is_plain else kind, jnp.result_type(float)).get(function)
+            if exact is None:
+                link.symmetric = is_symmetric(copy.copy(link))
+            else:
+                link.functions = {"log_tails": exact}
+        return link
+
+    def _pinned(self) -> Self:
+        link = copy.copy(self)
+        link.functions = {kind: pin(f, 1, self.shape) for kind, f in self.functions.items()}
+        link.pure = True
+        return link
+
+    def check(self, **shape: float) -> LinkCheck:
+        """Say in words where this is no smooth distribution function, at the starting shapes or those given.
+
+        >>> Link(cdf=jax.nn.sigmoid).check().ok
+        True
+        """
+        self.require_shapes(shape)
+        with float64():
+            link = self if self.pure else self._pinned()
+            return check_link(link, self.start | shape)
+
+    def integration_problem(self, shape: Mapping[str, float]) -> str | None:
+        """Why a pure link's density gives no distribution at these shapes, if it does not."""
+        mesh, table = _surveyed(self.functions["logpdf"], tuple(shape.items()), jnp.result_type(float))
+        if not -1e6 < table[0, 2] < 1e6:
+            return (
+                f"The {self.name} link's density has no finite, positive integral. "
+                "logpdf= takes the logarithm of a density, which must fall to -inf in both tails."
+            )
+        if mesh.error @ np.exp(mesh.mass - table[0, 2]) > np.finfo(table.dtype).eps ** 0.5:
+            return (
+                f"The {self.name} link's density has too many kinks, jumps or poles to be integrated "
+                "accurately. Give its logcdf= or logsf= instead."
+            )
+        return None
+
+    def _call(self, kind: str, eta: Array, shape: Mapping[str, Array]) -> Any:
+        return self.functions[kind](jnp.asarray(eta, float), **shape)
+
+    def log_tails(self, eta: Array, lower: Array = True, upper: Array = True, **shape: Array) -> tails.Tails:
+        """`log F(eta)` and `log(1 - F(eta))`, or NaN where `F` is no probability.
+
+        A tail that the masks `lower` and `upper` do not ask for is some finite number.
+        """
+        kinds, eta = self.functions, jnp.asarray(eta, float)
+        if "log_tails" in kinds:
+            return self._call("log_tails", eta, shape)
+        if "logpdf" in kinds:
+            constant = self.pure and not self.shape
+            table = _surveyed(kinds["logpdf"], (), eta.dtype) if constant else None
+            low, high = quadrature.log_tails(kinds["logpdf"], eta, shape, table)
+            return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
+        if self.symmetric:
+            return self._reflected(eta, jnp.where(eta < 0, lower, upper))
+        if "logcdf" in kinds and "logsf" in kinds:
+            low, high = jnp.where(lower, eta, 0.0), jnp.where(upper, eta, 0.0)
+            return self._call("logcdf", low, shape), self._call("logsf", high, shape)
+        if "logcdf" in kinds:
+            return _with_complement(self._calmed(eta, shape, lower, upper), lower, upper)
+        if "logsf" in kinds:
+            high, low = _with_complement(self._calmed(eta, shape, upper, lower), upper, lower)
+            return low, high
+        return _logs(self._calmed(eta, shape, lower, upper), lower, upper)
+
+    def _calmed(self, eta: Array, shape: Mapping[str, Array], own: Array, other: Array) -> Array:
+        """The one function, without derivatives where the tail that is wanted is 1 to rounding.
+
+        They are zero there, but a formula that overflows on the way makes them NaN. XLA evaluates it once.
+        """
+        (kind,) = self.functions
+        if self.bounded:
+            return self._call(kind, eta, shape)
+        value = self._call(kind, *jax.lax.stop_gradient((eta, shape)))
+        empty, full = (value == 0, value == 1) if self.is_plain else (value < -150, value == 0)
+        flat = (empty & ~jnp.asarray(own) | full & ~jnp.asarray(other)) & (jnp.abs(eta) > 1)
+        return self._call(
+            kind, *jax.tree.map(lambda v: jnp.where(flat, jax.lax.stop_gradient(v), v), (eta, shape))
+        )
+
+    def _reflected(self, eta: Array, wanted: Array) -> tails.Tails:
+        """Both tails from the smaller one, which keeps its digits."""
+        # Just off 0, where the derivatives of abs and minimum are arbitrary.
+        x = tails.lower_half(eta) - 1e-30
+        small = self._calmed(-x if "logsf" in self.functions else x, {}, wanted, True)
+        if self.is_plain:
+            return tails.by_side(eta, *_logs(small, wanted, True))
+        return tails.by_side(eta, jnp.where(wanted, small, 0.0), quick_log1p(-jnp.exp(small)))
+
+    def log_mean(self, eta: Array, **shape: Array) -> Array:
+        if "logcdf" in self.functions and not self.symmetric:  # else the tails have done the work
+            return self._call("logcdf", eta, shape)
+        if self.is_plain:
+            return jnp.log(self.mean(eta, **shape))
+        return self.log_tails(eta, True, False, **shape)[0]
+
+    def mean(self, eta: Array, **shape: Array) -> Array:
+        """The inverse link, which for categories is the cdf."""
+        for kind in {"inverse", "cdf"} & set(self.functions):
+            return self._call(kind, eta, shape)
+        if set(self.functions) == {"logsf"}:
+            return -jnp.expm1(self._call("logsf", eta, shape))
+        return jnp.exp(self.log_mean(eta, **shape))
+
+    def curves(self, eta: Any, **shape: float) -> tuple[Array, Array]:
+        """The mean and its slope (cdf and density) as NumPy arrays. Shapes default to their starts."""
+        self.require_shapes(shape)
+        with float64():
+            x = np.array(eta, float)
+            mean, slope = _curves(self.frozen(), x.ravel(), self.start | shape)
+            return np.array(mean).reshape(x.shape), np.array(slope).reshape(x.shape)
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A function with some keywords held. Unlike a `partial`, it compares by value."""
+
+    function: Function
+    held: tuple[tuple[str, float], ...]
+
+    def __call__(self, eta: Array, **shape: Array) -> Any:
+        return self.function(eta, **dict(self.held), **shape)
+
+
+@functools.cache
+def _counterparts(kind: str, dtype: Any) -> dict[Function, Function]:
+    """Our tails for JAX's own normal and logistic functions, which are slower and lose digits far out.
+
+    The keys compare by the program that they trace to, so only those very functions are replaced.
+    """
+    from jax.scipy import special
+    from jax.scipy.stats import norm
+
+    theirs: dict[str, dict[Any, Any]] = {
+        "cdf": dict.fromkeys((norm.cdf, special.ndtr), tails.normal),
+        "logcdf": dict.fromkeys((norm.logcdf, special.log_ndtr), tails.normal)
+        | {jax.nn.log_sigmoid: tails.logistic},
+        "logsf": {norm.logsf: tails.normal},
+    }
+    return {pin(f, 1, ()): ours for f, ours in theirs[kind].items()}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _curves(link: Link, eta: Array, shape: Mapping[str, Array]) -> tuple[Array, Array]:
+    return jax.jvp(jax.vmap(lambda x: link.mean(x, **shape)), (eta,), (jnp.ones_like(eta),))
+
+
+@functools.lru_cache(maxsize=64)
+def _surveyed(logpdf: Function, shape: tuple[tuple[str, float], ...], dtype: Any) -> Any:
+    """The quadrature's table as NumPy arrays, so that a density without shapes is integrated only once."""
+    values = {name: np.asarray(value, dtype) for name, value in shape}
+    return jax.device_get(
+        jax.jit(functools.partial(quadrature.survey, logpdf)).lower(values).compile()(values)
+    )
+
+
+def _logs(p: Array, own: Array, other: Array) -> tails.Tails:
+    outside = jnp.where((p >= 0) & (p <= 1), 0.0, jnp.nan)
+    held = jnp.where(own, p, 1.0)
+    log_p = known(quick_log(held), jnp.log(held * underflow_guard(held)))
+    return log_p + outside, quick_log1p(-jnp.where(other, p, 0.0)) + outside
+
+
+def _with_complement(log_p: Array, own: Array, other: Array) -> tails.Tails:
+    outside = jnp.where(log_p <= 0, 0.0, jnp.nan)
+    return jnp.where(own, log_p, 0.0) + outside, log1mexp(jnp.where(other, log_p, -1.0)) + outside

@@ -1,0 +1,84 @@
+"""`(log F(x), log(1 - F(x)))` for the standard latent distributions, exact far into both tails and at 0."""
+
+import math
+
+import jax.numpy as jnp
+
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.logarithms import log1p_of_fraction, polynomial, quick_log, quick_log1p
+from jaxcat.special.elementary import HALF_LOG_2PI, normal_hazard
+
+Tails = tuple[Array, Array]
+
+
+def lower_half(x: Array) -> Array:
+    """`-|x|`, with one-sided derivatives at 0 that agree with `by_side`."""
+    return jnp.where(x < 0, x, -x)
+
+
+def by_side(x: Array, small: Array, large: Array) -> Tails:
+    """The tails at `x` of a symmetric distribution, from those at `lower_half(x)`."""
+    return jnp.where(x < 0, small, large), jnp.where(x < 0, large, small)
+
+
+def logistic(x: Array) -> Tails:
+    large = -log1p_of_fraction(jnp.exp(lower_half(x)))
+    return by_side(x, lower_half(x) + large, large)
+
+
+def normal(x: Array) -> Tails:
+    a = lower_half(x)
+    log_density, (hazard, _) = -a * a / 2 - HALF_LOG_2PI, normal_hazard(-a)
+    return by_side(x, log_density - quick_log(hazard), log1p_of_fraction(-jnp.exp(log_density) / hazard))
+
+
+def cauchy(x: Array) -> Tails:
+    mass = jnp.arctan2(1.0, -lower_half(x)) / math.pi
+    return by_side(x, jnp.log(mass), jnp.log1p(-mass))
+
+
+def gumbel_minimum(x: Array) -> Tails:
+    """`F(x) = 1 - exp(-exp(x))`, the inverse of the cloglog link."""
+    largest = 0.95 * math.log(jnp.finfo(x.dtype).max)
+    t = jnp.exp(jnp.where(x < largest, x, largest))
+    low = x < -3
+    s, u = jnp.where(low, t, 0.0), jnp.where(low | (x > 6.7), 812.0, t)
+    series = x - s / 2 + s**2 / 24 - s**4 / 2880 + s**6 / 181440 - s**8 / 9676800
+    return jnp.where(low, series, quick_log1p(-jnp.exp(-u))), -t
+
+
+def gumbel_maximum(x: Array) -> Tails:
+    """`F(x) = exp(-exp(-x))`, the inverse of the loglog link."""
+    upper, lower = gumbel_minimum(-x)
+    return lower, upper
+
+
+def aranda_ordaz(x: Array, lam: Array) -> Tails:
+    """`1 - F(x) = (1 + lam exp(x))^(-1 / lam)`, smooth in `lam` down to 0."""
+    z = x + jnp.log(lam)
+    small = z < -3.5
+    grown = -gumbel_minimum(jnp.where(small, x, 0.0))[1]
+    t = lam * grown
+    shrink = t * polynomial([(-1) ** k / (k + 1) for k in range(12, 0, -1)], t)
+    safe = jnp.where(small, 1.0, lam)
+    hazard = -logistic(jnp.where(small, 0.0, x) + jnp.log(safe))[1] / safe
+    log_hazard = jnp.where(small, x + jnp.log1p(shrink), jnp.log(hazard))
+    return gumbel_minimum(log_hazard)[0], -jnp.where(small, grown * (1 + shrink), hazard)
+
+
+def student_t_kernel(x: Array, df: Array) -> Array:
+    """The t log-density without its constant, whose derivatives would lose their digits as `df` grows."""
+    return -(df + 1) / 2 * jnp.log1p(x * x / df)
+
+
+def log_gamma_kernel(x: Array, q: Array) -> Array:
+    """`(1 + q x - exp(q x)) / q^2`, which is the normal's `-x^2 / 2` at `q = 0`."""
+    small = jnp.abs(q * x) < 0.3
+    z, far = jnp.where(small, q * x, 0.0), jnp.where(small, 1.0, q * x)
+    series = polynomial([1 / math.factorial(k) for k in range(13, 1, -1)], z)
+    return jnp.where(small, -x * x * series, (1 + far - jnp.exp(far)) / jnp.where(small, 1.0, q) ** 2)
+
+
+def skew_normal_kernel(x: Array, alpha: Array) -> Array:
+    """The log of `phi(x) Phi(alpha x)`, without its constant."""
+    return normal(alpha * x)[0] - x * x / 2

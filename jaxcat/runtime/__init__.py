@@ -1,0 +1,1 @@
+"""How JAX is called: precision, the tracing of users' functions, kernels, threads and devices."""

@@ -1,0 +1,1 @@
+"""The search for the maximum, its limits and boundaries, and its derivatives."""

@@ -1,0 +1,53 @@
+"""Firth's bias reduction, for any problem whose likelihood has an expected information."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jaxcat.engine.conditioning import well_conditioned
+from jaxcat.engine.jeffreys import Jeffreys
+from jaxcat.engine.likelihood import Likelihood
+from jaxcat.engine.plain import PlainLikelihood
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import listed
+from jaxcat.runtime.backend import HOST, Array
+from jaxcat.solve.estimation import Problem
+from jaxcat.solve.maximise import run_newton
+from jaxcat.solve.newton import Control
+
+
+def beyond_the_mean(likelihood: Likelihood, theta: Array, names: Sequence[str]) -> list[str]:
+    """The parameters whose "expected" information is the observed one, since only a mean was declared."""
+    if isinstance(likelihood, RegressionLikelihood):
+        slots = [f"predictor {j + 1}" for j in range(likelihood.model.slots)]
+        return [[*slots, *(names[j] for j in likelihood.shapes)][j] for j in likelihood.model.nonaffine]
+    if isinstance(likelihood, PlainLikelihood) and likelihood.averaged is not None:
+        return [names[int(j)] for j in np.flatnonzero(likelihood.nonaffine(theta))]
+    return []
+
+
+def with_firth(problem: Problem) -> Problem:
+    """`problem` with the Jeffreys penalty. Call it under `float64`."""
+    objective, start = problem.objective, problem.start
+    likelihood = objective.likelihood
+    if objective.penalty is not None:
+        raise ValueError("firth=True is a penalty itself. Give either it or penalty=, not both.")
+    if not likelihood.has_expectation:
+        raise ValueError(
+            "firth=True needs the expected information. Declare mean= or support= for the model."
+        )
+    if unknown := beyond_the_mean(likelihood, start, problem.names):
+        raise ValueError(
+            "firth=True needs the expected information of every parameter, and the mean of the response does "
+            f"not give that of {listed(unknown)}. For finite estimates use penalty=jc.ridge(...)."
+        )
+    # While the predictor is constant a shape or a scale is not identified, and the penalty is infinite.
+    if not isinstance(likelihood, RegressionLikelihood) or likelihood.shapes or likelihood.model.slots > 1:
+        information = likelihood.sweep(start, 2, True).information
+        if not well_conditioned(information, HOST.cholesky(information)):
+            none = np.zeros(len(start), bool)
+            plain = objective.rebased(likelihood.conditioned(start, objective.constraints.involved, none))
+            first = plain.examine(plain.free(plain.to_working(start)))
+            start = plain.theta(run_newton(plain, first, Control(6)).point.x)
+    return replace(problem, objective=replace(objective, penalty=Jeffreys()), start=start)

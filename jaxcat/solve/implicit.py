@@ -1,0 +1,178 @@
+"""The solve as a pure JAX function, differentiated by the implicit function theorem."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+
+from jaxcat.engine.conditioning import centre, is_regular, whiten
+from jaxcat.engine.constraints import Constrained
+from jaxcat.engine.likelihood import Likelihood, natural
+from jaxcat.engine.objective import Objective, ParameterPenalty
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.runtime.backend import TRACED, Array, PyTree, known
+from jaxcat.solve.first_order import climb
+from jaxcat.solve.maximise import maximise, run_newton, subsample
+from jaxcat.solve.newton import Control, Status
+
+T = TypeVar("T")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Solution:
+    """The result of `mle`, a pytree.
+
+    `estimate` and `last_iterate` are shaped like `init`. `loglik` leaves the penalty out. `cov` is the
+    inverse of the (penalised) information: flat, in `ravel_pytree` order, on the natural scale. `status`
+    is a `Status`. Unless `converged`, `estimate`, `loglik` and `cov` are NaN and have zero derivatives.
+    A solution serves as the `init` of `mle` or `fit`, and brings the constraints of its own along.
+    """
+
+    estimate: PyTree
+    loglik: Array
+    cov: Array
+    converged: Array
+    status: Array
+    last_iterate: PyTree
+    iterations: Array
+    constraints: tuple[Constrained, ...] = jax.tree.static(default=(), repr=False)
+
+    def as_init(self) -> PyTree:
+        """`last_iterate`, with each leaf constrained as it was in the solve."""
+        if jnp.ndim(self.status):
+            raise ValueError(
+                "This Solution holds a batch of fits. Take one, with jax.tree.map(lambda x: x[i], solution)."
+            )
+        leaves, tree = jax.tree.flatten(self.last_iterate)
+        return jax.tree.unflatten(
+            tree, [replace(c, value=x) for c, x in zip(self.constraints, leaves, strict=True)]
+        )
+
+
+class _Found(NamedTuple):
+    """`inverse` is that of the observed information, and `cov` that of the kind asked for."""
+
+    theta: Array
+    value: Array
+    inverse: Array
+    cov: Array
+    status: Array
+    sweeps: Array
+
+
+def _composed(function: Callable[[Array], Array], matrix: Array, w: Array) -> Array:
+    return function(matrix @ w)
+
+
+def _condition(objective: Objective, probe: Objective, theta: Array) -> tuple[Objective, Array, Array]:
+    """The objective in better coordinates, the start in them, and the matrix that leads back."""
+    likelihood, eye = objective.likelihood, jnp.eye(len(theta), dtype=theta.dtype)
+    if not isinstance(likelihood, RegressionLikelihood):
+        basis = whiten(probe.sweep_working(theta).information, objective.constraints.involved)
+        return objective.rebased(basis), basis.working(theta), eye
+    if any(j not in likelihood.shapes for j, _, _ in objective.constraints.bounds):
+        return objective, theta, eye
+    (terms, matrix), penalty = centre(likelihood.terms, likelihood.size), objective.penalty
+    centred = replace(likelihood, terms=terms)
+    if isinstance(penalty, ParameterPenalty):
+        penalty = ParameterPenalty(Partial(_composed, penalty.function, matrix))  # type: ignore[arg-type]
+    return replace(objective, likelihood=centred, penalty=penalty), (2 * eye - matrix) @ theta, matrix
+
+
+def _search(
+    objective: Objective,
+    guide: Likelihood | None,
+    theta: Array,
+    optimizer: Any,
+    expected: bool,
+    max_iter: int,
+) -> _Found:
+    def sampled(objective: Objective) -> Objective | None:
+        if optimizer != "newton" or jax.device_count() > 1:  # a subsample would move rows between devices
+            return None
+        return subsample(objective if guide is None else replace(objective, likelihood=guide))
+
+    objective, w, back = _condition(objective, sampled(objective) or objective, theta)
+    z, control, sample = objective.free(w), Control(max_iter), sampled(objective)
+    if optimizer == "fisher":
+        z = run_newton(objective, objective.examine(z, True), control, True).point.x
+    elif optimizer != "newton":
+        z = climb(optimizer, objective, z)[0]
+    (point, status, count), _ = maximise(objective, (sample or objective).examine(z), control, sample)
+
+    converged = status == Status.CONVERGED.value
+    z = jnp.where(converged, point.x + point.step, point.x)
+
+    def inverted(factor: Array) -> Array:
+        root = back @ natural(objective.basis, objective.tangents(z, TRACED.lower_inverse(factor).T))
+        return root @ root.T
+
+    inverse = inverted(point.factor)
+    cov = inverted(objective.examine(z, True).factor) if expected else inverse
+    regular = is_regular(point.sweep.information, point.factor, objective.basis)
+    status = jnp.where(converged & ~regular, Status.SINGULAR.value, status)
+    if z.dtype != jnp.float64:  # single precision cannot tell a singular information from a poor one
+        status = jnp.where(status == Status.SINGULAR.value, Status.IMPRECISE.value, status)
+    value = point.sweep.value + point.decrement / 2
+    return _Found(back @ objective.theta(z), value, inverse, cov, status, count)
+
+
+def gated(good: Array, tree: T) -> T:
+    """`tree`, through which no derivative passes unless `good`: not even a NaN, forwards or backwards."""
+
+    def gate(x: Array) -> Array:
+        return jnp.where(good, x, lax.stop_gradient(x)) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+    return jax.tree.map(lambda x: gate(x) if isinstance(x, jax.core.Tracer) else x, tree)
+
+
+def unchunked(objective: Objective) -> Objective:
+    """The objective as it is best differentiated."""
+    if not isinstance(objective.likelihood, RegressionLikelihood):
+        return objective
+    return replace(objective, likelihood=replace(objective.likelihood, whole=True))
+
+
+def _solved(matvec: Callable[[Array], Array], inverse: Array, b: Array) -> Array:
+    """`inverse @ b`, with the derivatives of solving `matvec(x) = b`."""
+    return lax.custom_linear_solve(matvec, b, lambda _, v: inverse @ v, symmetric=True)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def solve(
+    objective: Objective,
+    guide: Likelihood | None,
+    start: Array,
+    optimizer: Any,
+    expected: bool,
+    max_iter: int,
+) -> Solution:
+    """The `Solution` in flat parameters.
+
+    A `guide` is the likelihood as it would be if its rows were independent. It is only subsampled for a
+    start, so it costs time, and never accuracy, if they are not.
+    """
+    with jax.default_matmul_precision("highest"):
+        found = _search(*lax.stop_gradient((objective, guide, start)), optimizer, expected, max_iter)
+        converged = found.status == Status.CONVERGED.value
+
+        # All values are known by now. What follows gives them derivatives, and XLA drops it if none is taken.
+        objective = unchunked(gated(converged, objective))
+        theta = lax.custom_root(
+            lambda theta: objective.sweep_working(theta, 1).score,
+            found.theta,
+            lambda _, theta: theta,
+            lambda slope, b: _solved(slope, -found.inverse, b),
+        )
+        loglik = objective.likelihood.sweep(theta, 0).value
+        loglik = known(found.value, loglik) if objective.penalty is None else loglik
+        information = objective.sweep_working(theta, 2, expected).information
+        cov = _solved(lambda x: information @ x, found.cov, jnp.eye(len(theta), dtype=theta.dtype))
+        theta, loglik, cov = (jnp.where(converged, x, jnp.nan) for x in (theta, loglik, cov))
+        return Solution(theta, loglik, cov, converged, found.status, found.theta, found.sweeps)

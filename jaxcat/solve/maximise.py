@@ -1,0 +1,161 @@
+"""The route to the maximum: a subsample start on large data, any optimiser, and Newton to finish."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.conditioning import well_conditioned
+from jaxcat.engine.objective import Objective
+from jaxcat.engine.point import Point
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.runtime.backend import HOST, Array, backend_of
+from jaxcat.runtime.chunks import CHUNK, spread_rows
+from jaxcat.solve.nearness import Nearness, unit_of
+from jaxcat.solve.newton import Control, Result, Status, default_tolerance, newton
+from jaxcat.solve.secant import secant
+from jaxcat.solve.stripes import stripes
+from jaxcat.solve.telling import telling_sample
+
+_WIDE = 40  # parameters
+_DEAR = 1e9  # the products in an information that is worth a second sample to avoid
+
+
+def run_newton(
+    objective: Objective, start: Point, control: Control, expected: bool = False, trusted: Any = False
+) -> Result:
+    exact = not expected and (objective.penalty is None or objective.penalty.exact)
+    limited = objective.bounds.mask if objective.bounds.bounds else None
+    return newton(
+        lambda z: objective.sweep(z, 2, expected), start, control._replace(exact=exact), limited, trusted
+    )
+
+
+def subsample(objective: Objective) -> Objective | None:
+    """The objective on a spread of rows, weighted up to the whole; None where that would not pay."""
+    likelihood = objective.likelihood
+    likelihood = getattr(likelihood, "merged", None) or likelihood
+    n = likelihood.n_rows
+    m = CHUNK // 2 * min(math.ceil(max(n / 40, 30 * likelihood.size, CHUNK) / (CHUNK // 2)), 64)
+    if (
+        not likelihood.independent
+        or n < 5 * m
+        or getattr(likelihood, "is_sparse", False)
+        or (objective.penalty is not None and not objective.penalty.exact)
+    ):
+        return None
+    return _standing_for(objective, likelihood.take(spread_rows(n, m)), n)
+
+
+def _standing_for(objective: Objective, part: Any, n: int) -> Objective:
+    """`objective` with a `part` of its `n` rows, weighted up to them all."""
+    return replace(objective, likelihood=part, multiplier=objective.multiplier * n / part.n_rows)
+
+
+def _host_regression(objective: Objective) -> RegressionLikelihood | None:
+    """The likelihood, if BLAS sweeps it, so that a variant of it compiles nothing."""
+    rows = objective.likelihood
+    return rows if isinstance(rows, RegressionLikelihood) and rows.on_host else None
+
+
+def first_point(objective: Objective, sample: Objective | None, z: Array) -> Point:
+    """The start for `maximise`, on the host. A quarter of a sample is enough to point the way, as a rule."""
+    if sample is not None and (rows := _host_regression(sample)) is not None:
+        quarter = rows.take(slice(None, None, 4))
+        if len(z) > _WIDE:
+            point = _standing_for(sample, replace(quarter, rough=True), rows.n_rows).examine(z)
+            if np.isfinite(point.decrement) and _suits_float32(point):
+                return point
+        point = _standing_for(sample, quarter, rows.n_rows).examine(z)
+        if np.isfinite(point.decrement) and well_conditioned(point.sweep.information, point.factor):
+            return point
+    return (sample or objective).examine(z)
+
+
+def _suits_float32(point: Point) -> bool:
+    """Whether the information is wide enough to gain from single precision, and tame enough to bear it."""
+    squares = point.sweep.information.diagonal()
+    return len(squares) > _WIDE and bool(
+        np.all((point.factor.diagonal() ** 2 > 1e-2 * squares) & (abs(np.log10(squares)) < 20))
+    )
+
+
+def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
+    """The sample's maximum, to about its sampling error."""
+    ops, size = backend_of(start.x), len(start.x)
+    error = 16 * size  # the decrement at the maximum of one row in 17
+    if ops is HOST and (rows := _host_regression(sample)) is not None and _suits_float32(start):
+        sample = replace(sample, likelihood=replace(rows, rough=True))
+    if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
+        near = secant([sample], start, error * unit_of(start, objective))
+        point = sample.examine(near.z + near.step)
+        # On the host `start` may be of fewer rows, so that its value is a rough one.
+        worse = ~(point.sweep.value > start.sweep.value - 0.1 * abs(start.sweep.value))
+        start = ops.either(worse, lambda: sample.examine(start.x) if ops is HOST else start, lambda: point)
+    return run_newton(sample, start, Control(30, error * unit_of(start, objective), 1e-3), trusted=True)
+
+
+def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, Array, Array]:
+    """From the sample's maximum to that of all rows.
+
+    Returns the point, the decrement that is small enough there, and whether every step contracted.
+    """
+    ops, n = backend_of(start.x), objective.likelihood.n_rows
+    parts = [_standing_for(objective, part, n) for part in stripes(objective.likelihood, start.x)]
+    state = secant(parts, start, near.aim, near.share) if parts else None
+    if state is None or not state.contracting:  # whole passes are slower, but sure-footed
+        state = secant([objective], start, near.aim, near.share)
+    close = abs(state.decrement) < unit_of(start, objective) * len(start.x)
+    fallback = ops.select(close, state.z, start.x + start.step)
+    enough = 4 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
+    return ops.select(state.contracting, state.z + state.step, fallback), enough, state.contracting
+
+
+def maximise(
+    objective: Objective,
+    start: Point,
+    control: Control,
+    sample: Objective | None = None,
+    expected: bool = False,
+) -> tuple[Result, Any]:
+    """Newton from `start`, which is a point of `sample` if that is given.
+
+    A sample that misleads costs time, never accuracy: the result always passes the test on all rows.
+    Where that one test is all that remains, it is made with the `expected` information if the caller
+    wants that anyway. The second value says whether the result holds the expected information.
+    """
+    if sample is None:
+        return run_newton(objective, start, control), False
+    ops = backend_of(start.x)
+    floor = default_tolerance(start.x.dtype) + 0 * start.decrement
+
+    def approach(sample: Objective, start: Point) -> tuple[Any, ...]:
+        rough = _rough(objective, sample, start)
+        found, lost = rough.status == Status.CONVERGED.value, (start.x, floor, np.False_)
+        near = Nearness(objective, sample, rough.point)
+        return found, near, *ops.rarely(found, lambda _: _refine(objective, rough.point, near), lost)
+
+    found, near, z, tolerance, trusted = approach(sample, start)
+    dear = objective.likelihood.n_rows * len(start.x) ** 2 >= _DEAR
+    retry = ops is HOST and not trusted and dear and _host_regression(objective) is not None
+    if retry and (better := telling_sample(objective, start, sample.likelihood.n_rows)) is not None:
+        start = better.examine(start.x)
+        found, near, z, tolerance, trusted = approach(better, start)
+    point = objective.examine(z, expected)
+
+    def confirmed(_: Array) -> Array:
+        """Only this sweep shows what is left, which may move far fewer rows than the steps did."""
+        return ops.xp.clip(64 * near.aim * near.share(point.x, point.step), 4 * floor, tolerance)
+
+    control = control._replace(tolerance=ops.rarely(trusted, confirmed, floor))
+    if ops is HOST:
+        result = run_newton(objective, point, control._replace(max_iter=2), expected, trusted)
+        if result.status == Status.CONVERGED:
+            return result, expected
+        point = objective.examine(result.point.x) if expected else result.point
+    # A step that promises more than there is to gain shows that the sample has led far into a tail.
+    outside = found & ~(point.decrement < 2 * abs(point.sweep.value) + tolerance)
+    outside |= found & ~trusted & (point.sweep.value < start.sweep.value)
+    point = ops.rarely(outside, lambda _: objective.examine(start.x), point)
+    return run_newton(objective, point, control, False, trusted & ~outside), False

@@ -1,0 +1,183 @@
+"""The route to the maximum for a link that has estimated shapes, or whose tails round.
+
+With zero coefficients the data say nothing about a shape, so the shapes are held until the coefficients have
+settled. Where Newton then fails, the profile likelihood is followed to its maximum or to the shape's limit.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxcat.engine.objective import Objective
+from jaxcat.errors import ConvergenceError
+from jaxcat.models.links.check import GRID
+from jaxcat.models.links.link import Link
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from, with_basis
+
+_LEVEL = 1e-7  # a gain in log-likelihood that counts as none
+_STRIDE = np.log(4.0)
+_FEW_DIGITS = np.log(1e-9)
+
+
+def link_of(fit: Any) -> Link | None:
+    """The link of a fit, if it has one."""
+    link = getattr(getattr(fit, "model", None), "link", None)
+    return link if isinstance(link, Link) else None
+
+
+def positions(problem: Problem, link: Link) -> dict[str, int]:
+    """Where each of the link's shapes is among the parameters."""
+    return {name: list(problem.names).index(f"link:{name}") for name in link.shape}
+
+
+def _hold(problem: Problem, model: Objective, held: Mapping[int, float], theta: Array) -> Optimum:
+    """The maximum with some parameters `held`, from `theta`."""
+    matrix, theta = np.eye(len(theta))[list(held)], theta.copy()
+    theta[list(held)] = values = np.array(list(held.values()))
+    objective = model.restricted(matrix if model.basis is None else matrix @ model.basis.matrix, values)
+    problem = replace(problem, optimizer="newton", start=theta, max_iter=min(problem.max_iter, 50))
+    return solve_from(problem, objective, model.to_working(theta), problem.information == "expected")
+
+
+def _stepped(value: float, sign: float, lower: float, upper: float) -> float:
+    """A shape one stride nearer to one end of its range."""
+    ahead, behind = (upper, lower) if sign > 0 else (lower, upper)
+    if np.isfinite(ahead):
+        return ahead + (value - ahead) * np.exp(-_STRIDE)
+    if np.isfinite(behind):
+        return behind + (value - behind) * np.exp(_STRIDE)
+    return np.sinh(np.arcsinh(value) + sign * _STRIDE / 2)
+
+
+def _follow(
+    problem: Problem, model: Objective, first: Optimum, j: int, sign: float, ends: Any
+) -> Optimum | None:
+    """Follow the profile of parameter `j` from `first`. None if that gains nothing, or does not level off."""
+    path = [first]
+    while len(path) < 40 and (len(path) < 3 or path[-1].value - path[-2].value > _LEVEL):
+        theta = path[-1].theta
+        value = _stepped(theta[j], sign, *ends)
+        try:
+            step = _hold(problem, model, {j: value}, theta)
+        except ConvergenceError:
+            break
+        if step.limit is not None and first.limit is None:  # no shape separates data; a formula gave out
+            break
+        if step.value < path[-1].value - _LEVEL:  # past a peak, which Newton can now reach
+            try:
+                return estimate(replace(problem, start=theta, max_iter=100)) if len(path) > 1 else None
+            except ConvergenceError:
+                break
+        path.append(step)
+        if (np.delete(np.abs(step.theta) / (np.abs(theta) + 1), j) > 1e4).any():
+            break
+    if len(path) < 3 or path[-1].value - first.value < 10 * _LEVEL:
+        return None
+    # In some limits the latent scale grows without end, and the coefficients with it.
+    older, old, last = (np.abs(step.theta) for step in path[-3:])
+    growing = (last > 1.5 * old) & (old > 1.5 * older) & (np.arange(len(last)) != j)
+    if path[-1].value - path[-2].value > 1e-3 and not (last > 1e4 * older)[growing].any():
+        return None
+    bounds = {int(k): float(np.sign(path[-1].theta[k]) * np.inf) for k in np.flatnonzero(growing)}
+    return replace(path[-1], model=model, bounds=path[-1].bounds | bounds | {j: ends[int(sign > 0)]})
+
+
+def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Optimum | None:
+    """The maximum that `start` leads to. None if it leads to a singular point, which the caller tries too."""
+    where = positions(problem, link)
+    first = _hold(problem, model, {j: start[j] for j in where.values()}, start)
+    if first.limit is not None and first.objective.bounds.size == 0:
+        # The data are separated completely, so they leave the shapes open.
+        return replace(first, model=model, bounds=dict.fromkeys(where.values(), np.nan))
+    origin = first.theta if first.limit is None else start
+    try:
+        return estimate(replace(problem, start=origin, max_iter=min(problem.max_iter, 50)))
+    except ConvergenceError as error:
+        last = error.last_iterate
+        if any(abs(last[where[name]] - value) < 0.1 for name, value in link.singular.items()):
+            return None
+        for name, j in where.items():
+            for sign in (1.0, -1.0) if last[j] > origin[j] else (-1.0, 1.0):
+                if (found := _follow(problem, model, first, j, sign, link.range_of(name))) is not None:
+                    return found
+        if problem.max_iter <= 50:
+            raise
+    return estimate(replace(problem, start=origin))
+
+
+def _search(problem: Problem, link: Link) -> Optimum:
+    model = with_basis(problem.objective, None, problem.start)
+    if not link.singular:
+        found = _climb(problem, model, link, problem.start)
+        assert found is not None
+        return found
+    # The likelihood has an inflection at a singular point, which Newton approaches but never crosses.
+    ((name, value),) = link.singular.items()
+    j, candidates = positions(problem, link)[name], []
+    for sign in (1, -1):
+        start = problem.start.copy()
+        start[j] = value + sign * max(abs(start[j] - value), 1.0)
+        candidates.append(_climb(problem, model, link, start))
+    if (open_fit := candidates[0]) is not None and np.isnan(open_fit.bounds.get(j, 0.0)):
+        return open_fit
+    at_point = replace(_hold(problem, model, {j: value}, problem.start), model=model, bounds={j: value})
+    better = [c for c in candidates if c is not None and c.value > at_point.value + _LEVEL / 100]
+    return max(better, key=lambda candidate: candidate.value, default=at_point)
+
+
+def _rounding_advice(link: Link) -> str:
+    return (
+        f"The {link.name} link is a plain cdf, which rounds to 0 or 1 where some rows of these data lie. "
+        "Give it as jc.Link(logcdf=...), jc.Link(logsf=...) or jc.Link(logpdf=...), which keep their digits."
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _rounded_tails(link: Link) -> list[float]:
+    """The outcomes, 1 for the lower tail and 0 for the upper, whose small probabilities a plain cdf loses."""
+    if not link.is_plain or link.bounded:
+        return []
+    p = link.curves(GRID)[0]
+    if ((p < 0) | (p > 1)).any() or not (p > 1 - 1e-9).any():
+        return []
+    lower_exact = ((p > 0) & (p < 1e-25)).any()
+    return [1.0, 0.0] if not lower_exact else [] if link.symmetric else [0.0]
+
+
+def _rests_on_rounding(optimum: Optimum, outcomes: list[float]) -> bool:
+    """Whether some observed outcome has a probability too small for the link to resolve."""
+    likelihood, trials = optimum.likelihood, optimum.likelihood.data.get("trials")
+    counts = 1.0 if likelihood.weights is None else likelihood.weights > 0
+    if likelihood.model.categories is not None:
+        return bool((likelihood.row_values(optimum.theta) * counts < _FEW_DIGITS).any())
+    y, ones = likelihood.data["y"], np.ones(likelihood.n_rows)
+    for outcome in outcomes:
+        single = {**likelihood.data, "y": outcome * ones} | ({} if trials is None else {"trials": ones})
+        seen = y > 0 if outcome else y < (1.0 if trials is None else trials)
+        if (
+            replace(likelihood, data=single).row_values(optimum.theta)[seen & (counts > 0)] < _FEW_DIGITS
+        ).any():
+            return True
+    return False
+
+
+def estimate_with_link(problem: Problem, link: Link) -> Optimum:
+    """`estimate`, for a model whose link's shapes are the parameters `link:NAME`."""
+    if not link.shape and not link.is_plain:
+        return estimate(problem)
+    with float64(), serial_blas():
+        rounded = _rounded_tails(link)
+        try:
+            optimum = _search(problem, link) if link.shape else estimate(problem)
+        except ConvergenceError as error:
+            if rounded:
+                error.args = (f"{error} This may be the cause: {_rounding_advice(link)}",)
+            raise
+        if rounded and _rests_on_rounding(optimum, rounded):
+            raise ValueError(_rounding_advice(link))
+    return optimum

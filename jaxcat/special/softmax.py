@@ -1,0 +1,53 @@
+"""The log of one share of a softmax, with its value and derivatives exact where that share is near one.
+
+The logits are those of all outcomes but one, whose own logit is zero. The mask `own` marks the outcome in
+question, and is all false for that last one.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jaxcat.runtime.backend import Array
+
+
+def _masses(logits: Array, own: Array) -> tuple[Array, Array, Array]:
+    """The log-mass of the marked outcome, the masses of the others, and their sum; the largest mass is one.
+
+    The outcome without a logit takes the place that the marked one leaves.
+    """
+    # XLA fuses these unrolled reductions over a short axis, and runs them several times faster.
+    most: Array = functools.reduce(lambda a, b: jnp.maximum(a, b), logits, jnp.zeros((), logits.dtype))
+    others = jnp.exp(jnp.where(own, 0.0, logits) - most)
+    return sum(jnp.where(own, logits, 0.0)) - most, others, sum(others)
+
+
+@jax.custom_jvp
+def _slopes(logits: Array, own: Array) -> Array:
+    mine, others, rest = _masses(logits, own)
+    return jnp.where(own, rest, -others) * (1 / (jnp.exp(mine) + rest))
+
+
+@_slopes.defjvp
+def _slopes_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    slopes, own, step = _slopes(*primals), primals[1], tangents[0]
+    shares = own - slopes
+    # The last term puts back what `1 - share` loses to rounding.
+    return slopes, shares * (shares @ step - step) - jnp.where(own, slopes - (own - shares), 0.0) * step
+
+
+@jax.custom_jvp
+def log_share(logits: Array, own: Array) -> Array:
+    """`log(exp(logits[own]) / (1 + sum(exp(logits))))`.
+
+    >>> round(float(log_share(jnp.zeros(3), jnp.arange(3) == 1)), 4)  # log(1/4)
+    -1.3863
+    """
+    mine, _, rest = _masses(logits, own)
+    return mine - jnp.log1p(jnp.expm1(mine) + rest)
+
+
+@log_share.defjvp
+def _log_share_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return log_share(*primals), (_slopes(*primals) * tangents[0]).sum()

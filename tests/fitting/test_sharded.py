@@ -1,0 +1,56 @@
+"""Sharded rows against the fit on one device. JAX fixes its devices at the start, hence subprocesses."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from fitting import sharded_program
+from fitting.sharded_program import GRADE, WEIGHTS, X, Y
+
+import jaxcat as jc
+
+
+def run(*arguments):
+    """Run a process for each list of arguments, and return what each reports."""
+    command = [sys.executable, sharded_program.__file__]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([*command, *extra], **pipes) for extra in arguments]
+    try:
+        outputs = [process.communicate(timeout=400) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert not any(process.returncode for process in processes), [errors for _, errors in outputs]
+    return [json.loads(text[text.index('{"') :].splitlines()[0]) for text, _ in outputs]
+
+
+def check(found, fit, order=slice(None)):
+    np.testing.assert_allclose(found["estimate"], fit.params.to_numpy()[order], rtol=1e-7)
+    np.testing.assert_allclose(
+        found["cov"], fit.cov_params().to_numpy()[order][:, order], rtol=1e-5, atol=1e-11
+    )
+    assert found["loglik"] == pytest.approx(fit.llf, rel=1e-11)
+    assert found["collectives"] == ["all-reduce"] and found["largest"] <= len(fit.params) ** 2
+
+
+def test_four_devices_exchange_only_sums_of_the_size_of_the_parameters():
+    (found,) = run([])
+    check(found["plain"], jc.glm(Y, X, weights=WEIGHTS))
+    check(found["ordinal"], jc.ordinal(GRADE, X[:, 1:], weights=WEIGHTS), [2, 3, 0, 1])
+
+
+def test_two_processes_that_each_hold_half_of_the_rows():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    first, second = run([address, "0"], [address, "1"])
+    fit = jc.glm(Y, X, weights=WEIGHTS)
+    assert first == second
+    check(first["built_in"], fit)
+    shrinkage = (
+        -fit.cov_params().to_numpy() @ fit.params.to_numpy()
+    )  # the slope in a ridge's strength, at zero
+    assert first["built_in"]["slope"] == pytest.approx(shrinkage[1], rel=1e-5)

@@ -54,7 +54,7 @@ def positions(problem, fit):
 
 def attained(problem, fit, at, theta):
     """The log-likelihood that NumPy finds at jaxcat's estimate, or on its way to jaxcat's limit."""
-    beta, limit = fit.optimum.theta[at], fit.optimum.limit
+    beta, limit = fit._optimum.theta[at], fit._optimum.limit
     if limit is None:
         return problem.loglik(beta, theta)
     way = (limit.null @ limit.inner)[at]
@@ -66,7 +66,7 @@ def verdict(problem, fit, r):
     """What explains the two results. It begins with "FAULT" if jaxcat is wrong or nothing explains them."""
     at, theta = positions(problem, fit), getattr(fit, "theta", np.inf)
     beta, se, continuous = fit.params.to_numpy()[at], fit.bse.to_numpy()[at], problem.model in CONTINUOUS
-    if not fit.params.drop(fit.params.index[at]).isna().all() or fit.optimum.aliased[at].any():
+    if not fit.params.drop(fit.params.index[at]).isna().all() or fit._optimum.aliased[at].any():
         return "FAULT: other columns are aliased"
     if not np.array_equal(np.where(np.isfinite(beta), 0, beta), problem.limits, equal_nan=True):
         return f"FAULT: the limits are {problem.limits}, not {beta}"
@@ -87,7 +87,7 @@ def verdict(problem, fit, r):
         return f"FAULT: R reaches {theirs}, and jaxcat {claimed}"
     regular, level = np.isfinite(se), theirs > claimed - slack * (100 if separated else 1)
     same = level and (np.abs(beta - r_beta) <= 1e-4 * se)[regular].all()
-    if same and regular.all() and not fit.optimum.bounds:
+    if same and regular.all() and not fit._optimum.bounds:
         if not np.allclose(se, r_se, 1e-4, 0):
             if problem.model == "cumulative" and np.allclose(se, problem.observed_errors(beta), 1e-4, 0):
                 return "R's errors fail"
@@ -100,9 +100,9 @@ def verdict(problem, fit, r):
         return f"FAULT: a search reaches {best}, and jaxcat {claimed}"
     if separated:
         return "no finite maximum"
-    if fit.optimum.bounds:
+    if fit._optimum.bounds:
         return "theta is infinite"
-    if fit.optimum.on_edge:
+    if fit._optimum.on_edge:
         mu = np.exp(eta := problem.design[:, 0] @ beta + problem.rows["off"])
         gap = np.abs(mu - 1) if problem.link == "log" else np.abs(eta * (eta - (problem.model == "binomial")))
         return "boundary" if gap.min() < 1e-6 else "FAULT: no mean is on the boundary"

@@ -1,6 +1,6 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
-from jaxcat import datasets
+from jaxcat import datasets, links
 from jaxcat.engine.constraints import interval, ordered, positive
 from jaxcat.errors import (
     AliasedWarning,
@@ -9,7 +9,6 @@ from jaxcat.errors import (
     FitWarning,
     InfiniteEstimateWarning,
 )
-from jaxcat.fitting import stream
 from jaxcat.fitting.bootstrap import bootstrap, bootstrap_test
 from jaxcat.fitting.comparing import anova
 from jaxcat.fitting.components import information_components, principal_components
@@ -22,14 +21,14 @@ from jaxcat.fitting.study import cramer_rao, monte_carlo
 from jaxcat.fitting.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
 from jaxcat.inference.link_tests import link_test
 from jaxcat.inference.results import TestResult
-from jaxcat.models import links, logliks
+from jaxcat.links import Link
+from jaxcat.models import logliks, stream
 from jaxcat.models.categorical.entry import multinomial, ordinal
+from jaxcat.models.compare_links import compare_links
 from jaxcat.models.estimators import least_squares, method_of_moments
 from jaxcat.models.glm.entry import glm
 from jaxcat.models.glm.families import Family
 from jaxcat.models.items.entry import rasch
-from jaxcat.models.links import Link
-from jaxcat.models.links.compare import compare_links
 from jaxcat.models.loglinear.entry import loglinear
 from jaxcat.models.loglinear.logit import logit_to_loglinear
 from jaxcat.models.loglinear.search import loglinear_models, loglinear_stepwise

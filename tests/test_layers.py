@@ -7,7 +7,11 @@ import pytest
 
 import jaxcat
 
-LAYERS = ["errors", "engine", "models", "frames", "inference", "tables", "report", "datasets", "api"]
+ROOMS = [
+    *("errors", "runtime", "special", "engine", "links", "solve", "frames"),
+    *("inference", "tables", "report", "datasets", "fitting", "models"),
+]
+NUMERICAL = ROOMS[: ROOMS.index("frames")]
 PACKAGE = Path(jaxcat.__file__).parent
 
 
@@ -20,13 +24,18 @@ def imported(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", LAYERS[1:])
-def test_a_layer_imports_only_those_below_it(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    for path in (PACKAGE / layer).glob("*.py"):
+def test_every_package_is_a_room():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(ROOMS[1:])
+
+
+@pytest.mark.parametrize("room", ROOMS[1:])
+def test_a_room_imports_only_those_below_it(room):
+    allowed, faults = ROOMS[: ROOMS.index(room) + 1], []
+    for path in (PACKAGE / room).rglob("*.py"):
         for name in imported(path):
             top, second, *_ = [*name.split("."), ""]
-            assert top != "jaxcat" or second in allowed, f"{layer}/{path.name} imports {name}"
-            assert "._src" not in name, f"{layer}/{path.name} uses the private {name}"
-            if layer in ("engine", "models"):
-                assert top not in ("pandas", "formulaic", "narwhals"), f"{layer}/{path.name} imports {name}"
+            upward = top == "jaxcat" and second not in allowed
+            frames = room in NUMERICAL and top in ("pandas", "formulaic", "narwhals")
+            if upward or frames or "._src" in name:
+                faults.append(f"{path.relative_to(PACKAGE)} imports {name}")
+    assert faults == []

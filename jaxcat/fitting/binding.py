@@ -13,6 +13,7 @@ from jaxcat.engine import plain
 from jaxcat.engine.constraints import Layout, flatten
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.outcomes import around
+from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import HOST, Array, PyTree, backend_of
@@ -50,6 +51,10 @@ class Hooks:
     @property
     def by_mean(self) -> bool:
         return self.mean is not None and self.support is None and self.simulate is None
+
+
+def parameter_table(layout: Layout) -> ParameterTable:
+    return ParameterTable.of_names(parameter_names(layout), layout.constraints)
 
 
 def parameter_names(layout: Layout) -> list[str]:

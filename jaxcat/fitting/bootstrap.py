@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 def _measure(fit: Fit, function: Callable[[Any], Any] | None, by_name: bool, values: Array) -> Any:
     """`function` of the parameters `values`, as a pytree."""
-    shown, unravel = values[: len(fit.names)].copy(), fit.problem.unravel
+    shown, unravel = values[: len(fit.names)].copy(), fit._problem.unravel
     if function is None:
         return shown
     result = function(unravel(values.copy()) if unravel else fit._series(values) if by_name else shown)
@@ -48,9 +48,9 @@ def _statistic(fit: Fit, function: Callable[[Any], Any] | None) -> tuple[Callabl
     """
     measure = partial(_measure, fit, function, False)
     try:
-        result = measure(fit.reported[0])
+        result = measure(fit._reported[0])
     except (TypeError, IndexError, AttributeError):
-        result = (measure := partial(_measure, fit, function, True))(fit.reported[0])
+        result = (measure := partial(_measure, fit, function, True))(fit._reported[0])
     return partial(_flat, measure), fit.names if function is None else entry_labels(result)
 
 
@@ -122,23 +122,23 @@ class Bootstrap(Members):
 
 def _clusters(fit: Fit, cluster: Any) -> Array:
     """A code from zero up for each row of the likelihood."""
-    ways = cluster_codes(cluster, fit.prepared, getattr(fit, "rows", None), len(fit.weights))
+    ways = cluster_codes(cluster, fit._prepared, getattr(fit, "_rows", None), len(fit._weights))
     if len(ways) != 1 or ways[0].max() < 1:
         raise ValueError("cluster must be one column or array, with at least two different labels.")
-    origin = getattr(fit, "origin", None)  # a row of counts is several rows of the likelihood
+    origin = getattr(fit, "_origin", None)  # a row of counts is several rows of the likelihood
     return ways[0] if origin is None else ways[0][origin]
 
 
 def _redrawn_table(fit: LoglinearFit, rng: np.random.Generator) -> Any:
     """A table's units are the things counted and not its cells."""
-    counts = fit.scheme.draw(rng, np.asarray(fit.table.counts, float)).ravel()[fit.prepared.cells]
-    return fit.problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
+    counts = fit._scheme.draw(rng, np.asarray(fit.table.counts, float)).ravel()[fit._prepared.cells]
+    return fit._problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
 
 
 def _model_draw(fit: Any) -> core.Draw:
-    if not hasattr(fit, "draw"):
+    if not hasattr(fit, "_draw"):
         raise MissingHookError("This model cannot draw responses. Use the nonparametric bootstrap.")
-    return fit.draw
+    return fit._draw
 
 
 def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
@@ -153,14 +153,14 @@ def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
             raise ValueError("A table's cells have no clusters. Fit the individual rows with jc.glm instead.")
         return partial(_redrawn_table, fit)
     codes = None if cluster is None else _clusters(fit, cluster)
-    return core.Units(fit.problem.objective.likelihood, fit.weights, codes)
+    return core.Units(fit._problem.objective.likelihood, fit._weights, codes)
 
 
 def _checked(fit: Any, n: Any, seed: Any) -> tuple[int, int]:
     """The count, and a seed from which the same resamples can be drawn again."""
     if not isinstance(fit, Fit):
         raise TypeError(f"The bootstrap takes a fit, such as that of jc.glm, not a {type(fit).__name__}.")
-    fit.check_data()
+    fit._check_data()
     reusable = isinstance(seed, int | np.integer)
     return check_count(n, "resamples"), seed if reusable else int(np.random.default_rng(seed).integers(2**63))
 
@@ -194,7 +194,7 @@ def bootstrap(
     draw = _resampler(fit, kind, cluster)
     with float64():
         measure, names = _statistic(fit, detached(statistic))
-        estimate = measure(fit.reported[0])
+        estimate = measure(fit._reported[0])
         params, status = core.replicate(fit, draw, n, seed, progress)
         values = np.full((n, len(estimate)), np.nan)
         for j in np.flatnonzero(~np.isnan(params).all(axis=1)):
@@ -253,7 +253,7 @@ def bootstrap_test(
     asymptotic = fit.lr_test(hypothesis)
     found = nest(fit, hypothesis) if isinstance(hypothesis, Fit) else Nesting(*fit._restriction(hypothesis))
     null = restricted_optimum(fit, found.matrix, found.values, found.near)
-    draw = _model_draw(replace(fit, optimum=null))
+    draw = _model_draw(replace(fit, _optimum=null))
     with float64():
         statistics = core.null_statistics(fit, null, bool(found.on_boundary), draw, n, seed, progress)
     statistics /= 1 if asymptotic.df_denom is None else asymptotic.df

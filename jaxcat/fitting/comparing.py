@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxcat.engine.parameters import Role
 from jaxcat.inference import anova as tables
 from jaxcat.inference import delta, link_tests, power, submodels, testing
 from jaxcat.inference.fitted import Fitted
@@ -43,7 +44,7 @@ class Comparing(Fitted):
         A smaller fit must be nested in this one, on the same rows. If it lies on a boundary, as the Poisson
         does in the negative binomial, the p-value is from a mixture of chi-squares.
         """
-        self.need_likelihood("The likelihood-ratio test")
+        self._need_likelihood("The likelihood-ratio test")
         if isinstance(hypothesis, Fitted):
             return testing.nested_lr_test(self, hypothesis, nest(self, hypothesis))
         return testing.lr_test(self, *self._restriction(hypothesis))
@@ -52,18 +53,18 @@ class Comparing(Fitted):
         """The Wald test of a hypothesis as for `lr_test`, or that a function as for `delta` is zero."""
         if not callable(hypothesis):
             found = self._interior(hypothesis, "the Wald test")
-            return testing.wald_test(self, found.matrix, found.values, self.root(information))
+            return testing.wald_test(self, found.matrix, found.values, self._root(information))
         _, values, slopes, regular = delta.linearised(self, hypothesis)
         if not regular.all():
             raise ValueError(
                 "The function has no finite value and slope at the estimate, so it has no Wald test."
             )
-        linear = independent_rows(slopes, slopes @ self.optimum.theta - values)
-        return testing.wald_test(self, *linear, self.root(information))
+        linear = independent_rows(slopes, slopes @ self._optimum.theta - values)
+        return testing.wald_test(self, *linear, self._root(information))
 
     def score_test(self, hypothesis: Any, information: str | None = None) -> TestResult:
         """Rao's score test. See `lr_test` for the hypothesis."""
-        self.need_likelihood("The score test")
+        self._need_likelihood("The score test")
         found = self._interior(hypothesis, "the score test")
         return testing.score_test(
             self, found.matrix, found.values, information or self.information, found.near
@@ -71,7 +72,7 @@ class Comparing(Fitted):
 
     def link_test(self, against: Any = None) -> Any:
         """The likelihood-ratio test of an estimated link against the standard links that it contains."""
-        self.need_likelihood("The link test")
+        self._need_likelihood("The link test")
         return link_tests.link_test(self, against)
 
     def anova(self, test: str | None = None) -> "pd.DataFrame":
@@ -95,24 +96,24 @@ class Comparing(Fitted):
     @property
     def llnull(self) -> float:
         """The log-likelihood of the null model, which keeps the offset, intercepts and thresholds."""
-        return self.full_loglik(self._null_loglik)
+        return self._full_loglik(self._null_loglik)
 
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the null model. As in R, a family's shape stays at its estimate."""
-        deviance, shapes = self.deviance, getattr(self.optimum.model.likelihood, "shapes", ())
+        deviance, shapes = self.deviance, self._parameters.positions(Role.SHAPE)
         null = submodels.null_optimum(self, every_shape=True).loglik if shapes else self._null_loglik
-        return deviance + 2 * (self.optimum.loglik - null)
+        return deviance + 2 * (self._optimum.loglik - null)
 
     def null_test(self) -> TestResult:
         """The test of all slopes at once: by the likelihood ratio, or by Wald's if the fit is robust."""
         if not self.df_model:
             return chi_square_test("Likelihood-ratio test", 0.0, 0)
-        if self.sandwich is not None:
-            return testing.wald_test(self, submodels.keeping(self), np.zeros(self.df_model), self.root())
-        plain = self.problem.objective.penalty is None
+        if self._sandwich is not None:
+            return testing.wald_test(self, submodels.keeping(self), np.zeros(self.df_model), self._root())
+        plain = self._problem.objective.penalty is None
         null = self._null_loglik if plain else submodels.null_optimum(self, penalised=True).value
-        return testing.from_fall(self, self.optimum.value - null, self.df_model)
+        return testing.from_fall(self, self._optimum.value - null, self.df_model)
 
     def pseudo_rsquared(self, kind: str = "mcfadden") -> float:
         """The R squared of "mcfadden", "cox_snell" or "nagelkerke", from `llf`, `llnull` and `nobs`."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
 from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.ridge import named, no_slopes
@@ -62,7 +61,7 @@ class ComponentFit:
             ("AIC", fit.aic),
         ]
         table = fit.to_frame(alpha).set_index("term")[["estimate", "se", "lower", "upper"]]
-        title = f"{fit.title}, on {len(self.kept)} of {len(self.components)} components"
+        title = f"{fit._title}, on {len(self.kept)} of {len(self.components)} components"
         return Summary(title, facts, table, ["Standard errors leave out the bias of dropping components."])
 
     def __repr__(self) -> str:
@@ -71,16 +70,10 @@ class ComponentFit:
 
 def _slopes(fit: Fit, exclude: Any) -> Array:
     """The positions of the parameters to rotate."""
-    likelihood = fit.problem.objective.likelihood
-    known = list(likelihood.shapes) if isinstance(likelihood, RegressionLikelihood) else []
-    design = None if fit.prepared is None else getattr(fit.prepared, "designs", {}).get("mean")
-    if design is not None and design.constant is not None and np.count_nonzero(design.constant) == 1:
-        constant = design.names[np.argmax(design.constant != 0)]
-        known += [j for j, name in enumerate(fit.names) if constant in (name, name.partition(":")[2])]
-    spared = no_slopes(fit.names, known) if exclude is None else named(exclude, fit.names)
-    slopes = np.flatnonzero(~spared & ~fit.optimum.aliased[: len(spared)])
+    spared = no_slopes(fit._parameters) if exclude is None else named(exclude, fit.names)
+    slopes = np.flatnonzero(~spared & ~fit._optimum.aliased[: len(spared)])
     if len(
-        irregular := np.flatnonzero(~fit.reported[1][: len(spared)] & ~fit.optimum.aliased[: len(spared)])
+        irregular := np.flatnonzero(~fit._reported[1][: len(spared)] & ~fit._optimum.aliased[: len(spared)])
     ):
         raise ValueError(
             "The components are those of the information at the maximum, which is infinite or on a boundary "
@@ -95,7 +88,7 @@ def _decomposed(fit: Fit, exclude: Any) -> tuple[Array, Array, Array, Array]:
     """The slopes' positions and scales, and the eigenvalues and eigenvectors (rows) of their information."""
     slopes = _slopes(fit, exclude)
     # From the root, since a product would square the condition number that is the trouble here.
-    triangle = np.linalg.qr(fit.optimum.root[slopes].T, mode="r")
+    triangle = np.linalg.qr(fit._optimum.root[slopes].T, mode="r")
     half = solve_triangular(triangle, np.eye(len(slopes))).T
     scale = np.linalg.norm(half, axis=0)
     _, singular, axes = np.linalg.svd(half / scale)
@@ -120,8 +113,8 @@ def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
         "condition_index": np.sqrt(values[0] / values),
         "z": axes
         * scale
-        @ fit.optimum.theta[slopes]
-        / np.linalg.norm(axes * scale @ fit.root()[slopes], axis=1),
+        @ fit._optimum.theta[slopes]
+        / np.linalg.norm(axes * scale @ fit._root()[slopes], axis=1),
     }
     loadings = pd.DataFrame(axes, index, [fit.names[j] for j in slopes])
     return pd.concat([pd.DataFrame(columns, index), loadings], axis=1)
@@ -144,13 +137,13 @@ def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentF
             f"keep must be a number of components from 1 to {count}, a list of such numbers, or a share "
             f"between 0 and 1, but it is {keep!r}."
         )
-    dropped, optimum = np.setdiff1d(np.arange(count), kept - 1), fit.optimum
+    dropped, optimum = np.setdiff1d(np.arange(count), kept - 1), fit._optimum
     if len(dropped):
         matrix = np.zeros((len(dropped), len(optimum.theta)))
         matrix[:, slopes] = axes[dropped] * scale
         optimum = restricted_optimum(fit, matrix, np.zeros(len(dropped)))
-        if fit.optimum.expected:
+        if fit._optimum.expected:
             with float64():
-                optimum = solve_from(fit.problem, optimum.model, optimum.w, True)
+                optimum = solve_from(fit._problem, optimum.model, optimum.w, True)
     components = information_components(fit, exclude)
-    return ComponentFit(replace(fit, optimum=optimum), components, np.unique(kept).tolist())
+    return ComponentFit(replace(fit, _optimum=optimum), components, np.unique(kept).tolist())

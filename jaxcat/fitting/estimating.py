@@ -1,20 +1,16 @@
-"""The methods of a `Fit` that give estimates, their covariance and their intervals."""
+"""The methods of a `Fit` that give estimates and their intervals."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxcat.errors import listed
-from jaxcat.frames.clusters import cluster_codes
 from jaxcat.inference import delta, submodels
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.hypotheses import as_matrix, written
 from jaxcat.inference.profiles import Profile
 from jaxcat.inference.results import wald_columns
-from jaxcat.inference.sandwich import Sandwich
 from jaxcat.runtime.backend import Array, PyTree
 
 if TYPE_CHECKING:
@@ -30,13 +26,13 @@ def _frame(columns: Mapping[str, Array], labels: Any = None) -> "pd.DataFrame":
 
 
 class Estimating(Fitted):
-    """Covariances, intervals, contrasts and the delta method."""
+    """Intervals, contrasts and the delta method."""
 
     def _named_positions(self, names: Names) -> list[int]:
         """The positions of parameters, hidden ones included, or of those of a term."""
         if names is None:
             return list(range(len(self.names)))
-        position = {name: j for j, name in enumerate(self.problem.names)}
+        position = {name: j for j, name in enumerate(self._problem.names)}
         found: list[int] = []
         for name in [names] if isinstance(names, str) else names:
             if name not in position and name not in self.terms:
@@ -44,49 +40,15 @@ class Estimating(Fitted):
             found += [position[name]] if name in position else self.terms[name]
         return found
 
-    def robust(self, cluster: Any = None, kind: str = "HC0", information: str | None = None) -> Self:
-        """This fit with the sandwich covariance, which its errors, Wald tests and predictions then use.
-
-        `cluster` is a column's name or an array of labels, or a list of those for crossed clusters; `G`
-        clusters bring the factor `G / (G - 1)`. "HC1" also allows for the number of parameters. The bread
-        is the fit's kind of `information`, or the one named.
-        """
-        codes = cluster_codes(cluster, self.prepared, getattr(self, "rows", None), len(self.weights))
-        origin = getattr(self, "origin", None)  # a row of counts is several rows of the likelihood
-        codes = [each if origin is None else each[origin] for each in codes]
-        fit = copy.copy(self)
-        for name in vars(self):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(fit, name)
-        fit.sandwich = Sandwich(str(kind).upper(), information, codes)
-        fit.root()  # so that any error comes now
-        return fit
-
-    def cov_params(
-        self, information: str | None = None, *, kind: str | None = None, cluster: Any = None
-    ) -> "pd.DataFrame":
-        """The covariance of `params`, from the fit's own kind of information or from the one named.
-
-        With `kind` ("robust", which is "HC0", or "HC1") or `cluster`, it is the sandwich of `robust`.
-        """
-        if kind is not None or cluster is not None:
-            return self.robust(
-                cluster, "HC0" if kind in (None, "robust") else str(kind), information
-            ).cov_params()
-        root = np.where(self.reported[1][:, None], self.root(information), np.nan)[: len(self.names)]
-        return _frame(dict(zip(self.names, root @ root.T, strict=True)), self.names)
-
     def _inference_table(
         self, found: delta.Estimates, errors: Array, alpha: float, method: str = "wald", shift: Array = 0.0
     ) -> "pd.DataFrame":
         """Estimates with their Wald inference, and with intervals by `method`."""
         if method not in ("wald", "profile"):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
-        columns = wald_columns(
-            found.values, np.where(found.regular, errors, np.nan), alpha, self.dispersion_df
-        )
+        columns = wald_columns(found.values, np.where(found.regular, errors, np.nan), alpha, self._wald_df)
         if method == "profile":
-            self.need_likelihood("A profile interval")
+            self._need_likelihood("A profile interval")
             ends = [
                 Profile(self, *pair).interval(alpha) for pair in zip(found.slopes, found.labels, strict=True)
             ]
@@ -94,10 +56,10 @@ class Estimating(Fitted):
         return _frame(columns, found.labels)
 
     def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
-        labels, (values, regular) = [self.problem.names[j] for j in at], self.reported
+        labels, (values, regular) = [self._problem.names[j] for j in at], self._reported
         slopes = submodels.units(self, at).T if method == "profile" else None
         return self._inference_table(
-            delta.Estimates(labels, values[at], slopes, regular[at]), self.standard_errors[at], alpha, method
+            delta.Estimates(labels, values[at], slopes, regular[at]), self._standard_errors[at], alpha, method
         )
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":
@@ -115,12 +77,12 @@ class Estimating(Fitted):
 
         A row has the `term`, its `value`, the likelihood-ratio `statistic` there, and its `signed_root`.
         """
-        self.need_likelihood("A profile")
+        self._need_likelihood("A profile")
         rows = []
         for j in self._named_positions(params):
-            if params is None and self.optimum.aliased[j]:
+            if params is None and self._optimum.aliased[j]:
                 continue
-            curve = Profile(self, submodels.units(self, [j])[:, 0], self.problem.names[j])
+            curve = Profile(self, submodels.units(self, [j])[:, 0], self._problem.names[j])
             for at in curve.grid(alpha, points) if values is None else np.ravel(values).astype(float):
                 statistic = curve.statistic(at)
                 rows.append((curve.name, at, statistic, np.sign(at - curve.estimate) * np.sqrt(statistic)))
@@ -129,7 +91,7 @@ class Estimating(Fitted):
         )
 
     def _delta_errors(self, found: delta.Estimates) -> Array:
-        return np.linalg.norm(found.slopes @ self.root(), axis=1)
+        return np.linalg.norm(found.slopes @ self._root(), axis=1)
 
     def delta(self, function: Callable[[PyTree], Any], alpha: float = 0.05) -> "pd.DataFrame":
         """Any JAX function of `estimate`, with standard errors and intervals by the delta method.
@@ -155,24 +117,18 @@ class Estimating(Fitted):
             )
             rows.append(matrix)
             shifts.append(-values)
-        found = delta.linear(self, labels, self.contrasts(np.vstack(rows)), np.hstack(shifts))
+        found = delta.linear(self, labels, self._contrasts(np.vstack(rows)), np.hstack(shifts))
         return self._inference_table(found, self._delta_errors(found), alpha, method, np.hstack(shifts))
 
-    @property
-    def ratio_kind(self) -> str | None:
-        """What `exp` of a slope is a ratio of: "odds", "rate" or nothing."""
-        link = getattr(getattr(self, "model", None), "link", None)
-        return {"logit": "odds", "log": "rate"}.get(getattr(link, "name", ""))
-
     def _ratios(self, kind: str, alpha: float, method: str, params: Names) -> "pd.DataFrame":
-        if self.ratio_kind != kind:
-            instead = f"{self.ratio_kind}_ratios" if self.ratio_kind else "marginal_effects or delta"
+        if self._ratio_kind != kind:
+            instead = f"{self._ratio_kind}_ratios" if self._ratio_kind else "marginal_effects or delta"
             raise ValueError(
                 f"Slopes are log {kind} ratios only in a built-in model with the "
-                f"{'logit' if kind == 'odds' else 'log'} link, and this fit is: {self.title}. Use {instead}."
+                f"{'logit' if kind == 'odds' else 'log'} link, and this fit is: {self._title}. Use {instead}."
             )
         slopes = submodels.slope_terms(self)
-        if "scale" in getattr(self.prepared, "designs", {}):
+        if "scale" in getattr(self._prepared, "designs", {}):
             raise ValueError(f"With scale= the {kind} ratios differ from row to row. Use marginal_effects.")
         at = (
             sorted({j for each in slopes.values() for j in each})

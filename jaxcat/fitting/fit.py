@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.comparing import Comparing
+from jaxcat.fitting.covariance import Covariances
 from jaxcat.fitting.estimating import Estimating
 from jaxcat.fitting.foreign import INSTEAD
 from jaxcat.inference import link_tests
@@ -27,7 +28,7 @@ def _index_of(names: tuple[str, ...]) -> "pd.Index":
     return pd.Index(names, dtype=object)
 
 
-class Fit(Comparing, Estimating):
+class Fit(Comparing, Estimating, Covariances):
     """A fitted model, with the names that statsmodels users know."""
 
     converged = True  # a fit that does not converge raises a ConvergenceError instead
@@ -40,7 +41,7 @@ class Fit(Comparing, Estimating):
             return object.__getattribute__(self, name)  # so that a property's own error is the one raised
 
     def __repr__(self) -> str:
-        return f"<Fit: {self.title}; {len(self.names)} parameters, {self.nobs:g} observations>"
+        return f"<Fit: {self._title}; {len(self.names)} parameters, {self.nobs:g} observations>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
@@ -63,29 +64,29 @@ class Fit(Comparing, Estimating):
 
     @property
     def params(self) -> "pd.Series":
-        return self._series(self.reported[0])
+        return self._series(self._reported[0])
 
     @property
     def estimate(self) -> PyTree:
         """The estimate, shaped like `init`; for a named model, the values of `params`."""
-        values, unravel = self.reported[0].copy(), self.problem.unravel
+        values, unravel = self._reported[0].copy(), self._problem.unravel
         return values[: len(self.names)] if unravel is None else unravel(values)
 
     @property
     def bse(self) -> "pd.Series":
-        return self._series(self.standard_errors)
+        return self._series(self._standard_errors)
 
     @property
     def tvalues(self) -> "pd.Series":
         """Estimates over standard errors: z statistics, or t where the dispersion is estimated."""
         with np.errstate(all="ignore"):
-            z = self.reported[0] / self.standard_errors
+            z = self._reported[0] / self._standard_errors
         z[link_tests.untestable(self)] = np.nan
         return self._series(z)
 
     @property
     def pvalues(self) -> "pd.Series":
-        return self._series(two_sided(self.tvalues.to_numpy(), self.dispersion_df))
+        return self._series(two_sided(self.tvalues.to_numpy(), self._wald_df))
 
     @property
     def aic(self) -> float:
@@ -118,25 +119,25 @@ class Fit(Comparing, Estimating):
             ("Log-likelihood", self.llf),
             ("AIC", self.aic),
             ("BIC", self.bic),
-            *([("Effective df", self.edf)] if self.shrunken else []),
+            *([("Effective df", self.edf)] if self._shrunken else []),
         ]
 
     def _notes(self) -> list[str]:
         """The sentences below the table. A model adds its own."""
-        information = (self.sandwich and self.sandwich.information) or self.information
-        source = f"the {'penalised ' if self.shrunken else ''}{information} information"
-        how = f"from {source}" if self.sandwich is None else f"{self.sandwich}, with {source} as bread"
+        information = (self._sandwich and self._sandwich.information) or self.information
+        source = f"the {'penalised ' if self._shrunken else ''}{information} information"
+        how = f"from {source}" if self._sandwich is None else f"{self._sandwich}, with {source} as bread"
         notes = [f"Standard errors are {how}."]
-        if self.problem.objective.penalty is not None and not self.shrunken:
+        if self._problem.objective.penalty is not None and not self._shrunken:
             notes.append("The estimates maximise Firth's penalised likelihood.")
-        if self.prepared is not None and self.prepared.rows.n_missing:
-            notes.append(f"Rows dropped for missing values: {self.prepared.rows.n_missing}.")
-        return notes + [message for message, _ in self.irregularities()]
+        if self._prepared is not None and self._prepared.rows.n_missing:
+            notes.append(f"Rows dropped for missing values: {self._prepared.rows.n_missing}.")
+        return notes + [message for message, _ in self._irregularities()]
 
     def _overall(self) -> list[str]:
         """The test of all slopes, where there is one."""
         try:
-            test = self.null_test() if self.terms and self.df_model and not self.shrunken else None
+            test = self.null_test() if self.terms and self.df_model and not self._shrunken else None
         except (ConvergenceError, ValueError):  # the summary does not depend on a second fit
             return []
         return [] if test is None else [f"{replace(test, name=f'{test.name} against the null model')}."]
@@ -145,7 +146,7 @@ class Fit(Comparing, Estimating):
         """The fit as a table, which prints as text and shows as HTML. `method` is that of `conf_int`."""
         table, letter = (
             self.to_frame(alpha, method).set_index("term"),
-            "z" if self.dispersion_df is None else "t",
+            "z" if self._wald_df is None else "t",
         )
         table.columns = [
             "estimate",
@@ -156,4 +157,4 @@ class Fit(Comparing, Estimating):
             f"{1 - alpha / 2:g}]",
         ]
         intervals = ["The intervals are from the profile likelihood."] if method == "profile" else []
-        return Summary(self.title, self._facts(), table, [*self._overall(), *intervals, *self._notes()])
+        return Summary(self._title, self._facts(), table, [*self._overall(), *intervals, *self._notes()])

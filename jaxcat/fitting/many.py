@@ -14,11 +14,11 @@ from jaxcat.frames.prepare import Prepared, prepare, split_formula
 from jaxcat.frames.response import Response
 from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, joined
 from jaxcat.inference.results import two_sided
+from jaxcat.links import as_link
 from jaxcat.models.glm.entry import feasible_start, fit_glm, glm_problem, row_data, typical_mean
 from jaxcat.models.glm.families import Family, as_family
 from jaxcat.models.glm.fit import GLMFit
 from jaxcat.models.glm.likelihood import GLM
-from jaxcat.models.links import as_link
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64

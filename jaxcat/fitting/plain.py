@@ -13,7 +13,7 @@ from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.errors import ConvergenceError, listed
-from jaxcat.fitting.binding import Hooks, bind, parameter_names
+from jaxcat.fitting.binding import Hooks, bind, parameter_table
 from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.prepare import prepare
@@ -36,26 +36,26 @@ class BadStartError(ConvergenceError, ValueError):
 class PlainFit(Fit):
     """The fit of a user's own loglik. `rows` says which of the caller's rows are in use."""
 
-    hooks: Hooks = field(kw_only=True)
-    tree: DataTree = field(kw_only=True)
-    rows: Rows = field(kw_only=True)
+    _hooks: Hooks = field(kw_only=True)
+    _tree: DataTree = field(kw_only=True)
+    _rows: Rows = field(kw_only=True)
 
     @property
     def nobs(self) -> float:
-        return super().nobs if self.rows.total > 1 else self.tree.n_rows or 1
+        return super().nobs if self._rows.total > 1 else self._tree.n_rows or 1
 
     def _data(self) -> PyTree:
-        self.check_data()
-        return self.tree.join(
-            [leaf.view() if isinstance(leaf, np.ndarray) else leaf for leaf in self.tree.rows]
+        self._check_data()
+        return self._tree.join(
+            [leaf.view() if isinstance(leaf, np.ndarray) else leaf for leaf in self._tree.rows]
         )
 
     def _mean(self, data: PyTree) -> Array:
-        if self.hooks.mean is None:
+        if self._hooks.mean is None:
             raise MissingHookError(
                 "predict and residuals need the mean of the response. Pass mean= to jc.fit."
             )
-        return np.array(detached(self.hooks.mean)(self.estimate, data))
+        return np.array(detached(self._hooks.mean)(self.estimate, data))
 
     def predict(self, new: PyTree = None) -> Array:
         """The `mean` of the response, for `new` data or for the fit's own."""
@@ -64,17 +64,17 @@ class PlainFit(Fit):
             return self._mean(self._data() if tree is None else tree.join(tree.rows))
 
     def _row_deviances(self) -> Array:
-        if self.hooks.saturated is None:
+        if self._hooks.saturated is None:
             raise MissingHookError(
                 "The deviance needs each row's largest log-likelihood. Pass saturated= to jc.fit."
             )
         with float64():
-            best = np.broadcast_to(detached(self.hooks.saturated)(self._data()), self.rows.total)
-            return 2 * (self.rows.take(best) - self.likelihood.row_values(self.optimum.theta))
+            best = np.broadcast_to(detached(self._hooks.saturated)(self._data()), self._rows.total)
+            return 2 * (self._rows.take(best) - self._likelihood.row_values(self._optimum.theta))
 
     @property
     def deviance(self) -> float:
-        return float(self.weights @ self._row_deviances())
+        return float(self._weights @ self._row_deviances())
 
     def residuals(self, kind: str = "response") -> Any:
         """The "response" or the "deviance" residuals, with one row for each row given."""
@@ -83,23 +83,23 @@ class PlainFit(Fit):
                 f'A plain loglik has "response" and "deviance" residuals. For {kind!r} use a jc.Family.'
             )
         mean = self.predict()
-        gap = self.rows.take(self.tree.rows[self.tree.response(self.hooks.response)] - mean)
-        return self.rows.align(
+        gap = self._rows.take(self._tree.rows[self._tree.response(self._hooks.response)] - mean)
+        return self._rows.align(
             gap if kind == "response" else np.sign(gap) * np.sqrt(np.maximum(self._row_deviances(), 0))
         )
 
-    def draw(self, rng: np.random.Generator) -> Likelihood:
+    def _draw(self, rng: np.random.Generator) -> Likelihood:
         """The likelihood of responses drawn from the fit, with each row repeated as often as its weight."""
-        hooks, likelihood = self.hooks, self.likelihood
+        hooks, likelihood = self._hooks, self._likelihood
         if hooks.simulate is None and hooks.support is None:
             raise MissingHookError("Drawing responses needs simulate= or support=. Pass one to jc.fit.")
         if likelihood.weights is not None:
-            if (self.weights != np.rint(self.weights)).any():
+            if (self._weights != np.rint(self._weights)).any():
                 raise ValueError("Drawing responses needs whole frequency weights.")
             likelihood = likelihood.take(
-                np.repeat(np.arange(likelihood.n_rows), self.weights.astype(int))
+                np.repeat(np.arange(likelihood.n_rows), self._weights.astype(int))
             ).reweighted(None)
-        position, rows = self.tree.response(hooks.response), likelihood.rows
+        position, rows = self._tree.response(hooks.response), likelihood.rows
 
         def with_response(y: Array) -> Any:
             y = np.broadcast_to(np.asarray(y, rows[position].dtype), rows[position].shape)
@@ -107,16 +107,16 @@ class PlainFit(Fit):
 
         with float64():
             if hooks.simulate is not None:
-                data = self.tree.join([jnp.asarray(leaf) for leaf in rows])
+                data = self._tree.join([jnp.asarray(leaf) for leaf in rows])
                 return with_response(
                     detached(hooks.simulate)(jax.random.key(rng.integers(2**32)), self.estimate, data)
                 )
-            logs = np.array([with_response(y).row_values(self.optimum.theta) for y in hooks.support])
+            logs = np.array([with_response(y).row_values(self._optimum.theta) for y in hooks.support])
         return with_response(np.asarray(hooks.support)[np.argmax(logs + rng.gumbel(size=logs.shape), axis=0)])
 
     def _notes(self) -> list[str]:
-        return super()._notes() + [f"Rows dropped for missing values: {self.rows.n_missing}."] * bool(
-            self.rows.n_missing
+        return super()._notes() + [f"Rows dropped for missing values: {self._rows.n_missing}."] * bool(
+            self._rows.n_missing
         )
 
 
@@ -205,7 +205,7 @@ def fit(
         likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weights, tree)
         objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
         problem = Problem(
-            objective, theta, parameter_names(layout), information, optimizer, max_iter, None, layout.unravel
+            objective, theta, parameter_table(layout), information, optimizer, max_iter, None, layout.unravel
         )
         if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:
             likelihood.sweep(theta, 2, True)  # raises, with the reason
@@ -220,6 +220,8 @@ def fit(
             likelihood, rows = _without_missing(likelihood, rows, tree, theta)
             problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
     title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
-    result = PlainFit(problem, optimum, title, guard=tree.check_unchanged, hooks=hooks, tree=tree, rows=rows)
-    result.announce()
+    result = PlainFit(
+        problem, optimum, title, _guard=tree.check_unchanged, _hooks=hooks, _tree=tree, _rows=rows
+    )
+    result._announce()
     return result

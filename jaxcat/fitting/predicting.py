@@ -17,7 +17,7 @@ At = Mapping[str, Any] | str | None
 class Predicting(Fit):
     """A regression with predictions and marginal effects."""
 
-    def surface(self, kind: str = "response") -> Surface:
+    def _surface(self, kind: str = "response") -> Surface:
         """What the model predicts on the scale `kind`."""
         raise NotImplementedError
 
@@ -41,7 +41,7 @@ class Predicting(Fit):
                 f'interval must be True or "confidence", not {interval!r}. Set the level with alpha=, and '
                 "for the spread of new responses use simulate()."
             )
-        return prediction.predict(self.surface(kind), new, alpha if interval else None, offset=offset)
+        return prediction.predict(self._surface(kind), new, alpha if interval else None, offset=offset)
 
     def marginal_effects(
         self,
@@ -58,12 +58,12 @@ class Predicting(Fit):
         each combination of values such as `{"age": [30, 50]}`; "mean" fixes the numeric ones at their means.
         """
         with float64():
-            return effects.marginal_effects(self.surface(kind), variables, at, alpha)
+            return effects.marginal_effects(self._surface(kind), variables, at, alpha)
 
     def marginal_means(self, at: At = None, *, kind: str = "response", alpha: float = 0.05) -> "pd.DataFrame":
         """The average prediction, with all rows given each combination of the values in `at`."""
         with float64():
-            return effects.marginal_means(self.surface(kind), at, alpha)
+            return effects.marginal_means(self._surface(kind), at, alpha)
 
     def marginal_contrasts(
         self,
@@ -81,4 +81,4 @@ class Predicting(Fit):
         or "odds_ratio"; ratios have their tests and intervals on the log scale.
         """
         with float64():
-            return effects.marginal_contrasts(self.surface(), variable, values, at, pairs, kind, alpha)
+            return effects.marginal_contrasts(self._surface(), variable, values, at, pairs, kind, alpha)

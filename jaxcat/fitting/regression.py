@@ -14,8 +14,9 @@ from jaxcat.engine.outcomes import around, nonaffine
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.binding import StructuredLoglik
+from jaxcat.fitting.parameters import Parameters
 from jaxcat.fitting.predicting import Predicting
-from jaxcat.fitting.setup import Parameters, frozen_penalty, split_call, user_start
+from jaxcat.fitting.setup import frozen_penalty, split_call, user_start
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import prepare, split_formula
 from jaxcat.inference.fitted import MissingHookError
@@ -178,7 +179,7 @@ class Regression(StructuredLoglik):
                 if set(groups[key]) & set(designs) and len(groups[key]) > 1
                 else design
             )
-            parameters.add_design(shared, shared_slots([slots[name] for name in groups[key]]), prefix)
+            parameters.add_design(shared, key, shared_slots([slots[name] for name in groups[key]]), prefix)
         parameters.add_shapes(self.shape)
         return parameters, 0 if None in designs else slots
 
@@ -218,7 +219,7 @@ class Regression(StructuredLoglik):
         predictors = predictors if isinstance(predictors, Mapping) else {None: predictors}
         prepared = prepare(response, predictors, frame, weights=weights, columns={"offset": offset})
         parameters, slots = self.layout(prepared.designs)
-        theta, constraints = parameters.start()
+        (theta, constraints), table = parameters.start(), parameters.table()
         with float64():
             y = (
                 prepared.response.numeric()
@@ -233,19 +234,23 @@ class Regression(StructuredLoglik):
                 model = self._row_model(slots, y := y.astype(np.int64))
             likelihood = _bound(model, parameters, {"y": y}, prepared.columns, prepared.weights)
             mean = self._frozen_mean(slots, model.slots)
-            theta = theta if start is None else user_start(start, theta, parameters.names)
-            shrinkage = frozen_penalty(
-                penalty, theta, lambda theta: theta, parameters.names, parameters.spared
-            )
+            theta = theta if start is None else user_start(start, theta, table.names)
+            shrinkage = frozen_penalty(penalty, theta, lambda theta: theta, table)
             objective = Objective(likelihood, constraints, shrinkage)
-            problem = Problem(objective, theta, parameters.names, information, optimizer, max_iter)
+            problem = Problem(objective, theta, table, information, optimizer, max_iter)
             problem = with_firth(problem) if firth else problem
         name = getattr(self.row, "__name__", "row function").strip("<>")
         title = f"Regression of {prepared.response.name}: {name}"
         result = RegressionFit(
-            problem, estimate(problem), title, prepared, parameters.labels, model=self, mean=mean, slots=slots
+            problem,
+            estimate(problem),
+            title,
+            prepared,
+            _model=self,
+            _mean=mean,
+            _slots=slots,
         )
-        result.announce()
+        result._announce()
         return result
 
 
@@ -254,7 +259,7 @@ def _bound(
 ) -> RegressionLikelihood:
     offset = np.outer(columns["offset"], np.eye(model.slots)[0]) if "offset" in columns else None
     return RegressionLikelihood(
-        model, tuple(parameters.terms), data, len(parameters.names), tuple(parameters.shapes), offset, weights
+        model, tuple(parameters.terms), data, len(parameters.rows), tuple(parameters.shapes), offset, weights
     )
 
 
@@ -266,31 +271,31 @@ def _without_data(function: Frozen, eta: Array, shape: Array, data: PyTree) -> A
 class RegressionFit(Predicting):
     """The fit of a `Regression`. `mean` is its mean as a frozen row function, and `slots` lays out `eta`."""
 
-    model: Regression = field(kw_only=True)
-    mean: Frozen | None = field(kw_only=True)
-    slots: Slots = field(kw_only=True)
+    _model: Regression = field(kw_only=True)
+    _mean: Frozen | None = field(kw_only=True)
+    _slots: Slots = field(kw_only=True)
 
-    def surface(self, kind: str = "response") -> Surface:
+    def _surface(self, kind: str = "response") -> Surface:
         def terms(designs: Mapping[Any, Design]) -> list[Term]:
-            return self.model.layout(designs)[0].terms
+            return self._model.layout(designs)[0].terms
 
-        names = list(self.slots) if isinstance(self.slots, dict) else None
+        names = list(self._slots) if isinstance(self._slots, dict) else None
         if kind == "link":
             return Surface(self, static(predictor), terms, len(names or [0]), names)
         if kind != "response":
             raise ValueError(f'kind must be "response" or "link", not {kind!r}.')
-        if self.mean is None:
+        if self._mean is None:
             raise MissingHookError(
                 'This needs the mean of the response. Give jc.Regression a mean=, or use kind="link".'
             )
-        labels = None if self.mean.output.shape == () else range(self.mean.output.size)
-        return Surface(self, static(_without_data, self.mean), terms, len(names or [0]), labels)
+        labels = None if self._mean.output.shape == () else range(self._mean.output.size)
+        return Surface(self, static(_without_data, self._mean), terms, len(names or [0]), labels)
 
     def residuals(self, kind: str = "response") -> Any:
         """The response less its `mean`, with one row for each row given."""
         if kind != "response":
             raise MissingHookError(f'A Regression has "response" residuals. For {kind!r} use a jc.Family.')
-        assert self.prepared is not None
-        function, likelihood = self.surface().function, self.likelihood
-        mean = likelihood.map_rows(function, self.optimum.theta).T.squeeze()
-        return self.prepared.rows.align(likelihood.data["y"] - mean)
+        assert self._prepared is not None
+        function, likelihood = self._surface().function, self._likelihood
+        mean = likelihood.map_rows(function, self._optimum.theta).T.squeeze()
+        return self._prepared.rows.align(likelihood.data["y"] - mean)

@@ -9,12 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import listed
 from jaxcat.runtime.backend import Array, PyTree
 
-_NO_SLOPE = re.compile(
-    r"(^|[:.])(intercepts?|thresholds?|cutpoints?)(\[[\d, ]+\])?$|^link:|^[^:\[(]+\|[^:]+$", re.IGNORECASE
-)
+_NO_SLOPE = re.compile(r"(^|[:.])(intercepts?|thresholds?|cutpoints?)(\[[\d, ]+\])?$", re.IGNORECASE)
+"""The keys of a pytree of parameters by which its author declares them to be no slopes."""
+
+
+def no_slopes(table: ParameterTable) -> Array:
+    """The mask of the intercepts, thresholds and shapes among the parameters that are shown."""
+    return np.array(
+        [
+            _NO_SLOPE.search(row.name) is not None if row.role is Role.UNKNOWN else row.role is not Role.SLOPE
+            for row in table.rows[: table.n_shown]
+        ],
+        bool,
+    )
 
 
 def named(wanted: Iterable[str], names: Sequence[str]) -> Array:
@@ -29,12 +40,6 @@ def named(wanted: Iterable[str], names: Sequence[str]) -> Array:
     return mask
 
 
-def no_slopes(names: Sequence[str], known: Iterable[int] = ()) -> Array:
-    """The mask of intercepts, thresholds and shapes: by their names, and at the positions `known`."""
-    mask = np.array([_NO_SLOPE.search(name) is not None for name in names], bool)
-    return mask | np.isin(np.arange(len(names)), list(known))
-
-
 @dataclass(frozen=True, eq=False)
 class Ridge:
     """See `ridge`."""
@@ -42,8 +47,8 @@ class Ridge:
     strength: Any
     exclude: tuple[str, ...] | None = None
 
-    def strengths(self, names: Sequence[str], spared: Iterable[int] = ()) -> Array:
-        """The strength on each of the parameters `names`. Those at `spared` are no slopes either."""
+    def strengths(self, names: Sequence[str], spared: Array) -> Array:
+        """The strength on each of `names`. The mask `spared` marks those that are no slopes."""
         if isinstance(self.strength, Mapping):
             strength = sum(named(name, names) * value for name, value in self.strength.items())
         elif np.shape(self.strength) in ((), (len(names),)):
@@ -55,9 +60,9 @@ class Ridge:
             )
         if self.exclude is not None:
             return strength * ~named(self.exclude, names)
-        return strength if np.ndim(strength) else strength * ~no_slopes(names, spared)
+        return strength if np.ndim(strength) else strength * ~spared
 
-    def on(self, theta: Array, names: Sequence[str], spared: Iterable[int] = ()) -> Array:
+    def on(self, theta: Array, names: Sequence[str], spared: Array) -> Array:
         return jnp.sum(self.strengths(names, spared) * theta[: len(names)] ** 2) / 2
 
     def __call__(self, params: PyTree) -> Array:
@@ -67,7 +72,8 @@ class Ridge:
             for path, leaf in leaves
             for at in np.ndindex(np.shape(leaf))
         ]
-        return self.on(jnp.concatenate([jnp.ravel(leaf) for _, leaf in leaves]), names)
+        spared = no_slopes(ParameterTable(tuple(map(Parameter, names))))
+        return self.on(jnp.concatenate([jnp.ravel(leaf) for _, leaf in leaves]), names, spared)
 
 
 def ridge(strength: Any, exclude: str | Iterable[str] | None = None) -> Ridge:

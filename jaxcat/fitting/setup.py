@@ -1,16 +1,13 @@
-"""What the named models share: reading their arguments, laying out parameters, and penalties."""
+"""What the named models share: reading their arguments, starting values and penalties."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.constraints import Constrained, Constraints, flatten
-from jaxcat.engine.design import Loading, Term, own_slots
 from jaxcat.engine.objective import ParameterPenalty
-from jaxcat.fitting.ridge import Ridge
-from jaxcat.frames.design import Design
+from jaxcat.engine.parameters import ParameterTable
+from jaxcat.fitting.ridge import Ridge, no_slopes
 from jaxcat.frames.prepare import split_formula
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.closures import detached
@@ -29,70 +26,23 @@ def split_call(first: Any, second: Any) -> tuple[Any, Any, Any]:
     return response, predictors, second
 
 
-@dataclass
-class Parameters:
-    """The flat parameters of a regression, built up piece by piece."""
-
-    names: list[str] = field(default_factory=list)
-    terms: list[Term] = field(default_factory=list)
-    labels: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    shapes: dict[int, Any] = field(default_factory=dict)
-    spared: list[int] = field(default_factory=list)  # constant columns and shapes, which a ridge leaves alone
-
-    def add(self, names: Sequence[str]) -> Array:
-        """The positions of new parameters."""
-        self.names += names
-        return np.arange(len(self.names) - len(names), len(self.names))
-
-    def add_design(self, design: Design, loading: Loading = own_slots([0]), prefix: str = "") -> Array:  # noqa: B008
-        """One coefficient for each column of `design`."""
-        index = self.add([prefix + name for name in design.names])
-        self.terms += design.engine_terms(index[:, None], loading)
-        if design.constant is not None and np.count_nonzero(design.constant) == 1:
-            self.spared += index[design.constant != 0].tolist()
-        first = int(index[0]) if len(index) else 0
-        self.labels |= {
-            prefix + label: tuple(first + j for j in columns) for label, columns in design.terms.items()
-        }
-        return index
-
-    def add_shapes(self, shapes: Mapping[str, Any], prefix: str = "") -> None:
-        for name, value in shapes.items():
-            if np.ndim(value.value if isinstance(value, Constrained) else value):
-                raise ValueError(f"The shape {name!r} must be one number. Give each entry a name of its own.")
-            self.shapes[int(self.add([prefix + name])[0])] = value
-            self.spared.append(len(self.names) - 1)
-
-    def start(self) -> tuple[Array, Constraints]:
-        """Zero coefficients and the shapes' starting values, and the shapes' constraints."""
-        start = np.zeros(len(self.names))
-        if not self.shapes:
-            return start, Constraints(len(start))
-        positions = list(self.shapes)
-        start[positions], layout = flatten(list(self.shapes.values()))
-        return start, Constraints(
-            len(start), tuple((positions[j], lo, hi) for j, lo, hi in layout.constraints.bounds)
-        )
-
-
 def frozen_penalty(
     penalty: Callable[[PyTree], Array] | None,
     theta: Array,
     unravel: Callable[[Array], PyTree],
-    names: Sequence[str] | None = None,
-    spared: Sequence[int] = (),
+    table: ParameterTable | None = None,
 ) -> ParameterPenalty | None:
     """The user's `penalty(params)`, as a function of the flat parameters. Call it under `float64` if eager.
 
-    A named model gives the `names` of `params`, so that a ridge can tell the slopes from the rest, and in
-    `spared` the positions of intercepts and shapes whose names do not show it.
+    A regression gives its `table`, so that a ridge can tell the slopes from the rest.
     """
     if penalty is None:
         return None
     if not callable(penalty):
         raise TypeError(f"penalty must be a function of the parameters, such as jc.ridge({penalty!r}).")
-    if isinstance(penalty, Ridge) and names is not None:
-        return ParameterPenalty(freeze(lambda theta: penalty.on(theta, names, spared), theta))
+    if isinstance(penalty, Ridge) and table is not None:
+        names = table.names[: table.n_shown]
+        return ParameterPenalty(freeze(lambda theta: penalty.on(theta, names, no_slopes(table)), theta))
     fresh = detached(penalty)
     frozen = freeze(lambda theta: fresh(unravel(theta)) + 0 * theta.sum(), theta)
     if frozen.output.shape != ():

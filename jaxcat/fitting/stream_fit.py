@@ -21,12 +21,12 @@ def _refuse(*args: Any, **named: Any) -> NoReturn:
 class StreamedFit(Fit):
     """The exact fit of all rows of a stream."""
 
-    weights = property(_refuse)
-    robust = bootstrap = draw = residuals = predict = _refuse
+    _weights = property(_refuse)
+    robust = bootstrap = _draw = residuals = predict = _refuse
 
     @property
     def _streamed(self) -> Any:
-        return self.problem.objective.likelihood
+        return self._problem.objective.likelihood
 
     @cached_property
     def nobs(self) -> float:
@@ -42,16 +42,19 @@ class StreamedFit(Fit):
         """A smaller fit as the hypothesis that the parameters it lacks are zero, which one pass checks."""
         if not isinstance(hypothesis, Fit):
             return hypothesis
-        theirs, names = dict(zip(hypothesis.problem.names, hypothesis.optimum.theta, strict=True)), self.names
+        theirs, names = (
+            dict(zip(hypothesis._problem.names, hypothesis._optimum.theta, strict=True)),
+            self.names,
+        )
         theta, model = (
-            np.array([theirs.get(name, 0.0) for name in self.problem.names]),
-            self.problem.objective,
+            np.array([theirs.get(name, 0.0) for name in self._problem.names]),
+            self._problem.objective,
         )
         with float64():
             value = model.sweep_working(theta).value
-        lacking = ~np.isin(names, hypothesis.names) & ~self.optimum.aliased[: len(names)]
-        same = hypothesis.nobs == self.nobs and np.isclose(value, hypothesis.optimum.value, 1e-10, 1e-9)
-        if not same or not 0 < lacking.sum() == self.optimum.rank - hypothesis.optimum.rank:
+        lacking = ~np.isin(names, hypothesis.names) & ~self._optimum.aliased[: len(names)]
+        same = hypothesis.nobs == self.nobs and np.isclose(value, hypothesis._optimum.value, 1e-10, 1e-9)
+        if not same or not 0 < lacking.sum() == self._optimum.rank - hypothesis._optimum.rank:
             raise ValueError(
                 "The other fit is not this one with some parameters at zero, on the same rows. For a "
                 'streamed fit, state any other hypothesis as text, such as "x1 = x2".'
@@ -79,7 +82,7 @@ class StreamedFit(Fit):
 class StreamedGLMFit(StreamedFit, GLMFit):
     """A streamed GLM. `prepared` holds a sample of the rows, and serves only to code new ones."""
 
-    _rows = property(_refuse)
+    _diagnostics = property(_refuse)
     marginal_effects = marginal_means = marginal_contrasts = _refuse
 
     def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:
@@ -92,29 +95,29 @@ class StreamedGLMFit(StreamedFit, GLMFit):
 
     def _facts(self) -> list[tuple[str, Any]]:
         """Those of a GLM, less the null deviance, which would take the passes of a second fit."""
-        facts = Fit._facts(self)[: 1 if self.model.family.quasi else None]
+        facts = Fit._facts(self)[: 1 if self._model.family.quasi else None]
         facts += [("Residual df", self.df_resid), ("Deviance", self.deviance)]
-        facts += [("Dispersion", self.dispersion)] if self.model.family.dispersion else []
-        return facts + ([("Theta", self.theta), ("Std err of theta", self.theta_se)] if self.hidden else [])
+        facts += [("Dispersion", self.dispersion)] if self._model.family.dispersion else []
+        return facts + ([("Theta", self.theta), ("Std err of theta", self.theta_se)] if self._hidden else [])
 
     def _total(self, function: Callable[[GLMFit], float]) -> float:
         """The sum of a figure over the batches, each taken as a GLM at the estimate of all."""
 
         def one(part: Any) -> float:
-            problem = replace(self.problem, objective=replace(self.problem.objective, likelihood=part))
-            optimum = replace(self.optimum, model=replace(self.optimum.model, likelihood=part))
-            return function(GLMFit(problem, optimum, self.title, model=self.model))
+            problem = replace(self._problem, objective=replace(self._problem.objective, likelihood=part))
+            optimum = replace(self._optimum, model=replace(self._optimum.model, likelihood=part))
+            return function(GLMFit(problem, optimum, self._title, _model=self._model))
 
         with float64():
             return float(self._streamed.total(one))
 
     @cached_property
     def _saturated_kernel(self) -> float:
-        return 0.0 if self.model.family.is_relative else self._total(lambda part: part._saturated_kernel)
+        return 0.0 if self._model.family.is_relative else self._total(lambda part: part._saturated_kernel)
 
     @cached_property
     def deviance(self) -> float:
-        return max(2 * (self._saturated_kernel - self.optimum.loglik), 0.0)
+        return max(2 * (self._saturated_kernel - self._optimum.loglik), 0.0)
 
     @cached_property
     def pearson_chi2(self) -> float:
@@ -122,19 +125,19 @@ class StreamedGLMFit(StreamedFit, GLMFit):
 
     @cached_property
     def _counted(self) -> float:
-        if self.model.family.name == "gaussian" or "precision" not in self._streamed.sample.data:
+        if self._model.family.name == "gaussian" or "precision" not in self._streamed.sample.data:
             return self.nobs
-        return self._total(lambda part: part.weights @ part.likelihood.data["precision"])
+        return self._total(lambda part: part._weights @ part._likelihood.data["precision"])
 
     def _loglik_dispersion(self, kernel: float) -> float:
-        return 2 * (self._saturated_kernel - kernel) / self._counted if self.model.family.dispersion else 1.0
+        return 2 * (self._saturated_kernel - kernel) / self._counted if self._model.family.dispersion else 1.0
 
     @cached_property
     def _constants(self) -> dict[float, float]:
         return {}
 
-    def full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
-        family = self.model.family
+    def _full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
+        family = self._model.family
         if family.quasi or (family.dispersion and family.constant is None):
             return np.nan
         if family.constant is None or (
@@ -145,6 +148,6 @@ class StreamedGLMFit(StreamedFit, GLMFit):
             return np.inf
         if dispersion not in self._constants:
             self._constants[dispersion] = self._total(
-                lambda part: part.weights @ self.model.constants(part.likelihood.data, dispersion)
+                lambda part: part._weights @ self._model.constants(part._likelihood.data, dispersion)
             )
         return kernel / dispersion + self._constants[dispersion]

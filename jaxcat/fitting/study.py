@@ -13,7 +13,7 @@ from jaxcat.engine.constraints import Layout, flatten
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
-from jaxcat.fitting.binding import Hooks, bind, parameter_names
+from jaxcat.fitting.binding import Hooks, bind, parameter_names, parameter_table
 from jaxcat.fitting.members import Members
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.fitting.traced import Loglik, traced_objective
@@ -221,7 +221,7 @@ class _MaximumLikelihood:
         objective = Objective(
             self.bind(first), layout.constraints, frozen_penalty(penalty, theta, layout.unravel)
         )
-        problem = Problem(objective, theta, parameter_names(layout))
+        problem = Problem(objective, theta, parameter_table(layout))
         self.refitter = Refitter(problem, objective, n, np.ones(len(theta), bool), True)
 
     def __call__(self, draws: list[PyTree]) -> Refits:

@@ -1,7 +1,6 @@
 """Analysis of deviance: tables of tests between fits, and of the terms of one fit."""
 
 import itertools
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -28,18 +27,18 @@ _METHODS = {
 
 def choose(fit: Fitted, test: str | None) -> tuple[str, float | None]:
     """The method that `test` names, and the degrees of freedom of the denominator if it is an F test."""
-    key = ("lr" if fit.sandwich is None else "wald") if test is None else str(test).lower()
+    key = ("lr" if fit._sandwich is None else "wald") if test is None else str(test).lower()
     if isinstance(test, Fitted):
         raise TypeError(
             "fit.anova() tests the terms of one fit. To compare fits use jc.anova(smaller, larger)."
         )
     if key not in _METHODS:
         raise ValueError(f'test must be "lr", "wald", "score", "chisq" or "F", not {test!r}.')
-    if key == "f" and fit.dispersion_df is None:
+    if key == "f" and fit._dispersion_df is None:
         raise ValueError('An F test needs an estimated dispersion. Use test="lr", or a quasi family.')
     if _METHODS[key] != "wald":
-        fit.need_likelihood("A likelihood-ratio or score test")
-    return _METHODS[key], None if key == "chisq" else fit.dispersion_df
+        fit._need_likelihood("A likelihood-ratio or score test")
+    return _METHODS[key], None if key == "chisq" else fit._dispersion_df
 
 
 def _columns(test: TestResult, df_denom: float | None, factor: float = 1.0) -> Row:
@@ -52,9 +51,9 @@ def _columns(test: TestResult, df_denom: float | None, factor: float = 1.0) -> R
 
 def _figures(fit: Fitted, kernel: float | None = None, fewer: int = 0) -> Row:
     """The figures of the fit, or of its submodel with the log-likelihood `kernel` and `fewer` parameters."""
-    loglik = fit.llf if kernel is None else fit.full_loglik(kernel)
+    loglik = fit.llf if kernel is None else fit._full_loglik(kernel)
     try:
-        deviance = fit.deviance + (0.0 if kernel is None else 2 * (fit.optimum.loglik - kernel))
+        deviance = fit.deviance + (0.0 if kernel is None else 2 * (fit._optimum.loglik - kernel))
     except MissingHookError:
         deviance = np.nan
     aic = -2 * loglik + 2 * (fit.n_params - fewer)
@@ -77,11 +76,11 @@ def _table(rows: Sequence[Row], labels: Iterable[Any], name: str) -> Any:
 
 def between(fits: Sequence[Fitted], run: Callable[[Any, str, Any], TestResult], test: str | None) -> Any:
     """Each fit against the next smaller, by `run(larger, method, smaller)`, at the largest's dispersion."""
-    order = sorted(range(len(fits)), key=lambda i: fits[i].optimum.rank)
+    order = sorted(range(len(fits)), key=lambda i: fits[i]._optimum.rank)
     top = fits[order[-1]]
     (method, df_denom), rows = choose(top, test), [_figures(fits[order[0]])]
     for small, large in itertools.pairwise(fits[i] for i in order):
-        factor = 1.0 if large.sandwich is not None else large.dispersion / top.dispersion
+        factor = 1.0 if large._sandwich is not None else large.dispersion / top.dispersion
         rows.append(_figures(large) | _columns(run(large, method, small), df_denom, factor))
     return _table(rows, order, "model")
 
@@ -115,24 +114,10 @@ def in_sequence(fit: Fitted, test: str | None) -> Any:
     return _table(rows, ["(null)", *terms], "term")
 
 
-def _factors(fit: Fitted, label: str) -> tuple[str, frozenset[str]]:
-    """Which predictor a term belongs to, and its factors."""
-    keys = getattr(fit.prepared, "designs", {})
-    prefixes = {"+".join(key) if isinstance(key, tuple) else key for key in keys}
-    parts = re.findall(r"(?:`[^`]*`|\((?:[^()]|\([^()]*\))*\)|\[[^]]*\]|[^:])+", label)
-    if len(parts) > 1 and len(keys) > 1 and parts[0] in prefixes:
-        return parts[0], frozenset(parts[1:])
-    return "", frozenset(parts)
-
-
 def droppable(fit: Fitted) -> list[str]:
     """The terms that no interaction contains."""
-    terms = {label: _factors(fit, label) for label in submodels.slope_terms(fit)}
-    return [
-        label
-        for label, (key, factors) in terms.items()
-        if not any(key == other and factors < more for other, more in terms.values())
-    ]
+    terms, table = submodels.slope_terms(fit), fit._parameters
+    return [term for term in terms if not any(table.contains(other, term) for other in terms)]
 
 
 def without_each(fit: Fitted, terms: str | Sequence[str] | None, test: str | None) -> Any:
@@ -143,20 +128,20 @@ def without_each(fit: Fitted, terms: str | Sequence[str] | None, test: str | Non
         raise ValueError(
             f"There is no term {listed(map(repr, unknown))}. The terms are {listed(fit.terms, 20)}."
         )
-    rows, every = [_figures(fit)], set(range(len(fit.optimum.theta)))
+    rows, every = [_figures(fit)], set(range(len(fit._optimum.theta)))
     for label in labels:
         kept = submodels.units(fit, sorted(every - set(fit.terms[label])))
-        matrix, figures = submodels.complement(fit, np.column_stack([kept, *submodels.constants(fit)])), {}
+        matrix, figures = submodels.complement(fit, np.column_stack([kept, *fit._parameters.constants])), {}
         zeros = np.zeros(len(matrix))
         if method == "lr" or not len(matrix):
             smaller = _submodel(fit, matrix)
             figures = _figures(fit, smaller.loglik, len(matrix))
-            found = testing.from_fall(fit, fit.optimum.value - smaller.value, len(matrix))
+            found = testing.from_fall(fit, fit._optimum.value - smaller.value, len(matrix))
         elif method == "score":
             found = testing.score_test(fit, matrix, zeros, fit.information)
-        elif fit.optimum.evaluate(matrix)[1].all():
-            found = testing.wald_test(fit, matrix, zeros, fit.root())
+        elif fit._optimum.evaluate(matrix)[1].all():
+            found = testing.wald_test(fit, matrix, zeros, fit._root())
         else:
-            found = chi_square_test("Wald test", np.nan, len(matrix), fit.dispersion_df)
+            found = chi_square_test("Wald test", np.nan, len(matrix), fit._dispersion_df)
         rows.append(figures | _columns(found, df_denom))
     return _table(rows, ["(none)", *labels], "dropped")

@@ -65,12 +65,14 @@ class _Again:
     """Refits the model of `optimum` from its maximum, or from the start where that is no ordinary one."""
 
     def __init__(self, fit: Fitted, optimum: Optimum, n: int) -> None:
-        needed = np.isfinite(fit.reported[0]) & (np.arange(len(fit.reported[0])) < len(fit.names))
-        self.refitter = Refitter(fit.problem, optimum.model, n, needed)
+        needed = np.isfinite(fit._reported[0]) & (np.arange(len(fit._reported[0])) < len(fit.names))
+        self.refitter = Refitter(fit._problem, optimum.model, n, needed)
         self.finite = optimum.limit is None
         ordinary = self.finite and not optimum.bounds and not optimum.on_edge
         model = optimum.model
-        self.start = optimum.w if ordinary else model.working(model.free(model.to_working(fit.problem.start)))
+        self.start = (
+            optimum.w if ordinary else model.working(model.free(model.to_working(fit._problem.start)))
+        )
 
     def __call__(self, members: list[Any]) -> Refits:
         return self.refitter.solve(members, self.start, self.finite)
@@ -78,20 +80,20 @@ class _Again:
 
 def replicate(fit: Fitted, draw: Draw, n: int, seed: Any, progress: bool | None) -> tuple[Array, Array]:
     """The parameters and the status of `n` refits. Call it under `float64`."""
-    again = _Again(fit, fit.optimum, n)
+    again = _Again(fit, fit._optimum, n)
     parts = [(r.params, r.status) for r in map(again, groups(drawn(draw, n, seed), n, progress))]
     params, status = map(np.concatenate, zip(*parts, strict=True))
-    if fit.optimum.limit is None:  # what the model has set aside as infinite, a refit knows nothing about
-        params[:, ~np.isfinite(fit.reported[0])] = np.nan
+    if fit._optimum.limit is None:  # what the model has set aside as infinite, a refit knows nothing about
+        params[:, ~np.isfinite(fit._reported[0])] = np.nan
     return params, status
 
 
 def dispersions(fit: Fitted, refitter: Refitter, refits: Refits, members: list[Any]) -> Array:
     """Each member's dispersion, estimated as that of `fit` is."""
     out = np.ones(len(members))
-    for j in np.flatnonzero(np.isfinite(refits.value)) if fit.dispersion_df is not None else ():
+    for j in np.flatnonzero(np.isfinite(refits.value)) if fit._dispersion_df is not None else ():
         optimum = refitter.optimum(refits, members, int(j))
-        out[j] = replace(fit, problem=refitter.problem_for(members[j]), optimum=optimum).dispersion
+        out[j] = replace(fit, _problem=refitter.problem_for(members[j]), _optimum=optimum).dispersion
     return out
 
 
@@ -99,7 +101,7 @@ def null_statistics(
     fit: Fitted, null: Optimum, on_boundary: bool, draw: Draw, n: int, seed: Any, progress: bool | None
 ) -> Array:
     """The likelihood-ratio statistic of `n` draws, NaN where either fit failed. Call it under `float64`."""
-    smaller, larger, parts = _Again(fit, null, n), _Again(fit, fit.optimum, n), []
+    smaller, larger, parts = _Again(fit, null, n), _Again(fit, fit._optimum, n), []
     if not on_boundary:  # the draws lie around the null model, but a boundary is too flat to start from
         larger.start, larger.finite = smaller.start, smaller.finite
     for members in groups(drawn(draw, n, seed), n, progress):
@@ -115,7 +117,7 @@ def acceleration(fit: Fitted, draw: Draw, n: int, seed: Any, statistic: Callable
 
     For resampled units that is exact (the infinitesimal jackknife); otherwise it is taken over the draws.
     """
-    optimum, values = fit.optimum, fit.reported[0]
+    optimum, values = fit._optimum, fit._reported[0]
     root = optimum.root * 1e-4 * np.sqrt(fit.dispersion)
     slopes = np.array([statistic(values + step) - statistic(values - step) for step in root.T])
     directions = root @ slopes

@@ -49,7 +49,7 @@ def _grouped_test(
     surface: Surface, rows: RegressionLikelihood, counts: Array, chances: Array, bins: Array, groups: int
 ) -> TestResult:
     """`counts` and `chances` are `rows` by categories, and each of `bins` gets up to `groups` cells."""
-    optimum, totals, name = surface.fit.optimum, counts.sum(axis=1), "Grouped score test"
+    optimum, totals, name = surface.fit._optimum, counts.sum(axis=1), "Grouped score test"
     if optimum.on_edge or np.isnan(chances).any():
         return TestResult(name, np.nan, np.nan, np.nan)
     cells, root = _cells(chances, totals, bins, groups), optimum.root
@@ -87,7 +87,7 @@ def goodness_of_fit(
     groups: int,
 ) -> GoodnessOfFit:
     """`rows` are the covariate patterns, and `statistics` their deviance and Pearson's X2."""
-    optimum, penalty = surface.fit.optimum, surface.fit.problem.objective.penalty
+    optimum, penalty = surface.fit._optimum, surface.fit._problem.objective.penalty
     if penalty is not None and getattr(penalty, "shrinks", True):
         raise ValueError("A test of fit holds for maximum-likelihood fits. Refit without the penalty.")
     grouped = _grouped_test(surface, rows, counts, chances, _bins(counts.sum(axis=0), ordered), groups)

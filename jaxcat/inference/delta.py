@@ -25,7 +25,7 @@ class Estimates(NamedTuple):
 
 def linear(fit: Fitted, labels: Sequence[str], matrix: Array, shift: Array = 0.0) -> Estimates:
     """`matrix @ theta + shift`. It may be finite although some of its parameters are not."""
-    optimum = fit.optimum
+    optimum = fit._optimum
     values, regular = optimum.evaluate(matrix)
     known = ~matrix[:, optimum.aliased].any(axis=1) | optimum.estimable(matrix)
     return Estimates(labels, np.where(known, values + shift, np.nan), matrix, regular & known)
@@ -33,7 +33,7 @@ def linear(fit: Fitted, labels: Sequence[str], matrix: Array, shift: Array = 0.0
 
 def _of_theta(fit: Fitted, function: Callable[[PyTree], Any]) -> Callable[[Array], PyTree]:
     """`function` of the flat parameters. A named model passes a vector, or a dict if names are asked for."""
-    fresh, unravel, names = detached(function), fit.problem.unravel, fit.problem.names
+    fresh, unravel, names = detached(function), fit._problem.unravel, fit._problem.names
 
     def call(theta: Array) -> PyTree:
         if unravel is not None:
@@ -64,7 +64,7 @@ def entry_labels(result: PyTree) -> list[str]:
 
 def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
     """Any JAX function of the estimate, flattened, with its Jacobian."""
-    call, optimum = _of_theta(fit, function), fit.optimum
+    call, optimum = _of_theta(fit, function), fit._optimum
 
     def flat(theta: Array) -> Array:
         return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(call(theta))])
@@ -84,7 +84,7 @@ def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
             away = optimum.limit.null @ optimum.limit.inner
             ordinary &= np.isclose(flat(theta + away), values, rtol=1e-8)
         if not ordinary.all():
-            limits = np.where(optimum.aliased, 0.0, fit.reported[0])
+            limits = np.where(optimum.aliased, 0.0, fit._reported[0])
             aliased = slopes[:, optimum.aliased].any(axis=1)
             values = np.where(ordinary, values, np.where(aliased, np.nan, flat(jnp.array(limits))))
     return Estimates(labels, values, slopes, found.regular & ordinary & smooth & np.isfinite(values))

@@ -32,12 +32,12 @@ class Distribution:
 
     @property
     def _rows(self) -> RegressionLikelihood:
-        return self.fit.optimum.likelihood
+        return self.fit._optimum.likelihood
 
     def _shapes(self, at: Any = _ALL) -> dict[str, Array]:
         """The family's shapes, and the trials if it takes them."""
         family, data = self.model.family, self._rows.data
-        given = self.model.shapes(self.fit.optimum.theta[list(self._rows.shapes)])[1]
+        given = self.model.shapes(self.fit._optimum.theta[list(self._rows.shapes)])[1]
         if family.takes == "log_tails":
             given["trials"] = data["trials"][at] if "trials" in data else 1.0
         return given
@@ -59,11 +59,11 @@ class Distribution:
 
     def _masses(self, first: int, at: Any = _ALL) -> Iterator[tuple[Array, Array, Array]]:
         """Blocks of counts from `first` on, the rows that still have mass, and its table: counts by rows."""
-        rows = self.fit.likelihood.take(at)
+        rows = self.fit._likelihood.take(at)
         live, total = np.arange(rows.n_rows), np.zeros(rows.n_rows)
         for start in range(first, MAX_COUNT, COUNTS_AT_ONCE):
             part = rows.take(live).with_response(np.full(len(live), float(start)))
-            table = part.map_rows(static(GLM.at_counts, self.model), self.fit.optimum.theta)
+            table = part.map_rows(static(GLM.at_counts, self.model), self.fit._optimum.theta)
             counts = np.arange(start, start + COUNTS_AT_ONCE, dtype=float)[:, None]
             with float64():
                 if self.model.family.constant is not None:
@@ -172,7 +172,7 @@ class Distribution:
 
     def expanded(self, draws: int = 1) -> Any:
         """The row of each observation that the frequency weights stand for."""
-        weights = self.fit.weights
+        weights = self.fit._weights
         if (weights % 1).any():
             raise ValueError(
                 "Simulation needs weights that are whole numbers, as frequencies are. Round them."
@@ -186,9 +186,9 @@ class Distribution:
 
     def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
         """The problem's likelihood, with new responses."""
-        self.fit.check_data()
-        rows: Any = self.fit.problem.objective.likelihood
-        family, weights, n = self.model.family, self.fit.weights, rows.n_rows
+        self.fit._check_data()
+        rows: Any = self.fit._problem.objective.likelihood
+        family, weights, n = self.model.family, self.fit._weights, rows.n_rows
         binary = family.built_in and family.name == "binomial" and "trials" not in rows.data
         if binary and weights.sum() > 2 * n and not (weights % 1).any():  # two rows hold any number of draws
             ones = rng.binomial(weights.astype(np.int64), np.clip(self.mean, 0, 1))

@@ -39,9 +39,9 @@ def pulled(rows: RegressionLikelihood, slopes: Array) -> Array:
 
 class _Averages:
     def __init__(self, surface: Surface) -> None:
-        assert surface.fit.prepared is not None
-        self.surface, self.optimum = surface, surface.fit.optimum
-        self.data, weights = Scenarios(surface.fit.prepared), surface.fit.prepared.weights
+        assert surface.fit._prepared is not None
+        self.surface, self.optimum = surface, surface.fit._optimum
+        self.data, weights = Scenarios(surface.fit._prepared), surface.fit._prepared.weights
         self.weights = np.ones(self.data.n) if weights is None else weights
         self.aliased = self.open_limit = False  # whether either has made some result NaN
         self.irregular = self.optimum.limit is not None or self.optimum.aliased.any()
@@ -192,14 +192,14 @@ class _Averages:
 
         fit, labels, totals = self.surface.fit, self.surface.labels, [total for _, (_, total) in entries]
         total = np.vstack(totals or [np.zeros((0, 1 + len(self.optimum.theta)))])
-        estimate, se = total[:, 0], np.linalg.norm(total[:, 1:] @ fit.root(), axis=1)
+        estimate, se = total[:, 0], np.linalg.norm(total[:, 1:] @ fit._root(), axis=1)
         se = np.where(np.isfinite(total).all(axis=1) & (not self.optimum.on_edge), se, np.nan)
-        reach, back = critical_value(alpha, fit.dispersion_df) * se, np.exp if logged else np.asarray
+        reach, back = critical_value(alpha, fit._wald_df) * se, np.exp if logged else np.asarray
         figures = {
             "estimate": back(estimate),
             "se": se * back(estimate) if logged else se,
             "statistic": estimate / se,
-            "pvalue": two_sided(estimate / se, fit.dispersion_df),
+            "pvalue": two_sided(estimate / se, fit._wald_df),
             "lower": back(estimate - reach),
             "upper": back(estimate + reach),
         }
@@ -244,7 +244,7 @@ def marginal_means(surface: Surface, at: Changes | str | None = None, alpha: flo
         total[:, 1:][(away == 1) & ~(np.abs(total[:, 1:]) > 1e-12).any(axis=1)] = np.nan
         entries.append((changes, ({}, total)))
     table = averages.table(entries, alpha).drop(columns=["statistic", "pvalue"])
-    reach = critical_value(alpha, surface.fit.dispersion_df) * table["se"]
+    reach = critical_value(alpha, surface.fit._wald_df) * table["se"]
     table["lower"], table["upper"] = wald_interval(table["estimate"], reach, surface.bounds)
     return table
 

@@ -1,6 +1,6 @@
 """All that the inference knows about a fit. `Fit` adds the methods that users call."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.likelihood import natural
+from jaxcat.engine.parameters import ParameterTable, Role
 from jaxcat.errors import AliasedWarning, BoundaryWarning, InfiniteEstimateWarning, listed, warn
 from jaxcat.frames.prepare import Prepared
 from jaxcat.inference.sandwich import Sandwich
+from jaxcat.links import LINKS
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
 from jaxcat.solve.estimation import Optimum, Problem, check_information
@@ -24,51 +26,68 @@ class MissingHookError(AttributeError, ValueError):
 class Fitted:
     """A solved `Problem`, with its names and its rows.
 
-    `terms` maps each term of the formulas to its parameters' positions. The last `hidden` parameters are
-    nuisances that `params` leaves out. `guard` raises if the caller has changed the data since the fit.
-    With a `sandwich`, the covariance is robust.
+    What starts with an underscore is shared among jaxcat's own modules, and is no part of the manual.
+    `_guard` raises if the caller has changed the data since the fit. A `_sandwich` makes the errors robust.
     """
 
-    problem: Problem
-    optimum: Optimum
-    title: str
-    prepared: Prepared | None = None
-    terms: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    hidden: int = 0
-    guard: Callable[[], None] | None = None
-    sandwich: Sandwich | None = field(default=None, kw_only=True)
+    _problem: Problem
+    _optimum: Optimum
+    _title: str
+    _prepared: Prepared | None = None
+    _guard: Callable[[], None] | None = None
+    _sandwich: Sandwich | None = field(default=None, kw_only=True)
+
+    @property
+    def _parameters(self) -> ParameterTable:
+        return self._problem.parameters
+
+    @property
+    def _hidden(self) -> int:
+        """How many parameters, at the end, `params` leaves out."""
+        return len(self._parameters) - self._parameters.n_shown
 
     @property
     def names(self) -> list[str]:
-        return list(self.problem.names[: len(self.problem.names) - self.hidden])
+        """The names of `params`."""
+        return list(self._parameters.names[: self._parameters.n_shown])
 
-    def bare(self) -> "Fitted":
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """Each term of the formulas, with the positions of its parameters."""
+        return dict(self._parameters.terms)
+
+    @property
+    def _null_positions(self) -> list[int]:
+        """The parameters that the null model keeps: intercepts, thresholds and shapes."""
+        return self._parameters.positions(*set(Role) - {Role.SLOPE})
+
+    def _bare(self) -> "Fitted":
         """The fit without any rows that its model has added to the data, for comparing it with another."""
         return self
 
-    def check_data(self) -> None:
+    def _check_data(self) -> None:
         """Call this before any use of the data after the fit."""
-        if self.prepared is not None:
-            self.prepared.check_unchanged()
-        if self.guard is not None:
-            self.guard()
+        if self._prepared is not None:
+            self._prepared.check_unchanged()
+        if self._guard is not None:
+            self._guard()
 
     @property
-    def likelihood(self) -> Any:
+    def _likelihood(self) -> Any:
         """The likelihood whose rows at `optimum.theta` give the fit, limits included."""
-        self.check_data()
-        return self.optimum.likelihood
+        self._check_data()
+        return self._optimum.likelihood
 
     @cached_property
-    def weights(self) -> Array:
+    def _weights(self) -> Array:
         """The frequency of each row in use."""
-        likelihood = self.problem.objective.likelihood
+        likelihood = self._problem.objective.likelihood
         return np.ones(likelihood.n_rows) if likelihood.weights is None else np.asarray(likelihood.weights)
 
     @property
     def information(self) -> str:
         """Which information the standard errors come from."""
-        return "expected" if self.optimum.expected else "observed"
+        return "expected" if self._optimum.expected else "observed"
 
     @property
     def dispersion(self) -> float:
@@ -76,27 +95,34 @@ class Fitted:
         return 1.0
 
     @property
-    def dispersion_df(self) -> float | None:
+    def _dispersion_df(self) -> float | None:
         """The degrees of freedom of an estimated dispersion, which turn z into t and chi-square into F."""
         return None
+
+    @property
+    def _wald_df(self) -> float | None:
+        """The degrees of freedom of Wald tests and intervals, or None for the normal law."""
+        if self._sandwich is not None and self._sandwich.clusters:
+            return min(int(codes.max()) for codes in self._sandwich.clusters)  # one less than the clusters
+        return self._dispersion_df
 
     @cached_property
     def nobs(self) -> float:
         """The number of observations, which is the sum of the frequency weights."""
-        total = float(self.weights.sum())
+        total = float(self._weights.sum())
         return int(total) if total.is_integer() else total
 
     @property
-    def shrunken(self) -> bool:
+    def _shrunken(self) -> bool:
         """Whether a penalty trades bias for variance. Firth's does not."""
-        penalty = self.problem.objective.penalty
+        penalty = self._problem.objective.penalty
         return penalty is not None and getattr(penalty, "shrinks", True)
 
     @cached_property
     def edf(self) -> float:
         """The effective number of parameters: the trace of the information over the penalised information."""
-        optimum, penalty = self.optimum, self.problem.objective.penalty
-        if penalty is None or not self.shrunken:
+        optimum, penalty = self._optimum, self._problem.objective.penalty
+        if penalty is None or not self._shrunken:
             return optimum.rank
         with float64():
             bend = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
@@ -109,16 +135,32 @@ class Fitted:
 
     @property
     def df_resid(self) -> float:
-        return self.nobs - self.edf + self.hidden
+        return self.nobs - self.edf + self._hidden
 
     @property
     def llf(self) -> float:
         """The log-likelihood at the estimate, without any penalty."""
-        return self.optimum.loglik
+        return self._optimum.loglik
 
-    def full_loglik(self, kernel: float) -> float:
+    def _full_loglik(self, kernel: float) -> float:
         """A log-likelihood of the engine's, with the constants that `llf` has."""
-        return kernel + (self.llf - self.optimum.loglik)
+        return kernel + (self.llf - self._optimum.loglik)
+
+    def _row_constants(self) -> Array:
+        """What the engine's log-likelihood of each row leaves out, at unit dispersion."""
+        return np.zeros(len(self._weights))
+
+    @property
+    def _unit_counts(self) -> Array:
+        """How much each row in use counts in an average over units: its weight, times its trials."""
+        assert self._prepared is not None
+        weights = self._prepared.weights
+        return np.ones(self._prepared.rows.n_used) if weights is None else weights
+
+    @property
+    def _ratio_kind(self) -> str | None:
+        """What `exp` of a slope is a ratio of: "odds", "rate" or nothing."""
+        return {LINKS["logit"]: "odds", LINKS["log"]: "rate"}.get(self._problem.link)  # type: ignore[arg-type]
 
     @property
     def deviance(self) -> float:
@@ -126,50 +168,50 @@ class Fitted:
             "The deviance needs a saturated model. Pass saturated= to the fit, or use a jc.Family."
         )
 
-    def need_likelihood(self, what: str) -> None:
-        if self.sandwich is not None:
+    def _need_likelihood(self, what: str) -> None:
+        if self._sandwich is not None:
             raise ValueError(
                 f"{what} assumes that the likelihood is right, which a robust fit does not. Use Wald tests "
                 "and intervals, or the fit as it was before robust()."
             )
 
-    def contrasts(self, matrix: Array) -> Array:
+    def _contrasts(self, matrix: Array) -> Array:
         """Rows over the shown parameters, extended to all."""
-        return np.pad(matrix, [(0, 0), (0, self.hidden)])
+        return np.pad(matrix, [(0, 0), (0, self._hidden)])
 
     def _inverse_root(self, information: str) -> Array:
         """The root of the inverse information, in working coordinates."""
         if information == self.information:
-            return self.optimum.working_root
+            return self._optimum.working_root
         check_information(information)
-        self.check_data()
+        self._check_data()
         with float64():
-            return self.optimum.root_from(information == "expected")
+            return self._optimum.root_from(information == "expected")
 
     @cached_property
     def _roots(self) -> dict[str, Array]:
         return {}
 
-    def root(self, information: str | None = None) -> Array:
+    def _root(self, information: str | None = None) -> Array:
         """`R` with `R R'` the covariance of all parameters, from either kind of information."""
-        optimum, sandwich = self.optimum, self.sandwich
+        optimum, sandwich = self._optimum, self._sandwich
         information = information or (sandwich and sandwich.information) or self.information
         if information not in self._roots:
             root = self._inverse_root(information)
             if sandwich is None:
                 root = root * np.sqrt(self.dispersion)
             elif np.isfinite(root).all():
-                self.check_data()
+                self._check_data()
                 root = sandwich.root(
-                    optimum.objective, optimum.w, root, self.weights.sum(), self.edf - self.hidden
+                    optimum.objective, optimum.w, root, self._weights.sum(), self.edf - self._hidden
                 )
             self._roots[information] = natural(optimum.objective.basis, root)
         return self._roots[information].copy()
 
     @cached_property
-    def reported(self) -> tuple[Array, Array]:
+    def _reported(self) -> tuple[Array, Array]:
         """All parameters as they are reported, and which of them have ordinary Wald inference."""
-        optimum = self.optimum
+        optimum = self._optimum
         if optimum.limit is None and not optimum.bounds:
             values, regular = optimum.theta, np.full(len(optimum.theta), not optimum.on_edge)
         else:
@@ -177,13 +219,13 @@ class Fitted:
         return np.where(optimum.aliased, np.nan, values), regular & ~optimum.aliased
 
     @cached_property
-    def standard_errors(self) -> Array:
-        root = self.root()
-        return np.where(self.reported[1], np.sqrt((root * root).sum(axis=1)), np.nan)
+    def _standard_errors(self) -> Array:
+        root = self._root()
+        return np.where(self._reported[1], np.sqrt((root * root).sum(axis=1)), np.nan)
 
-    def irregularities(self) -> list[tuple[str, type[Warning]]]:
+    def _irregularities(self) -> list[tuple[str, type[Warning]]]:
         """What is not ordinary about the maximum, in words."""
-        optimum, names, values = self.optimum, self.problem.names, self.reported[0]
+        optimum, names, values = self._optimum, self._problem.names, self._reported[0]
         found: list[tuple[str, type[Warning]]] = []
         if optimum.aliased.any():
             which = listed(names[int(j)] for j in np.flatnonzero(optimum.aliased))
@@ -199,7 +241,7 @@ class Fitted:
             )
             found.append(
                 (
-                    f"No finite maximum-likelihood estimate exists for {which}. {self.limit_advice}",
+                    f"No finite maximum-likelihood estimate exists for {which}. {self._limit_advice}",
                     InfiniteEstimateWarning,
                 )
             )
@@ -213,21 +255,18 @@ class Fitted:
                 )
             )
         if optimum.on_edge:
-            found.append(
-                (
-                    "The maximum is on the boundary, with a fitted mean at the end of its range. Wald "
-                    "inference does not hold there, so it is withheld. Use profile intervals, or another "
-                    "link.",
-                    BoundaryWarning,
-                )
-            )
+            found.append((self._edge_advice, BoundaryWarning))
         return found
 
-    limit_advice = (
+    _edge_advice = (
+        "The maximum is on the boundary, with a fitted mean at the end of its range. Wald inference does "
+        "not hold there, so it is withheld. Use profile intervals, or another link."
+    )
+    _limit_advice = (
         "The data are separated, or a group or margin is all zero. Other results are at their limits. "
         "For finite estimates use firth=True or a penalty."
     )
 
-    def announce(self) -> None:
-        for message, category in self.irregularities():
+    def _announce(self) -> None:
+        for message, category in self._irregularities():
             warn(message, category)

@@ -138,9 +138,9 @@ def _farrington(
 
 def link_test(rows: Diagnostics) -> TestResult:
     """Stukel's score test: is the square of the predictor needed, on either side of its middle?"""
-    fit, w = rows.fit, rows.fit.weights
-    likelihood, weights = fit.likelihood, np.maximum(rows.working_weights, 0.0) * w
-    eta = np.where(weights > 0, likelihood.predictors(fit.optimum.theta)[0], 0.0)
+    fit, w = rows.fit, rows.fit._weights
+    likelihood, weights = fit._likelihood, np.maximum(rows.working_weights, 0.0) * w
+    eta = np.where(weights > 0, likelihood.predictors(fit._optimum.theta)[0], 0.0)
     if rows.model.family.takes != "log_tails" or rows.model.link.bounded:
         eta = eta - weights @ eta / weights.sum()
     eta = eta / (np.abs(eta).max() or 1.0)
@@ -155,24 +155,24 @@ def link_test(rows: Diagnostics) -> TestResult:
     left, axes = np.linalg.eigh(np.nan_to_num((whole - absorbed @ absorbed.T) / size / size[:, None]))
     real = left > 1e-7
     statistic = ((score / size) @ axes[:, real]) ** 2 @ (1 / left[real]) / fit.dispersion
-    return chi_square_test("Stukel's link test", statistic, int(real.sum()), fit.dispersion_df)
+    return chi_square_test("Stukel's link test", statistic, int(real.sum()), fit._dispersion_df)
 
 
 def _residual_df(rows: Diagnostics, cells: float) -> float:
     """Cells less parameters, without those that a limit fits exactly or sends to infinity."""
-    optimum = rows.fit.optimum
+    optimum = rows.fit._optimum
     infinite = 0 if optimum.limit is None else optimum.limit.null.shape[1]
     df = cells - optimum.rank + len(rows.model.family.shape) + infinite
     return int(df) if float(df).is_integer() else df
 
 
 def _live(rows: Diagnostics) -> Array:
-    limit = rows.fit.optimum.limit
-    return np.ones(len(rows.fit.weights), bool) if limit is None else ~limit.perfect
+    limit = rows.fit._optimum.limit
+    return np.ones(len(rows.fit._weights), bool) if limit is None else ~limit.perfect
 
 
 def _check_unpenalised(rows: Diagnostics, what: str) -> None:
-    penalty = rows.fit.problem.objective.penalty
+    penalty = rows.fit._problem.objective.penalty
     if penalty is not None and getattr(penalty, "shrinks", True):
         raise ValueError(f"{what} holds for maximum-likelihood fits. Refit without the penalty.")
 
@@ -180,12 +180,12 @@ def _check_unpenalised(rows: Diagnostics, what: str) -> None:
 def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
     """Call it under `float64`."""
     _check_unpenalised(rows, "A test of fit")
-    fit, family, w = rows.fit, rows.model.family, rows.fit.weights
-    assert fit.prepared is not None
+    fit, family, w = rows.fit, rows.model.family, rows.fit._weights
+    assert fit._prepared is not None
     link, pattern = link_test(rows), np.arange(len(w))
     if rows.exponential:
-        pattern = patterns(list(fit.prepared.designs.values()), [fit.prepared.columns.get("offset")])
-    first, data = first_rows(pattern), fit.likelihood.data
+        pattern = patterns(list(fit._prepared.designs.values()), [fit._prepared.columns.get("offset")])
+    first, data = first_rows(pattern), fit._likelihood.data
     live = _live(rows)[first]
 
     def total(values: Array) -> Array:
@@ -234,13 +234,13 @@ def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
 def _against_poisson(rows: Diagnostics) -> TestResult:
     fit = rows.fit
     far = np.array([1e13 * max(rows.mean.max(), 1.0)])
-    last = np.eye(len(fit.optimum.theta))[-1:]
+    last = np.eye(len(fit._optimum.theta))[-1:]
     poisson = (
-        fit.optimum
-        if far[0] < fit.reported[0][-1]
-        else estimate_restricted(fit.problem, fit.optimum, last, far)
+        fit._optimum
+        if far[0] < fit._reported[0][-1]
+        else estimate_restricted(fit._problem, fit._optimum, last, far)
     )
-    return mixture_test("LR test against the Poisson", 2 * (fit.optimum.value - poisson.value), 1)
+    return mixture_test("LR test against the Poisson", 2 * (fit._optimum.value - poisson.value), 1)
 
 
 def overdispersion_test(rows: Diagnostics) -> TestResult:
@@ -253,7 +253,7 @@ def overdispersion_test(rows: Diagnostics) -> TestResult:
         )
     if family.shape:
         return _against_poisson(rows)
-    w = rows.fit.weights[live]
+    w = rows.fit._weights[live]
     cells, rarer = _cells(rows, lambda x: np.broadcast_to(x, len(live)), slice(None), 1.0)
     cells, df = cells.take(live), _residual_df(rows, w.sum())
     if df <= 0:

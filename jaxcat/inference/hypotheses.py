@@ -127,11 +127,11 @@ def independent_rows(matrix: Array, values: Array) -> tuple[Array, Array]:
 def restriction(fit: Fitted, hypothesis: Any) -> tuple[Array, Array]:
     """Independent rows `C`, over all of the fit's parameters, and `xi`."""
     if isinstance(hypothesis, str):  # text may name a hidden parameter too
-        matrix, values = parse(hypothesis, fit.problem.names)
+        matrix, values = parse(hypothesis, fit._problem.names)
     else:
         matrix, values = as_matrix(hypothesis, fit.names)
-        matrix = fit.contrasts(matrix)
-    if (named := np.flatnonzero(matrix.any(axis=0) & fit.optimum.aliased)).size:
+        matrix = fit._contrasts(matrix)
+    if (named := np.flatnonzero(matrix.any(axis=0) & fit._optimum.aliased)).size:
         which = listed(fit.names[j] for j in named)
         raise ValueError(
             f"The hypothesis names {which}, which was left out as aliased. Test the remaining columns."

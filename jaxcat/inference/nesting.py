@@ -54,13 +54,13 @@ def _differences(a: Array, b: Array) -> bool:
 
 def _observed(fit: Fitted) -> Any:
     """The likelihood of the rows that have weight."""
-    likelihood, used = fit.optimum.model.likelihood, fit.weights > 0
+    likelihood, used = fit._optimum.model.likelihood, fit._weights > 0
     return likelihood if used.all() else likelihood.take(np.flatnonzero(used))
 
 
 def _vectors(fit: Fitted) -> dict[str, Array]:
     """The data with one number a row, by name, of a plain loglik."""
-    tree = getattr(fit, "tree", None)
+    tree = getattr(fit, "_tree", None)
     leaves = zip(tree.positions, tree.rows, strict=True) if tree is not None else ()
     return {tree.labels[position]: leaf for position, leaf in leaves if leaf.ndim == 1}  # type: ignore[union-attr]
 
@@ -68,7 +68,7 @@ def _vectors(fit: Fitted) -> dict[str, Array]:
 def check_same_data(large: Fitted, small: Fitted) -> None:
     """Refuse fits that differ in their rows, weights or response."""
     likelihoods = [_observed(fit) for fit in (large, small)]
-    rows = [getattr(fit.prepared or fit, "rows", None) for fit in (large, small)]
+    rows = [fit._prepared.rows if fit._prepared else getattr(fit, "_rows", None) for fit in (large, small)]
     counts = [part.n_rows if r is None else r.n_used for part, r in zip(likelihoods, rows, strict=True)]
     advice = (
         "Fit both to the same rows, such as those that are complete in every variable of the larger model."
@@ -84,7 +84,7 @@ def check_same_data(large: Fitted, small: Fitted) -> None:
         and _differences(rows[0].numbers, rows[1].numbers)
     ):
         raise ValueError(f"The fits use different rows, although both use {counts[0]:,}. {advice}")
-    if _differences(*(fit.weights[fit.weights > 0] for fit in (large, small))):
+    if _differences(*(fit._weights[fit._weights > 0] for fit in (large, small))):
         raise ValueError("The fits have different weights. Fit both with the same.")
     ours, theirs = _vectors(large), _vectors(small)
     if changed := [
@@ -108,13 +108,13 @@ def check_same_data(large: Fitted, small: Fitted) -> None:
 
 
 def _coordinates(fit: Fitted) -> Basis:
-    size = len(fit.optimum.theta)
-    return fit.optimum.model.basis or Basis.of(np.eye(size), np.arange(size), np.zeros(size, bool))
+    size = len(fit._optimum.theta)
+    return fit._optimum.model.basis or Basis.of(np.eye(size), np.arange(size), np.zeros(size, bool))
 
 
 def _by_name(large: Fitted, small: Fitted) -> Array:
     """Ones where a parameter of `large` has the name of one of `small`."""
-    return np.equal.outer(*(np.array(list(fit.problem.names), object) for fit in (large, small))) * 1.0
+    return np.equal.outer(*(np.array(list(fit._problem.names), object) for fit in (large, small))) * 1.0
 
 
 def _by_columns(large: Fitted, small: Fitted) -> _Embedding:
@@ -132,7 +132,7 @@ def _by_columns(large: Fitted, small: Fitted) -> _Embedding:
         np.concatenate([ours.mixed, theirs.mixed, [False]]),
     )
     # A slot that a row ignores, such as the threshold below the lowest category, may hold anything.
-    slopes = big.map_rows(Derivatives(big.model, 2), large.problem.start)[1 : 1 + slots]
+    slopes = big.map_rows(Derivatives(big.model, 2), large._problem.start)[1 : 1 + slots]
     used = (slopes.T != 0) | (big.model.margins is None) if slots > 1 else np.ones((1, 1))
     joint = replace(big, terms=tuple(terms), size=size + 1)
     gram = joint.products(np.zeros(1), used[:, :, None] * np.eye(slots), basis).information
@@ -163,14 +163,14 @@ def _matched(gaps: Callable[[Array], Array], start: Array) -> Array:
 
 def _by_scores(large: Fitted, small: Fitted) -> _Embedding:
     """For any two likelihoods: where the rows' values agree, and then how their scores are related."""
-    model, w = large.optimum.model, small.optimum.w
+    model, w = large._optimum.model, small._optimum.w
     big, little = _sample(_observed(large)), _sample(_observed(small))
-    target = little.row_values(small.optimum.theta)
-    z = _matched(lambda z: big.row_values(model.theta(z)) - target, model.free(large.optimum.w))
+    target = little.row_values(small._optimum.theta)
+    z = _matched(lambda z: big.row_values(model.theta(z)) - target, model.free(large._optimum.w))
     theta, ours = model.theta(z), _coordinates(large).matrix
     scores = np.nan_to_num(big.row_scores(theta) @ ours)
     length = np.maximum(np.linalg.norm(scores, axis=0), 1e-300)
-    theirs = np.nan_to_num(little.row_scores(small.optimum.theta) @ _coordinates(small).matrix)
+    theirs = np.nan_to_num(little.row_scores(small._optimum.theta) @ _coordinates(small).matrix)
     loads = np.linalg.lstsq(scores / length, theirs, 1e-12)[0]
     span = ours @ (np.where(np.abs(loads) > 1e-9 * np.abs(loads).max(axis=0), loads, 0.0) / length[:, None])
     return _Embedding(theta - span @ w, span)
@@ -178,9 +178,9 @@ def _by_scores(large: Fitted, small: Fitted) -> _Embedding:
 
 def _embeddings(large: Fitted, small: Fitted) -> Iterator[_Embedding]:
     """The ways in which `small` may lie in `large`, the cheapest first."""
-    big, little = large.optimum.model.likelihood, small.optimum.model.likelihood
+    big, little = large._optimum.model.likelihood, small._optimum.model.likelihood
     named, regression = _by_name(large, small), isinstance(big, RegressionLikelihood)
-    if (named.any(axis=0) | small.optimum.aliased).all():
+    if (named.any(axis=0) | small._optimum.aliased).all():
         rest = np.flatnonzero(~named.any(axis=1))
         unknown = np.intersect1d(rest, getattr(big, "shapes", rest))
         yield _Embedding(np.zeros(big.size), named @ _coordinates(small).matrix, tuple(unknown))
@@ -193,8 +193,8 @@ def _embeddings(large: Fitted, small: Fitted) -> Iterator[_Embedding]:
 
 def _probes(fit: Fitted) -> list[Array]:
     """Working coordinates in the model's domain, which between them move every parameter."""
-    optimum, rng = fit.optimum, np.random.default_rng(0)
-    model, start = optimum.model, optimum.model.to_working(fit.problem.start)
+    optimum, rng = fit._optimum, np.random.default_rng(0)
+    model, start = optimum.model, optimum.model.to_working(fit._problem.start)
     points = [optimum.w, optimum.w + (start - optimum.w) * 0.37]
     for centre in (points[1], start):
         point = model.examine(model.free(centre))
@@ -214,11 +214,11 @@ class _Comparison:
     """The larger model's rows beside the smaller one's, at the smaller one's probes."""
 
     def __init__(self, large: Fitted, small: Fitted) -> None:
-        self.large, self.model, self.probes = large, large.optimum.model, _probes(small)
+        self.large, self.model, self.probes = large, large._optimum.model, _probes(small)
         self.likelihood, little = _observed(large), _observed(small)
-        self.targets = [little.row_values(natural(small.optimum.model.basis, w)) for w in self.probes]
+        self.targets = [little.row_values(natural(small._optimum.model.basis, w)) for w in self.probes]
         self.size = np.mean([np.abs(values[np.isfinite(values)]).mean() for values in self.targets]) + 1e-300
-        self.bounds = large.problem.objective.constraints
+        self.bounds = large._problem.objective.constraints
 
     def gaps(self, origin: Array, span: Array) -> Iterator[Array]:
         for w, target in zip(self.probes, self.targets, strict=True):
@@ -251,11 +251,11 @@ class _Comparison:
         if 0 < count <= 50:
             yield _matched(
                 lambda z: np.concatenate(list(self.gaps(self._placed(embedding, z), embedding.span))),
-                np.nan_to_num(bounds.free(self.large.optimum.theta[at])).clip(-5, 5),
+                np.nan_to_num(bounds.free(self.large._optimum.theta[at])).clip(-5, 5),
             )
 
     def nesting(self, embedding: _Embedding) -> Nesting | None:
-        span, names = embedding.span, self.large.problem.names
+        span, names = embedding.span, self.large._problem.names
         for z in self._guesses(embedding):
             origin, far = self._placed(embedding, z), np.isin(np.abs(z), _FAR)
             tolerance = _IN_THE_LIMIT if far.any() else _EQUAL
@@ -279,11 +279,11 @@ class _Comparison:
 
 
 def _reason(large: Fitted, small: Fitted) -> str:
-    big, little = large.optimum.model.likelihood, small.optimum.model.likelihood
+    big, little = large._optimum.model.likelihood, small._optimum.model.likelihood
     if not isinstance(big, RegressionLikelihood) or not isinstance(little, RegressionLikelihood):
         return "no values of its parameters give the rows the same log-likelihoods, constants included"
-    if big.model.loglik != little.model.loglik and large.title != small.title:
-        return f"it is a {small.title!r}, which with these terms is no special case of a {large.title!r}"
+    if big.model.loglik != little.model.loglik and large._title != small._title:
+        return f"it is a {small._title!r}, which with these terms is no special case of a {large._title!r}"
     extra = [name for name in small.names if name not in large.names]
     which = f"; it alone has {listed(extra)}" if extra else ", or the fits differ in their data or likelihood"
     return f"its columns or its offset are not combinations of the larger one's columns{which}"
@@ -291,18 +291,18 @@ def _reason(large: Fitted, small: Fitted) -> str:
 
 def nest(large: Fitted, small: Fitted) -> Nesting:
     """`small` as a restriction on the parameters of `large`, or a `ValueError` that says why it is none."""
-    large, small = large.bare(), small.bare()
-    large.check_data()
-    small.check_data()
+    large, small = large._bare(), small._bare()
+    large._check_data()
+    small._check_data()
     check_same_data(large, small)
-    if small.optimum.rank > large.optimum.rank:
+    if small._optimum.rank > large._optimum.rank:
         raise ValueError(
-            f"The hypothesis must be the smaller fit, but it has {small.optimum.rank} parameters against "
-            f"{large.optimum.rank}. Call the test on the larger fit."
+            f"The hypothesis must be the smaller fit, but it has {small._optimum.rank} parameters against "
+            f"{large._optimum.rank}. Call the test on the larger fit."
         )
-    if type(large.problem.objective.penalty) is not type(small.problem.objective.penalty):
+    if type(large._problem.objective.penalty) is not type(small._problem.objective.penalty):
         raise ValueError("The fits are not penalised alike. Fit both with the same penalty, or both without.")
-    if (large.dispersion_df is None) != (small.dispersion_df is None):
+    if (large._dispersion_df is None) != (small._dispersion_df is None):
         raise ValueError(
             "The fits are not nested, since only one of them estimates a dispersion. Use one family for both."
         )
@@ -310,7 +310,7 @@ def nest(large: Fitted, small: Fitted) -> Nesting:
         comparison = _Comparison(large, small)
         for embedding in _embeddings(large, small):
             found = comparison.nesting(embedding)
-            if found and len(found.matrix) == large.optimum.rank - small.optimum.rank:
+            if found and len(found.matrix) == large._optimum.rank - small._optimum.rank:
                 return found
     raise ValueError(
         f"The smaller fit is not nested in the larger: {_reason(large, small)}. Compare them by AIC or BIC."

@@ -59,7 +59,7 @@ class Study:
 
 def _assumed(fit: Fitted, params: Any) -> Array:
     """The estimate, with the entries that `params` gives: by name, or all of them in order."""
-    theta, names = fit.optimum.theta.copy(), list(fit.problem.names)
+    theta, names = fit._optimum.theta.copy(), list(fit._problem.names)
     if not hasattr(params, "keys"):
         if np.shape(params) != (len(fit.names),):
             raise ValueError(f"params must map names to values, or hold all {len(fit.names)} in order.")
@@ -67,26 +67,26 @@ def _assumed(fit: Fitted, params: Any) -> Array:
     given: Mapping[str, float] = dict(params)
     if unknown := [name for name in given if name not in names]:
         raise ValueError(f"params names {listed(unknown)}, but the parameters are {listed(names, 20)}.")
-    if lost := [n for n, x in zip(names, fit.reported[0], strict=True) if np.isinf(x) and n not in given]:
+    if lost := [n for n, x in zip(names, fit._reported[0], strict=True) if np.isinf(x) and n not in given]:
         raise ValueError(f"The estimate of {listed(lost)} is infinite, so params must give it a value.")
     theta[[names.index(name) for name in given]] = list(given.values())
-    return unaliased(fit, np.where(fit.optimum.aliased & np.isnan(theta), 0.0, theta))
+    return unaliased(fit, np.where(fit._optimum.aliased & np.isnan(theta), 0.0, theta))
 
 
 def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Study:
     """The test of `matrix @ theta = values` in data like the fit's, at `params` or else the estimate."""
-    model = fit.optimum.model
+    model = fit._optimum.model
     if params is None:
-        test = wald_test(fit, matrix, values, fit.root())
+        test = wald_test(fit, matrix, values, fit._root())
         shift = test.statistic * (1 if test.df_denom is None else test.df)
     else:
-        fit.need_likelihood("Power at other parameters")
+        fit._need_likelihood("Power at other parameters")
         if not model.likelihood.has_expectation:
             raise ValueError(
                 "Power at other parameters needs the expected information. Declare mean=, support= or "
                 "simulate= for the model, or leave out params= to assume the estimate."
             )
-        fit.check_data()
+        fit._check_data()
         theta = _assumed(fit, params)
         with float64(), serial_blas():
             z = model.free(model.to_working(theta))
@@ -100,7 +100,7 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
         root = natural(model.basis, tangents @ HOST.lower_inverse(factor).T)
         shift = quadratic_form(matrix @ root, matrix @ theta - values) / fit.dispersion
     trials = getattr(model.likelihood, "data", {}).get("trials")
-    if fit.dispersion_df is not None:
-        return Study(shift / fit.nobs, len(matrix), fit.nobs, fit.nobs - fit.dispersion_df)
-    size = fit.nobs if trials is None else float(fit.weights @ trials)
+    if fit._dispersion_df is not None:
+        return Study(shift / fit.nobs, len(matrix), fit.nobs, fit.nobs - fit._dispersion_df)
+    size = fit.nobs if trials is None else float(fit._weights @ trials)
     return Study(shift / size, len(matrix), size)

@@ -52,7 +52,7 @@ class Surface:
 
     def rows(self, designs: Mapping[str, Design], columns: Mapping[str, Array]) -> RegressionLikelihood:
         """The predictors of other rows, held like the fit's own."""
-        own: Any = self.fit.problem.objective.likelihood
+        own: Any = self.fit._problem.objective.likelihood
         n, offset = next(iter(designs.values())).n_rows, columns.get("offset")
         loading = np.eye(self.slots)[0] if self.offset_loading is None else self.offset_loading
         return RegressionLikelihood(
@@ -66,11 +66,11 @@ class Surface:
 
     def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
         size = rows.chunk_size if rows.large else CHUNK if rows.n_rows > CHUNK // 2 else SMALL_CHUNK
-        return run_rows(function, eta, self.fit.optimum.theta[list(rows.shapes)], rows.data, None, size)
+        return run_rows(function, eta, self.fit._optimum.theta[list(rows.shapes)], rows.data, None, size)
 
     def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
         """The function and its derivatives up to `order`, at their limits. Call it under `float64`."""
-        optimum, function = self.fit.optimum, static(_derivatives, self.function, order)
+        optimum, function = self.fit._optimum, static(_derivatives, self.function, order)
         runs_away, known = np.zeros(rows.n_rows, bool), np.ones(rows.n_rows, bool)
         if optimum.limit is None:
             out = self.run(function, rows, rows.predictors(optimum.theta))
@@ -139,7 +139,7 @@ def _mapped_interval(
     surface: Surface, rows: RegressionLikelihood, found: Evaluated, reach: Array
 ) -> tuple[Array, Array]:
     """The image of the predictor's interval. An end beyond a pole or outside the domain is the bound."""
-    eta, function = rows.predictors(surface.fit.optimum.theta), static(_derivatives, surface.function, 0)
+    eta, function = rows.predictors(surface.fit._optimum.theta), static(_derivatives, surface.function, 0)
     reach = reach * np.where(found.slopes[:, 0] < 0, -1.0, 1.0)
     lower, upper = (surface.run(function, rows, eta + side * reach) for side in (-1, 1))
     inside = (surface.bounds[0] <= found.values) & (found.values <= surface.bounds[1])
@@ -162,7 +162,7 @@ def _with_intervals(
         ends = wald_interval(found.values, critical * se, surface.bounds)
     # A prediction that an infinite estimate pins to a limit has no Wald inference.
     pinned = found.runs_away & ((se < 1e-12) | ~np.isfinite(found.values))
-    regular = np.isfinite(se) & ~pinned & (not surface.fit.optimum.on_edge)
+    regular = np.isfinite(se) & ~pinned & (not surface.fit._optimum.on_edge)
     return [found.values, *(np.where(regular, x, np.nan) for x in (se, *ends))]
 
 
@@ -186,7 +186,7 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
     fit = surface.fit
     if not rows.n_rows:
         return np.zeros((1 if alpha is None else 4, surface.outputs, 0))
-    root, critical = (None, 0.0) if alpha is None else (fit.root(), critical_value(alpha, fit.dispersion_df))
+    root, critical = (None, 0.0) if alpha is None else (fit._root(), critical_value(alpha, fit._wald_df))
 
     out, (low, high) = np.empty((1 if root is None else 4, surface.outputs, rows.n_rows)), surface.bounds
 
@@ -201,7 +201,7 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
         outside = ((found.values < low - 1e-9) | (found.values > high + 1e-9)).any(axis=0)
         return np.sum([lost & ~found.known, lost & found.runs_away & found.known, outside], axis=1)
 
-    plain = root is None and fit.optimum.limit is None and not fit.optimum.aliased.any()
+    plain = root is None and fit._optimum.limit is None and not fit._optimum.aliased.any()
     width = 1 if plain else rows.size * max(surface.outputs, surface.slots)
     aliased, open_limit, outside = sum(in_chunks(work, rows.n_rows, width), np.zeros(3, int)).tolist()
     warn_undetermined(
@@ -217,10 +217,10 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
 
 def columns_for(surface: Surface, new: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The offset and the like for `new`: as given, or else from the columns that the fit took them from."""
-    assert surface.fit.prepared is not None
+    assert surface.fit._prepared is not None
     columns = {name: spec for name, spec in given.items() if spec is not None}
     for name in ("offset", *surface.data) if new is not None else ():
-        own = surface.fit.prepared.specs.get(name)
+        own = surface.fit._prepared.specs.get(name)
         if name not in columns and own is not None:
             if not isinstance(own, str) and np.ndim(own):
                 raise ValueError(
@@ -239,8 +239,8 @@ def predict(surface: Surface, new: Any = None, alpha: float | None = None, **col
     """
     import pandas as pd
 
-    assert surface.fit.prepared is not None
-    designs, values, rows = surface.fit.prepared.encode(new, columns_for(surface, new, columns))
+    assert surface.fit._prepared is not None
+    designs, values, rows = surface.fit._prepared.encode(new, columns_for(surface, new, columns))
     out = predict_rows(surface, surface.rows(designs, values), alpha)
     if alpha is None:
         return (

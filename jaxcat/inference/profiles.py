@@ -28,7 +28,7 @@ def _direct(fit: Fitted, slope: Array, reach: float, bend: Array = 0.0) -> tuple
     Each step goes to the furthest point at which a quadratic model has the wanted value (Venzon and
     Moolgavkar). The end point is stationary, so its error is of second order in the last step.
     """
-    optimum = fit.optimum
+    optimum = fit._optimum
     objective, space, w = optimum.objective, optimum.objective.subspace, optimum.w
     root = optimum.working_root if space is None else optimum.working_root[space.free]
     own = slope if space is None else slope @ space.directions
@@ -96,8 +96,8 @@ class Profile:
     name: str
 
     def __post_init__(self) -> None:
-        self.fit.check_data()
-        optimum, touched = self.fit.optimum, np.flatnonzero(self.contrast)
+        self.fit._check_data()
+        optimum, touched = self.fit._optimum, np.flatnonzero(self.contrast)
         self.model = optimum.model
         self.solved: dict[
             float, tuple[float, Array]
@@ -105,13 +105,13 @@ class Profile:
         self.bends: list[Array] = []
         self.slope = self.contrast if self.model.basis is None else self.contrast @ self.model.basis.matrix
         single = len(touched) == 1 and self.contrast[touched[0]] == 1
-        values, regular = optimum.evaluate(self.contrast[None]) if not single else self.fit.reported
+        values, regular = optimum.evaluate(self.contrast[None]) if not single else self.fit._reported
         self.estimate, self.regular = (x[touched[0] if single else 0] for x in (values, regular))
         self.known = not optimum.aliased[touched].any() or (
             not single and optimum.estimable(self.contrast[None])[0]
         )
         # The search runs on the free scale of a parameter that has bounds of its own.
-        bounds = self.fit.problem.objective.constraints
+        bounds = self.fit._problem.objective.constraints
         self.scale = bounds.subset(touched) if single else Constraints(1)
 
     def _movable(self, slope: Array) -> bool:
@@ -121,7 +121,7 @@ class Profile:
     @cached_property
     def _smooth(self) -> bool:
         """Whether the finite part that the fit ended in is also that of the whole profile."""
-        optimum, basis = self.fit.optimum, self.model.basis
+        optimum, basis = self.fit._optimum, self.model.basis
         rows = np.eye(len(optimum.theta)) if basis is None else basis.matrix
         return bool(self.regular) and not any(self._movable(rows[j]) for j in optimum.bounds)
 
@@ -129,22 +129,22 @@ class Profile:
     def _spread(self) -> float:
         """About one standard error: at the estimate if there is one, and otherwise at the start."""
         if self.regular:
-            root = self.fit.optimum.working_root
+            root = self.fit._optimum.working_root
         else:
-            z = self.model.free(self.model.to_working(self.fit.problem.start))
+            z = self.model.free(self.model.to_working(self.fit._problem.start))
             root = self.model.tangents(z, HOST.lower_inverse(self.model.examine(z).factor).T)
         spread = float(np.linalg.norm(self.slope @ root) * np.sqrt(self.fit.dispersion))
         return spread if 0 < spread < np.inf else 0.1
 
     def _value(self, at: float) -> float:
-        optimum, near = self.fit.optimum, None
+        optimum, near = self.fit._optimum, None
         if starts := [x for x, (_, w) in self.solved.items() if w is not None]:
             nearest = min(starts, key=lambda x: abs(x - at))
             near = self.solved[nearest][1]
             if self.regular:
                 path = optimum.working_root @ (self.slope @ optimum.working_root)
                 near = near + path * (at - nearest) / (self.slope @ path)
-        problem = replace(self.fit.problem, unravel=None)
+        problem = replace(self.fit._problem, unravel=None)
         try:
             found = estimate_restricted(problem, optimum, self.contrast[None], np.array([at]), near)
         except ConvergenceError as error:
@@ -163,8 +163,8 @@ class Profile:
             with float64():
                 inside = np.isfinite(self.scale.free(np.array([at]))).all()
                 self.solved.setdefault(at, (self._value(at) if inside else -np.inf, None))
-        fall = 2 * (self.fit.optimum.value - self.solved[at][0]) / self.fit.dispersion
-        if fall < -1e-4 - 1e-9 * abs(self.fit.optimum.value / self.fit.dispersion):
+        fall = 2 * (self.fit._optimum.value - self.solved[at][0]) / self.fit.dispersion
+        if fall < -1e-4 - 1e-9 * abs(self.fit._optimum.value / self.fit.dispersion):
             raise ValueError(
                 f"The likelihood is higher at {self.name} = {at:g}, so the fit is only a local maximum. "
                 "Start it from there."
@@ -191,11 +191,11 @@ class Profile:
         if self.estimate == self._natural(way * np.inf):
             return self.estimate
         if self.estimate == self._natural(-way * np.inf):
-            start = self._free(self.contrast @ self.fit.problem.start)
+            start = self._free(self.contrast @ self.fit._problem.start)
             way *= -1 if outside(start) > 0 else 1
         else:
             start = self._free(self.estimate)
-            self.solved[self._natural(start)] = self.fit.optimum.value, None
+            self.solved[self._natural(start)] = self.fit._optimum.value, None
         return self._natural(_first_root(outside, start, way * step, far))
 
     def end(self, reach: float) -> float:
@@ -220,7 +220,7 @@ class Profile:
                 return np.nan
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        reach = critical_value(alpha, self.fit.dispersion_df)
+        reach = critical_value(alpha, self.fit._dispersion_df)
         return self.end(-reach), self.end(reach)
 
     def grid(self, alpha: float, points: int) -> Array:

@@ -123,9 +123,9 @@ class Refitter:
                 status[j] = optimum
                 continue
             fitted, optima[int(j)] = Fitted(self.problem, optimum, ""), optimum
-            params[j], value[j] = fitted.reported[0], optimum.value
+            params[j], value[j] = fitted._reported[0], optimum.value
             if self.batcher.information is not None:
-                se[j] = fitted.standard_errors
+                se[j] = fitted._standard_errors
             if (optimum.aliased & ~self.aliased).any():
                 # Without some column the others mean something else, as when the reference level is absent.
                 lost = ~optimum.estimable(np.eye(len(self.needed)))

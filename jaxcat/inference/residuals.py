@@ -45,22 +45,22 @@ class Diagnostics:
 
     @property
     def exponential(self) -> bool:
-        return self.fit.optimum.likelihood.has_expectation
+        return self.fit._optimum.likelihood.has_expectation
 
     def run(self, function: Any, **data: Array) -> Array:
         """A row function of the model at the fit, with more `data`."""
-        rows: RegressionLikelihood = self.fit.likelihood
+        rows: RegressionLikelihood = self.fit._likelihood
         rows = replace(rows, data=rows.data | data) if data else rows
-        return rows.map_rows(function, self.fit.optimum.theta)
+        return rows.map_rows(function, self.fit._optimum.theta)
 
     @cached_property
     def _derivatives(self) -> Array:
-        model = self.fit.optimum.likelihood.model
+        model = self.fit._optimum.likelihood.model
         return self.run(Derivatives(model, 2, self.exponential and not model.canonical))
 
     @property
     def _size(self) -> int:
-        return self.fit.optimum.likelihood.model.slots + self.fit.optimum.likelihood.n_shapes
+        return self.fit._optimum.likelihood.model.slots + self.fit._optimum.likelihood.n_shapes
 
     @property
     def scores(self) -> Array:
@@ -80,10 +80,10 @@ class Diagnostics:
     @cached_property
     def root(self) -> Array:
         """The root of the inverse of that information, whichever covariance the fit reports."""
-        optimum = self.fit.optimum
+        optimum = self.fit._optimum
         if optimum.on_edge:  # the information is infinite there
             return optimum.root * np.nan
-        self.fit.check_data()
+        self.fit._check_data()
         return natural(optimum.objective.basis, optimum.root_from(self.exponential))
 
     @cached_property
@@ -102,7 +102,7 @@ class Diagnostics:
 
     @property
     def trials(self) -> Array:
-        return self.fit.optimum.likelihood.data.get("trials", 1.0)
+        return self.fit._optimum.likelihood.data.get("trials", 1.0)
 
     @cached_property
     def distribution(self) -> Distribution:
@@ -111,7 +111,7 @@ class Diagnostics:
     @property
     def response(self) -> Array:
         """Observed less expected; for a binomial row, as proportions."""
-        y = self.fit.optimum.likelihood.data["y"]
+        y = self.fit._optimum.likelihood.data["y"]
         return y / self.trials - self.mean if self.exponential else (y - self._expected) / self.trials
 
     @property
@@ -141,10 +141,10 @@ class Diagnostics:
 
     def pearson_total(self) -> float:
         """Pearson's statistic. On large data it has a sweep of its own, which keeps no rows."""
-        optimum = self.fit.optimum
+        optimum = self.fit._optimum
         likelihood = optimum.likelihood
         if likelihood.n_rows < LARGE or not self.exponential or optimum.limit is not None:
-            return float(self.fit.weights @ self.oriented_pearson**2)
+            return float(self.fit._weights @ self.oriented_pearson**2)
         with float64():
             return float(likelihood.totals(_SquaredPearson(likelihood.model), optimum.theta).value)
 
@@ -167,7 +167,7 @@ class Diagnostics:
     def saturated(self) -> Array:
         """The largest that each of `logliks` can be."""
         if self.model.family.is_relative:
-            return np.zeros(len(self.fit.weights))
+            return np.zeros(len(self.fit._weights))
         return np.maximum(self.run(static(GLM.saturated, self.model))[0], self.logliks)
 
     @property
@@ -183,7 +183,7 @@ class Diagnostics:
     @cached_property
     def leverage(self) -> Array:
         """Each row's share of the information about the mean. A family's own shapes count as known."""
-        rows, root = self.fit.likelihood, self.root
+        rows, root = self.fit._likelihood, self.root
         used, _ = rows.model.slots + len(self.model.link.shape), self._derivatives
 
         def work(at: slice) -> Array:

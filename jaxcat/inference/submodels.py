@@ -1,6 +1,6 @@
 """Smaller models inside a fit, as restrictions on its parameters: any span, its terms, and the null model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from jaxcat.engine.design import Block, Term
+from jaxcat.engine.parameters import Role
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.runtime.backend import Array
@@ -18,12 +19,12 @@ from jaxcat.solve.restricted import estimate_restricted
 
 def units(fit: Fitted, positions: Iterable[int]) -> Array:
     """One column for each of the parameters at `positions`."""
-    return np.eye(len(fit.optimum.theta))[:, np.fromiter(positions, int)]
+    return np.eye(len(fit._optimum.theta))[:, np.fromiter(positions, int)]
 
 
 def unaliased(fit: Fitted, theta: Array) -> Array:
     """The parameters, or the columns of directions, that give the same model with zero for the aliased."""
-    basis, aliased = fit.optimum.model.basis, fit.optimum.aliased
+    basis, aliased = fit._optimum.model.basis, fit._optimum.aliased
     if basis is None or basis.null is None:
         return theta
     moved = theta - basis.null @ np.linalg.solve(basis.null[aliased], theta[aliased])
@@ -33,12 +34,12 @@ def unaliased(fit: Fitted, theta: Array) -> Array:
 
 def _lengths(fit: Fitted) -> Array:
     """How much each parameter moves the model, which makes their units comparable."""
-    likelihood = fit.optimum.model.likelihood
+    likelihood = fit._optimum.model.likelihood
     with float64(), serial_blas():
         if isinstance(likelihood, RegressionLikelihood):
             length = np.sqrt(likelihood.gram().diagonal())
         else:
-            length = 1 / np.linalg.norm(fit.optimum.root, axis=1)
+            length = 1 / np.linalg.norm(fit._optimum.root, axis=1)
     return np.where(np.isfinite(length) & (length > 0), length, 1.0)
 
 
@@ -46,7 +47,7 @@ def complement(fit: Fitted, span: Array) -> Array:
     """Independent rows `C`, with `C theta = 0` exactly for the models that the columns of `span` give."""
     span = unaliased(fit, span)
     alone = (span != 0).sum(axis=0) == 1
-    rows = np.flatnonzero(~span[:, alone].any(axis=1) & ~fit.optimum.aliased)
+    rows = np.flatnonzero(~span[:, alone].any(axis=1) & ~fit._optimum.aliased)
     matrix, span = units(fit, rows).T, span[:, ~alone & span[rows].any(axis=0)]
     if not span.size:
         return matrix
@@ -62,10 +63,6 @@ def complement(fit: Fitted, span: Array) -> Array:
     return matrix / length[rows[order[rank:]], None]
 
 
-def is_intercept(label: str) -> bool:
-    return label.rpartition(":")[2] == "Intercept"
-
-
 def slope_terms(fit: Fitted) -> dict[str, tuple[int, ...]]:
     """The terms that the null model lacks, with their parameters' positions."""
     if not fit.terms:
@@ -73,34 +70,15 @@ def slope_terms(fit: Fitted) -> dict[str, tuple[int, ...]]:
             "This needs a model with terms, from a formula or a design. Fit the smaller model yourself and "
             "pass it to lr_test or jc.anova, or state the hypothesis as text."
         )
-    kept = set(null_positions(fit))
+    kept = set(fit._null_positions)
     return {label: at for label, at in fit.terms.items() if not kept.issuperset(at)}
-
-
-def constants(fit: Fitted) -> Iterator[Array]:
-    """The directions that act as an intercept in a design that has none by name."""
-    position = {name: j for j, name in enumerate(fit.problem.names)}
-    for design in getattr(fit.prepared, "designs", {}).values():
-        if design.constant is None or "Intercept" in design.terms:
-            continue
-        first = design.names[0]
-        for prefix in (name.removesuffix(first) for name in position if name.endswith(first)):
-            if all(prefix + name in position for name in design.names):
-                yield units(fit, (position[prefix + name] for name in design.names)) @ design.constant
-
-
-def null_positions(fit: Fitted) -> list[int]:
-    """The parameters that the null model keeps: intercepts, and those in no term, such as thresholds."""
-    if (own := getattr(fit, "null_positions", None)) is not None:
-        return list(own)
-    slopes = {j for label, at in fit.terms.items() if not is_intercept(label) for j in at}
-    slopes -= {int(np.flatnonzero(d)[0]) for d in constants(fit) if np.count_nonzero(d) == 1}
-    return [j for j in range(len(fit.optimum.theta)) if j not in slopes]
 
 
 def keeping(fit: Fitted, positions: Iterable[int] = ()) -> Array:
     """The rows `C` of the model that has the null model's parameters and those at `positions`."""
-    return complement(fit, np.column_stack([units(fit, [*null_positions(fit), *positions]), *constants(fit)]))
+    return complement(
+        fit, np.column_stack([units(fit, [*fit._null_positions, *positions]), *fit._parameters.constants])
+    )
 
 
 def _thinned(term: Term, zero: Array) -> list[Term]:
@@ -119,28 +97,27 @@ def refit(fit: Fitted, matrix: Array, values: Array, near: Array = None, penalis
 
     Columns that are held at zero are left out of the sweeps, so a small submodel costs a small fit.
     """
-    fit.check_data()
-    model: Any = fit.optimum.model if penalised else replace(fit.optimum.model, penalty=None)
+    fit._check_data()
+    model: Any = fit._optimum.model if penalised else replace(fit._optimum.model, penalty=None)
     if isinstance(model.likelihood, RegressionLikelihood) and model.penalty is None:
         zero = matrix[((matrix != 0).sum(axis=1) == 1) & (values == 0)].any(axis=0)
         terms = tuple(part for term in model.likelihood.terms for part in _thinned(term, zero))
         model = replace(model, likelihood=replace(model.likelihood, terms=terms or model.likelihood.terms))
-    if not len(matrix) and model.penalty is fit.optimum.model.penalty:
-        return fit.optimum
-    return estimate_restricted(fit.problem, replace(fit.optimum, model=model), matrix, values, near)
+    if not len(matrix) and model.penalty is fit._optimum.model.penalty:
+        return fit._optimum
+    return estimate_restricted(fit._problem, replace(fit._optimum, model=model), matrix, values, near)
 
 
 def holding_link(fit: Fitted, matrix: Array, every_shape: bool = False) -> tuple[Array, Array]:
     """The null model's `matrix`, with the link's shapes held, since intercepts cannot identify them."""
-    shapes = getattr(fit.optimum.model.likelihood, "shapes", ())
-    held = [j for j in shapes if every_shape or fit.problem.names[j].startswith("link:")]
-    return np.vstack([matrix, units(fit, held).T]), np.append(np.zeros(len(matrix)), fit.optimum.theta[held])
+    held = fit._parameters.positions(Role.LINK_SHAPE, *[Role.SHAPE] * every_shape)
+    return np.vstack([matrix, units(fit, held).T]), np.append(np.zeros(len(matrix)), fit._optimum.theta[held])
 
 
 def null_optimum(fit: Fitted, every_shape: bool = False, penalised: bool = False) -> Optimum:
     """The fit of the null model, which keeps the offset."""
     slope_terms(fit)  # refuses a model that has no terms
-    start = fit.optimum.model.to_working(fit.problem.start)
+    start = fit._optimum.model.to_working(fit._problem.start)
     return refit(fit, *holding_link(fit, keeping(fit), every_shape), start, penalised)
 
 

@@ -19,38 +19,38 @@ from jaxcat.solve.restricted import estimate_restricted
 
 
 def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array = None) -> Optimum:
-    fit.check_data()
-    return estimate_restricted(fit.problem, fit.optimum, matrix, values, near)
+    fit._check_data()
+    return estimate_restricted(fit._problem, fit._optimum, matrix, values, near)
 
 
 def from_fall(fit: Fitted, fall: float, df: int, on_boundary: int = 0) -> TestResult:
     """The test of `df` restrictions under which the maximum is lower by `fall`."""
-    if fall < -1e-6 - 1e-10 * abs(fit.optimum.value):
+    if fall < -1e-6 - 1e-10 * abs(fit._optimum.value):
         raise ValueError(
             "The likelihood is higher under the hypothesis, so the fit is only a local maximum. "
             "Start it elsewhere."
         )
     name = (
         "Likelihood-ratio test"
-        if fit.problem.objective.penalty is None
+        if fit._problem.objective.penalty is None
         else "Penalised likelihood-ratio test"
     )
     with np.errstate(all="ignore"):
         statistic = np.divide(2 * fall, fit.dispersion)
     if on_boundary:
         return mixture_test(name, statistic if fall > 1e-6 else 0.0, df, on_boundary)
-    return chi_square_test(name, statistic, df, fit.dispersion_df)
+    return chi_square_test(name, statistic, df, fit._dispersion_df)
 
 
 def lr_test(fit: Fitted, matrix: Array, values: Array) -> TestResult:
-    return from_fall(fit, fit.optimum.value - refit(fit, matrix, values).value, len(matrix))
+    return from_fall(fit, fit._optimum.value - refit(fit, matrix, values).value, len(matrix))
 
 
 def nested_lr_test(fit: Fitted, smaller: Fitted, nesting: Nesting) -> TestResult:
     """A penalty depends on the model, so a penalised hypothesis is fitted anew under the larger one's."""
-    penalised = fit.problem.objective.penalty is not None
-    null = refit(fit, nesting.matrix, nesting.values, nesting.near) if penalised else smaller.optimum
-    return from_fall(fit, fit.optimum.value - null.value, len(nesting.matrix), len(nesting.on_boundary))
+    penalised = fit._problem.objective.penalty is not None
+    null = refit(fit, nesting.matrix, nesting.values, nesting.near) if penalised else smaller._optimum
+    return from_fall(fit, fit._optimum.value - null.value, len(nesting.matrix), len(nesting.on_boundary))
 
 
 def quadratic_form(root: Array, gap: Array) -> float:
@@ -68,15 +68,15 @@ def quadratic_form(root: Array, gap: Array) -> float:
 def wald_test(fit: Fitted, matrix: Array, values: Array, root: Array) -> TestResult:
     """`root` is that of the covariance to use."""
     link_tests.refuse_singular(fit, matrix, values)
-    estimates, regular = fit.optimum.evaluate(matrix)
+    estimates, regular = fit._optimum.evaluate(matrix)
     if not regular.all():
-        involved = np.flatnonzero(matrix[~regular].any(axis=0) & ~fit.reported[1])
+        involved = np.flatnonzero(matrix[~regular].any(axis=0) & ~fit._reported[1])
         raise ValueError(
-            f"The Wald test does not hold for {listed(fit.problem.names[int(j)] for j in involved)}, whose "
+            f"The Wald test does not hold for {listed(fit._problem.names[int(j)] for j in involved)}, whose "
             "estimate is infinite or on a boundary. Use lr_test."
         )
     return chi_square_test(
-        "Wald test", quadratic_form(matrix @ root, estimates - values), len(matrix), fit.dispersion_df
+        "Wald test", quadratic_form(matrix @ root, estimates - values), len(matrix), fit._wald_df
     )
 
 
@@ -107,11 +107,11 @@ def score_test(fit: Fitted, matrix: Array, values: Array, information: str, near
     with float64(), serial_blas():
         _, score, curvature, _ = null.objective.sweep_working(null.w, 2, information == "expected")
         likelihood, basis = null.objective.likelihood, null.objective.basis
-        if null.objective.penalty is not None and not fit.shrunken:
+        if null.objective.penalty is not None and not fit._shrunken:
             curvature = likelihood.sweep(null.w, 2, information == "expected", basis).information
         statistic = inverse_form(curvature[free][:, free], score[free])
         if np.isnan(statistic):
             # Far from the maximum the observed information can be indefinite. This estimate never is.
             name = "Score test (outer-product information)"
             statistic = inverse_form(outer_products(likelihood, null.w, basis)[1][free][:, free], score[free])
-    return chi_square_test(name, statistic / fit.dispersion, len(matrix), fit.dispersion_df)
+    return chi_square_test(name, statistic / fit.dispersion, len(matrix), fit._dispersion_df)

@@ -23,29 +23,29 @@ from jaxcat.runtime.closures import detached
 
 
 def _fields(source: PlainFit, title: str) -> dict[str, Any]:
-    return {f.name: getattr(source, f.name) for f in fields(PlainFit) if f.init} | {"title": title}
+    return {f.name: getattr(source, f.name) for f in fields(PlainFit) if f.init} | {"_title": title}
 
 
 @dataclass(eq=False, repr=False)
 class MomentFit(PlainFit):
     """A fit whose objective is minus half the distance of the moments from zero. It has no likelihood."""
 
-    init: PyTree = field(kw_only=True)
-    count: float = field(kw_only=True)
-    conditions: int = field(kw_only=True)
+    _init: PyTree = field(kw_only=True)
+    _count: float = field(kw_only=True)
+    _conditions: int = field(kw_only=True)
 
     llf = np.nan
 
     @property
     def nobs(self) -> float:
-        return self.count
+        return self._count
 
     @property
     def start(self) -> PyTree:
         """The estimate with the constraints of `init`, as starting values for `jc.fit` or `jc.mle`."""
         return jax.tree.map(
             lambda old, new: replace(old, value=new) if isinstance(old, Constrained) else new,
-            self.init,
+            self._init,
             self.estimate,
             is_leaf=lambda leaf: isinstance(leaf, Constrained),
         )
@@ -53,14 +53,14 @@ class MomentFit(PlainFit):
     def overidentification_test(self) -> TestResult:
         """Hansen's test that conditions beyond the number of parameters hold as well."""
         return chi_square_test(
-            "Hansen's J test", -2 * self.optimum.value, self.conditions - self.optimum.rank
+            "Hansen's J test", -2 * self._optimum.value, self._conditions - self._optimum.rank
         )
 
     def _facts(self) -> list[tuple[str, Any]]:
-        return [("Observations", self.nobs), ("Conditions", self.conditions)]
+        return [("Observations", self.nobs), ("Conditions", self._conditions)]
 
     def _notes(self) -> list[str]:
-        extra = [f"{self.overidentification_test()}."] * (self.conditions > self.optimum.rank)
+        extra = [f"{self.overidentification_test()}."] * (self._conditions > self._optimum.rank)
         return ["Standard errors are from the sample covariance of the conditions.", *extra]
 
 
@@ -118,20 +118,20 @@ def method_of_moments(
 
         total = float(weights.sum())
         extra = {
-            "init": init,
-            "count": int(total) if total.is_integer() else total,
-            "conditions": values.shape[1],
+            "_init": init,
+            "_count": int(total) if total.is_integer() else total,
+            "_conditions": values.shape[1],
         }
         for step in range(100):
             found = MomentFit(**_fields(fit(moments, start, data), "Method of moments"), **extra)
-            if found.optimum.bounds or (values.shape[1] == len(theta) and found.optimum.value < -1e-8):
+            if found._optimum.bounds or (values.shape[1] == len(theta) and found._optimum.value < -1e-8):
                 raise ConvergenceError(
                     "No parameters inside their constraints match the sample moments. Check the conditions.",
                     last_iterate=found.estimate,
                 )
-            if step and (np.abs(found.optimum.theta - theta) <= 1e-8 * found.standard_errors).all():
+            if step and (np.abs(found._optimum.theta - theta) <= 1e-8 * found._standard_errors).all():
                 return found
-            theta, start = found.optimum.theta, found.start
+            theta, start = found._optimum.theta, found.start
             whitener = _whitener(np.asarray(by_row(found.estimate, rows)), weights, True)
     raise ConvergenceError(
         "The weights of the conditions do not settle. Use fewer.", last_iterate=found.estimate
@@ -148,31 +148,31 @@ class LeastSquaresFit(PlainFit):
 
     @property
     def deviance(self) -> float:
-        return max(-2 * self.optimum.loglik, 0.0)
+        return max(-2 * self._optimum.loglik, 0.0)
 
     @property
-    def dispersion_df(self) -> float:
+    def _dispersion_df(self) -> float:
         return self.df_resid
 
     @property
     def n_params(self) -> float:
-        return self.optimum.rank + 1
+        return self._optimum.rank + 1
 
-    def full_loglik(self, kernel: float) -> float:
+    def _full_loglik(self, kernel: float) -> float:
         return -self.nobs / 2 * (np.log(-4 * np.pi * kernel / self.nobs) + 1) if kernel < 0 else np.inf
 
     @property
     def llf(self) -> float:
-        return float(self.full_loglik(self.optimum.loglik))
+        return float(self._full_loglik(self._optimum.loglik))
 
-    def draw(self, rng: np.random.Generator) -> Any:
-        likelihood, at = self.likelihood, self.tree.response(self.hooks.response)
-        if (self.weights % 1).any():
+    def _draw(self, rng: np.random.Generator) -> Any:
+        likelihood, at = self._likelihood, self._tree.response(self._hooks.response)
+        if (self._weights % 1).any():
             raise ValueError("Drawing responses needs whole frequency weights.")
         with float64():
-            mean = self.rows.take(np.broadcast_to(self._mean(self._data()), self.rows.total))
+            mean = self._rows.take(np.broadcast_to(self._mean(self._data()), self._rows.total))
         if likelihood.weights is not None:
-            each = np.repeat(np.arange(len(mean)), self.weights.astype(int))
+            each = np.repeat(np.arange(len(mean)), self._weights.astype(int))
             likelihood, mean = likelihood.take(each).reweighted(None), mean[each]
         y = rng.normal(mean, np.sqrt(self.dispersion))
         return replace(likelihood, rows=(*likelihood.rows[:at], y, *likelihood.rows[at + 1 :]))

@@ -20,11 +20,11 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.binding import StructuredLoglik
 from jaxcat.fitting.regression import dense_term, split_data
+from jaxcat.links import Link, as_link
 from jaxcat.models import rasch as items
 from jaxcat.models.categorical.likelihood import ORDINAL_MODELS, CategoryModel, Cumulative, Multinomial
 from jaxcat.models.glm.families import Family, as_family
 from jaxcat.models.glm.likelihood import GLM
-from jaxcat.models.links import Link, as_link
 from jaxcat.runtime.backend import Array, PyTree, backend_of
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.freeze import freeze

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcat.links import Link, as_link
 from jaxcat.models.items.quadrature import Quadrature, for_items
-from jaxcat.models.links import Link, as_link
 from jaxcat.runtime.backend import Array
 from jaxcat.special.symmetric import find_root, log_esf
 

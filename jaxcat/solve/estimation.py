@@ -10,8 +10,10 @@ import numpy as np
 from jaxcat.engine.conditioning import is_regular, split_dependent, well_conditioned
 from jaxcat.engine.likelihood import Basis, Likelihood, along, has_design, natural
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.point import Point
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.links.link import Link
 from jaxcat.runtime.backend import HOST, Array, PyTree
 from jaxcat.runtime.chunks import float64, serial_blas
 from jaxcat.solve.existence import Limit, find_limit, is_decisive
@@ -29,21 +31,26 @@ class Problem:
 
     `barrier(likelihood, share)` is for a model whose maximum may lie on the edge of its domain. It returns
     the likelihood with a barrier of weight `share` against that edge. `unravel` shapes parameters for the
-    user; None leaves them flat.
+    user; None leaves them flat. `link` is the one whose shapes are among the `parameters`.
     """
 
     objective: Objective
     start: Array
-    names: Sequence[str]
+    parameters: ParameterTable
     information: str = "observed"
     optimizer: Any = "newton"
     max_iter: int = 300
     barrier: Callable[[Any, float], Likelihood] | None = None
     unravel: Callable[[Array], PyTree] | None = None
+    link: Link | None = None
 
     def __post_init__(self) -> None:
         check_information(self.information)
         check_optimizer(self.optimizer)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.parameters.names
 
 
 def check_information(kind: str) -> None:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.parameters import Role
 from jaxcat.errors import ConvergenceError
-from jaxcat.models.links.check import GRID
-from jaxcat.models.links.link import Link
+from jaxcat.links.check import GRID
+from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
 from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from, with_basis
@@ -22,17 +23,6 @@ from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from, with
 _LEVEL = 1e-7  # a gain in log-likelihood that counts as none
 _STRIDE = np.log(4.0)
 _FEW_DIGITS = np.log(1e-9)
-
-
-def link_of(fit: Any) -> Link | None:
-    """The link of a fit, if it has one."""
-    link = getattr(getattr(fit, "model", None), "link", None)
-    return link if isinstance(link, Link) else None
-
-
-def positions(problem: Problem, link: Link) -> dict[str, int]:
-    """Where each of the link's shapes is among the parameters."""
-    return {name: list(problem.names).index(f"link:{name}") for name in link.shape}
 
 
 def _hold(problem: Problem, model: Objective, held: Mapping[int, float], theta: Array) -> Optimum:
@@ -89,7 +79,7 @@ def _follow(
 
 def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Optimum | None:
     """The maximum that `start` leads to. None if it leads to a singular point, which the caller tries too."""
-    where = positions(problem, link)
+    where = problem.parameters.shapes(Role.LINK_SHAPE)
     first = _hold(problem, model, {j: start[j] for j in where.values()}, start)
     if first.limit is not None and first.objective.bounds.size == 0:
         # The data are separated completely, so they leave the shapes open.
@@ -118,7 +108,7 @@ def _search(problem: Problem, link: Link) -> Optimum:
         return found
     # The likelihood has an inflection at a singular point, which Newton approaches but never crosses.
     ((name, value),) = link.singular.items()
-    j, candidates = positions(problem, link)[name], []
+    j, candidates = problem.parameters.shapes(Role.LINK_SHAPE)[name], []
     for sign in (1, -1):
         start = problem.start.copy()
         start[j] = value + sign * max(abs(start[j] - value), 1.0)
@@ -166,9 +156,10 @@ def _rests_on_rounding(optimum: Optimum, outcomes: list[float]) -> bool:
     return False
 
 
-def estimate_with_link(problem: Problem, link: Link) -> Optimum:
-    """`estimate`, for a model whose link's shapes are the parameters `link:NAME`."""
-    if not link.shape and not link.is_plain:
+def estimate_with_link(problem: Problem) -> Optimum:
+    """`estimate`, for a model that may have a link."""
+    link = problem.link
+    if link is None or not (link.shape or link.is_plain):
         return estimate(problem)
     with float64(), serial_blas():
         rounded = _rounded_tails(link)

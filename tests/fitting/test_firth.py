@@ -106,7 +106,7 @@ def test_a_users_loglik():
         lambda p, y: y * jnp.log(p) + (1 - y) * jnp.log1p(-p), jc.interval(0.5, 0, 1), y, support=[0, 1]
     )
     with float64():
-        optimum = estimate(with_firth(plain.problem))
+        optimum = estimate(with_firth(plain._problem))
     close(optimum.theta, [2.5 / 9])
 
 

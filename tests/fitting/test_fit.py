@@ -70,8 +70,8 @@ def test_mle_under_jit(loglik, optimizer):
 
 def test_lbfgs_does_the_work_itself():
     fit = jc.fit(logit, np.zeros(4), (X2, Y2), W2, optimizer=optax.lbfgs())
-    assert fit.optimum.optimizer_steps > 0
-    assert fit.optimum.sweeps <= 2
+    assert fit._optimum.optimizer_steps > 0
+    assert fit._optimum.sweeps <= 2
 
 
 @pytest.mark.parametrize("hook", [{"mean": lambda b, d: norm.cdf(d[0] @ b)}, {"support": [0, 1]}])

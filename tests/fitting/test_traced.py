@@ -149,7 +149,7 @@ def test_three_statistics_match_closed_forms_and_a_solution_becomes_a_fit(x64):
 
     fit = jc.fit(loglik, full, data)
     np.testing.assert_allclose(fit.bse, np.sqrt([4 / 3, 9 / 3]))
-    assert fit.problem.objective.constraints.bounds == ((0, 0, np.inf), (1, 0, np.inf))
+    assert fit._problem.objective.constraints.bounds == ((0, 0, np.inf), (1, 0, np.inf))
     with pytest.raises(ValueError, match="batch of fits"):
         jc.fit(loglik, both, data)
 

@@ -127,7 +127,7 @@ def test_very_large_counts_do_not_hide_a_separated_group(model):
 def test_signs_in_a_sparse_table_agree_with_a_linear_program_for_each():
     counts = np.random.default_rng(1).poisson(0.5, (3, 3, 4))
     fit = quietly(jc.loglinear, counts, "(a + b + c)**2")
-    x, seen = fit.prepared.designs["mean"].dense(), counts.ravel()[fit.prepared.cells] > 0
+    x, seen = fit._prepared.designs["mean"].dense(), counts.ravel()[fit._prepared.cells] > 0
 
     def runs(way):
         program = optimize.linprog(-way, x[~seen], 0 * x[~seen, 0], x[seen], 0 * x[seen, 0], bounds=(-1, 1))

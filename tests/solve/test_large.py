@@ -80,7 +80,7 @@ def test_a_rare_level_keeps_its_digits_whatever_the_last_step_moved(seed, route,
 
 def test_the_subsample_start_leaves_one_exact_sweep(route):
     x, y = simulated("plain")
-    assert jc.glm(y, x).optimum.sweeps == 1
+    assert jc.glm(y, x)._optimum.sweeps == 1
 
 
 @pytest.mark.parametrize("kind", ["rare outcome", "rare levels", "rare outcome, weighted"])
@@ -96,7 +96,7 @@ def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, route, monke
     beta, se = cold(x[rows], y[rows])
     close(fit.params, beta, 1e-7, 1e-9)
     close(fit.bse, se, 1e-6)
-    assert fit.optimum.sweeps == 1
+    assert fit._optimum.sweeps == 1
 
 
 def test_a_hypothesis_that_leaves_no_free_parameter(route):
@@ -167,7 +167,7 @@ def test_factors_as_codes(numeric):
     fit = jc.glm("y ~ a + b + c" + " + x" * numeric, frame)
     close(fit.params, beta, 1e-7, 1e-9)
     close(fit.bse, se, 1e-6)
-    assert (fit.likelihood.merged is None) == numeric
+    assert (fit._likelihood.merged is None) == numeric
     assert len(fit.residuals("pearson")) == N
 
 
@@ -180,7 +180,7 @@ def test_stripes_add_up_to_all_rows(n, monkeypatch):
     fit = jc.glm("y ~ x * g", frame, "poisson", weights=weights, offset=offset)
     x = np.column_stack([np.ones(n), frame.x, frame.g == "b", frame.x * (frame.g == "b")])
     beta = np.array([0.3, 0.1, -0.2, 0.05])
-    parts = stripes.stripes(fit.likelihood, beta)
+    parts = stripes.stripes(fit._likelihood, beta)
     assert len(parts) == 6 and sum(part.n_rows for part in parts) == n
     close(
         sum(part.sweep(beta).score for part in parts),
@@ -208,7 +208,7 @@ def test_stripes_serve_models_with_several_predictors(model, monkeypatch):
     close(fit.llf, loglik(fit.estimate), 1e-12)
     for step in np.diag(fit.bse) / 100:  # the slope, in units of a standard error
         assert abs(loglik(fit.estimate + step) - loglik(fit.estimate - step)) * 50 < 1e-5
-    assert fit.optimum.sweeps == 1
+    assert fit._optimum.sweeps == 1
 
 
 def test_rows_whose_period_is_that_of_the_stripes(route):
@@ -281,7 +281,7 @@ def test_a_wide_design_is_guided_in_single_precision_but_ends_in_double():
     p = special.expit(x @ fit.estimate)
     scaled = x * fit.bse.to_numpy()
     close(np.diag(np.linalg.inv(scaled.T * (p * (1 - p)) @ scaled)), np.ones(60), 1e-6)
-    assert np.abs((y - p) @ scaled).max() < 1e-8 and fit.optimum.sweeps == 1
+    assert np.abs((y - p) @ scaled).max() < 1e-8 and fit._optimum.sweeps == 1
 
 
 @pytest.mark.parametrize("moved_by", ["jaxcat", "the caller"])
@@ -297,7 +297,7 @@ def test_a_design_that_jax_holds(moved_by, monkeypatch):
         monkeypatch.setattr("jaxcat.frames.arrays._from_array", lambda x, label: on_device(x))
     fit, (beta, se) = jc.glm(y, x, "quasibinomial"), cold(x, y)
     p = special.expit(x @ beta)
-    assert not fit.likelihood.on_host
+    assert not fit._likelihood.on_host
     close(fit.params, beta, 1e-7, 1e-9)
     close(fit.bse, se * np.sqrt(((y - p) ** 2 / (p * (1 - p))).sum() / (len(y) - 42)), 1e-6)
     close(fit.predict(x), p)
@@ -324,4 +324,4 @@ def test_persons_who_are_merged_are_not_striped(monkeypatch):
     responses = np.random.default_rng(0).random((N, 2)) < [0.6, 0.4]
     fit, only = jc.rasch(responses), (responses & ~responses[:, ::-1]).sum(axis=0)
     close(fit.params.iloc[1] - fit.params.iloc[0], np.log(only[0] / only[1]))
-    assert not stripes.stripes(fit.likelihood, fit.optimum.theta)
+    assert not stripes.stripes(fit._likelihood, fit._optimum.theta)

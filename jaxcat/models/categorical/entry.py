@@ -8,12 +8,12 @@ from jaxcat.errors import listed
 from jaxcat.fitting.setup import split_call, user_start
 from jaxcat.frames.outcomes import Outcomes, prepare_categories
 from jaxcat.frames.prepare import Prepared
+from jaxcat.links import LINKS, Link, as_link
 from jaxcat.models.categorical.fit import CategoricalFit
 from jaxcat.models.categorical.layout import Layout
 from jaxcat.models.categorical.likelihood import ORDINAL_MODELS, Multinomial
 from jaxcat.models.categorical.order import solve
 from jaxcat.models.categorical.ordinal_fit import OrdinalFit
-from jaxcat.models.links import LINKS, Link, as_link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
 from jaxcat.solve.firth import with_firth
@@ -29,14 +29,20 @@ def _fit(
     start: Any,
     **settings: Any,
 ) -> Any:
-    problem, parameters = layout.problem(prepared, outcomes, **settings)
+    problem, _ = layout.problem(prepared, outcomes, **settings)
     if start is not None:
-        problem = replace(problem, start=user_start(start, problem.start, parameters.names))
+        problem = replace(problem, start=user_start(start, problem.start, problem.names))
     problem, optimum, origin = solve(layout, prepared, outcomes, with_firth(problem) if firth else problem)
     fit = kind(
-        problem, optimum, title, prepared, parameters.labels, layout=layout, outcomes=outcomes, origin=origin
+        problem,
+        optimum,
+        title,
+        prepared,
+        _layout=layout,
+        _outcomes=outcomes,
+        _origin=origin,
     )
-    fit.announce()
+    fit._announce()
     return fit
 
 

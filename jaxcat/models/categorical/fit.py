@@ -45,44 +45,40 @@ def _check(kind: str, known: tuple[str, ...]) -> None:
 class CategoricalFit(Predicting):
     """`origin` gives the row in use behind each row of the likelihood, and is None if they are the same."""
 
-    layout: Layout = field(kw_only=True)
-    outcomes: Outcomes = field(kw_only=True)
-    origin: Array = field(default=None, kw_only=True)
+    _layout: Layout = field(kw_only=True)
+    _outcomes: Outcomes = field(kw_only=True)
+    _origin: Array = field(default=None, kw_only=True)
 
     _ordered: ClassVar[bool] = False
     _kinds: ClassVar[tuple[str, ...]] = ("response", "probability", "class", "link")
     _residuals: ClassVar[tuple[str, ...]] = ("response", "pearson", "deviance")
 
     @property
-    def frames(self) -> Prepared:
-        assert self.prepared is not None
-        return self.prepared
+    def _frames(self) -> Prepared:
+        assert self._prepared is not None
+        return self._prepared
 
     @property
     def levels(self) -> tuple[Any, ...]:
         """The levels of the response that occur, in their order."""
-        return self.outcomes.levels
+        return self._outcomes.levels
 
     @property
-    def model(self) -> CategoryModel:
-        return self.layout.model
+    def _model(self) -> CategoryModel:
+        return self._layout.model
 
-    @property
-    def ratio_kind(self) -> str | None:
-        return "odds" if self.model.link.name == "logit" else None
-
-    def surface(self, kind: str = "response") -> Surface:
+    def _surface(self, kind: str = "response") -> Surface:
         _check(kind, self._kinds)
         if kind == "class":
             raise ValueError('A class has no average or slope. Use kind="response" for its probability.')
-        model, terms, loading = self.layout.curves(kind == "link")
+        model, terms, loading = self._layout.curves(kind == "link")
         function, labels, bounds = self._outputs(model, kind)
         return Surface(self, function, terms, len(loading), labels, bounds, offset_loading=loading)
 
     def _outputs(self, model: CategoryModel, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
         """The row function of a kind of prediction, the labels of its outputs, and their bounds."""
         if kind == "link":
-            return model.bound("linear"), self.layout.cut_names, (-np.inf, np.inf)
+            return model.bound("linear"), self._layout.cut_names, (-np.inf, np.inf)
         return model.bound("probabilities"), self.levels, (0, 1)
 
     def predict(
@@ -105,9 +101,9 @@ class CategoricalFit(Predicting):
             return self._predict_class(self.predict(new, offset=offset), alpha if interval else None)
         result = super().predict(new, kind, interval, alpha=alpha, offset=offset)
         if (lost := np.isnan(np.column_stack([result.to_numpy()])[:, 0])).any():
-            surface = self.surface()
+            surface = self._surface()
             given = prediction.columns_for(surface, new, {"offset": offset})
-            designs, columns, rows = self.frames.encode(new, given)
+            designs, columns, rows = self._frames.encode(new, given)
             self._explain(surface.rows(designs, columns), rows, rows.take(lost))
         return result
 
@@ -134,7 +130,7 @@ class CategoricalFit(Predicting):
         chances = frame.to_numpy()
         best = self._classes(chances.argmax(axis=1), chances)
         if alpha is None:
-            return pd.Series(best, frame.index, name=self.frames.response.name)
+            return pd.Series(best, frame.index, name=self._frames.response.name)
         critical_value(alpha)  # refuses a level that is none
         columns = {"estimate": best, "probability": chances.max(axis=1), **self._class_range(chances, alpha)}
         return pd.DataFrame(columns, frame.index)
@@ -142,34 +138,34 @@ class CategoricalFit(Predicting):
     @property
     def fittedvalues(self) -> "pd.DataFrame":
         """The probabilities of the levels, with NaN in the rows that the fit left out."""
-        return self.frames.rows.align(self._chances(), self.levels)
+        return self._frames.rows.align(self._chances(), self.levels)
 
     def _curves(self, at: Array = None) -> RegressionLikelihood:
         """The predictors of all cuts, in the rows in use or those of them `at`."""
-        self.check_data()
-        curves = self.surface().rows(self.frames.designs, self.frames.columns)
+        self._check_data()
+        curves = self._surface().rows(self._frames.designs, self._frames.columns)
         return curves if at is None or len(at) == curves.n_rows else curves.take(at)
 
     def _chances(self, at: Array = None) -> Array:
-        return prediction.predict_rows(self.surface(), self._curves(at))[0].T
+        return prediction.predict_rows(self._surface(), self._curves(at))[0].T
 
     def _row_counts(self) -> Array:
-        return self.outcomes.table(np.arange(self.frames.rows.n_used))
+        return self._outcomes.table(np.arange(self._frames.rows.n_used))
 
     @cached_property
     def _pattern(self) -> Array:
         """The covariate pattern of each row in use."""
-        self.check_data()
-        return patterns(list(self.frames.designs.values()), [self.frames.columns.get("offset")])
+        self._check_data()
+        return patterns(list(self._frames.designs.values()), [self._frames.columns.get("offset")])
 
     @cached_property
     def deviance(self) -> float:
         """Twice the distance from the model with free probabilities for each distinct covariate pattern."""
-        y, origin, weights = self.outcomes.y, self.outcomes.origin, self.weights[: len(self.outcomes.y)]
+        y, origin, weights = self._outcomes.y, self._outcomes.origin, self._weights[: len(self._outcomes.y)]
         group = self._pattern if origin is None else self._pattern[origin]
         cell = np.unique(group * len(self.levels) + y, return_inverse=True)[1]
         shares = np.bincount(cell, weights)[cell] / np.bincount(group, weights)[group]
-        fitted = self.likelihood.row_values(self.optimum.theta)[: len(y)]
+        fitted = self._likelihood.row_values(self._optimum.theta)[: len(y)]
         return max(2 * float(weights @ (np.log(shares) - fitted)), 0.0)
 
     @property
@@ -183,7 +179,7 @@ class CategoricalFit(Predicting):
 
     def _table(self) -> tuple[Array, Array]:
         """The counts and the fitted probabilities of the covariate patterns."""
-        return self.outcomes.table(self._pattern), self._chances(first_rows(self._pattern))
+        return self._outcomes.table(self._pattern), self._chances(first_rows(self._pattern))
 
     @cached_property
     def pearson_chi2(self) -> float:
@@ -197,7 +193,7 @@ class CategoricalFit(Predicting):
         if not isinstance(groups, int | np.integer) or groups < 2:
             raise ValueError(f"groups must be a whole number from 2 up, not {groups!r}.")
         rows, statistics = self._curves(first_rows(self._pattern)), (self.deviance, self.pearson_chi2)
-        return goodness_of_fit(self.surface(), rows, *self._table(), statistics, self._ordered, groups)
+        return goodness_of_fit(self._surface(), rows, *self._table(), statistics, self._ordered, groups)
 
     def residuals(self, kind: str = "response") -> Any:
         """One row for each row given: "response" and "pearson" with a column a level, or unsigned "deviance".
@@ -207,13 +203,13 @@ class CategoricalFit(Predicting):
         _check(kind, self._residuals)
         counts, chances = self._row_counts(), self._chances()
         shares = counts / counts.sum(axis=1, keepdims=True)
-        frequency = self.frames.columns.get(ROW_WEIGHTS, 1.0)
-        counts = shares if self.outcomes.origin is None else counts / np.reshape(frequency, (-1, 1))
+        frequency = self._frames.columns.get(ROW_WEIGHTS, 1.0)
+        counts = shares if self._outcomes.origin is None else counts / np.reshape(frequency, (-1, 1))
         if kind == "deviance":
             parts = special.kl_div(counts, counts.sum(axis=1, keepdims=True) * chances)
-            return self.frames.rows.align(np.sqrt(2 * np.maximum(parts.sum(axis=1), 0.0)))
+            return self._frames.rows.align(np.sqrt(2 * np.maximum(parts.sum(axis=1), 0.0)))
         values = shares - chances if kind == "response" else _pearson(counts, chances)
-        return self.frames.rows.align(values, self.levels)
+        return self._frames.rows.align(values, self.levels)
 
     @cached_property
     def _population(self) -> tuple[Array, Array]:
@@ -227,17 +223,17 @@ class CategoricalFit(Predicting):
             )
         return totals.round().astype(np.int64), chances / chances.sum(axis=1, keepdims=True)
 
-    def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
+    def _draw(self, rng: np.random.Generator) -> RegressionLikelihood:
         """The likelihood of responses drawn from the fit. Weighted rows become a row for each level."""
-        counts, plain = rng.multinomial(*self._population), self.outcomes.weights is None
+        counts, plain = rng.multinomial(*self._population), self._outcomes.weights is None
         # Draws that all have the same rows can be refitted as one batch, so a small table keeps its zeros.
         origin, y = np.nonzero(counts + (not plain and counts.size <= CHUNK))
         drawn = Outcomes(y, None, None, self.levels)
         drawn = drawn if plain else replace(drawn, weights=counts[origin, y].astype(float), origin=origin)
-        likelihood = self.layout.likelihood(self.frames, drawn)[0]
-        if self.problem.barrier is None:
+        likelihood = self._layout.likelihood(self._frames, drawn)[0]
+        if self._problem.barrier is None:
             return likelihood
-        return guarded(self.layout, self.frames, drawn, likelihood)[0]
+        return guarded(self._layout, self._frames, drawn, likelihood)[0]
 
     def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
         """`n` columns of new responses from the fitted model, on the caller's index.
@@ -249,8 +245,8 @@ class CategoricalFit(Predicting):
 
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"n is the number of data sets to draw, so it must be 1 or more, not {n!r}.")
-        rng, rows, (totals, chances) = np.random.default_rng(seed), self.frames.rows, self._population
-        if self.outcomes.origin is not None:
+        rng, rows, (totals, chances) = np.random.default_rng(seed), self._frames.rows, self._population
+        if self._outcomes.origin is not None:
             frame = rows.align(np.hstack([rng.multinomial(totals, chances) for _ in range(n)]))
             return frame.set_axis(pd.MultiIndex.from_product([range(n), self.levels]), axis=1)
         if (size := float(totals.sum()) * n) > 2e8:
@@ -264,19 +260,19 @@ class CategoricalFit(Predicting):
         frame = rows.align(codes).fillna(-1) if (totals == 1).all() else pd.DataFrame(codes, index)
         return pd.DataFrame({j: self._classes(x.to_numpy(int)) for j, x in frame.items()}, frame.index)
 
-    def irregularities(self) -> list[tuple[str, type[Warning]]]:
-        empty, name = self.outcomes.empty, self.frames.response.name
+    def _irregularities(self) -> list[tuple[str, type[Warning]]]:
+        empty, name = self._outcomes.empty, self._frames.response.name
         message = (
             f"Levels of {name!r} that do not occur are left out of the model: {listed(map(repr, empty))}."
         )
-        return [*([(message, FitWarning)] if empty else []), *super().irregularities()]
+        return [*([(message, FitWarning)] if empty else []), *super()._irregularities()]
 
     def _facts(self) -> list[tuple[str, Any]]:
         return [*super()._facts(), ("Residual df", self.df_resid), ("Deviance", self.deviance)]
 
     def _meaning(self) -> str:
-        assert isinstance(self.model, Multinomial)
-        reference = self.levels[self.model.reference]
+        assert isinstance(self._model, Multinomial)
+        reference = self.levels[self._model.reference]
         return f"The coefficients are for the log-odds of each level against {reference}."
 
     def _notes(self) -> list[str]:

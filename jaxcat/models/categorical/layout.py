@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxcat.engine.design import ONES, Term, own_slots, shared_slots
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.parameters import Parameter, Role
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.fitting.setup import Parameters, frozen_penalty
+from jaxcat.fitting.parameters import Parameters
+from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
@@ -75,14 +77,8 @@ class Layout:
 
     def _add_multinomial(self, parameters: Parameters, design: Design) -> None:
         others = self.cut_names
-        index = parameters.add([f"{level}:{name}" for level in others for name in design.names])
-        index = index.reshape(len(others), -1).T
+        index = parameters.add_coefficients(design, "mean", [f"{level}:" for level in others])
         parameters.terms += design.engine_terms(index, own_slots(range(len(others))))
-        if design.constant is not None and np.count_nonzero(design.constant) == 1:
-            parameters.spared += index[design.constant != 0].ravel().tolist()
-        parameters.labels |= {
-            label: tuple(index[list(at)].T.ravel().tolist()) for label, at in design.terms.items()
-        }
 
     def _add_ordinal(self, parameters: Parameters, designs: Designs, every: bool) -> None:
         count, (specific, shared) = len(self.levels) - 1, self.split(designs)
@@ -95,23 +91,22 @@ class Layout:
         picked = isinstance(self.model, Cumulative) and not every
         picks = [np.clip(np.arange(count + 1) - k, 0, count - 1) for k in (1, 0)] if picked else []
         slots = range(2 if picked else count)
-        index = parameters.add(self.cut_names)
+        index = parameters.add(Parameter(name, Role.THRESHOLD) for name in self.cut_names)
         parameters.terms += [Term(ONES, index[:, None], own_slots([s]), pick) for s, pick in enumerate(picks)]
         if not picked:
             parameters.terms.append(Term(ONES, index[None], own_slots(slots)))
         for design in specific:
-            index = parameters.add([f"{level}:{name}" for name in design.names for level in self.levels[:-1]])
-            index = index.reshape(-1, count)
+            prefixes = [f"{level}:" for level in self.levels[:-1]]
+            index = parameters.add_coefficients(design, "mean", prefixes, by_column=True)
             for slot, pick in enumerate(picks):
                 parameters.terms += design.engine_terms(index.T[..., None], own_slots([slot], -1.0), pick)
             if not picked:
                 parameters.terms += design.engine_terms(index, own_slots(slots, -1.0))
-            parameters.labels |= {
-                label: tuple(index[list(at)].ravel().tolist()) for label, at in design.terms.items()
-            }
-        parameters.add_design(shared, shared_slots(slots, -1.0))
+        parameters.add_design(shared, "mean", shared_slots(slots, -1.0))
         if "scale" in designs:
-            parameters.add_design(designs["scale"].without_intercept(), own_slots([len(slots)]), "scale:")
+            parameters.add_design(
+                designs["scale"].without_intercept(), "scale", own_slots([len(slots)]), "scale:"
+            )
 
     def parameters(self, designs: Designs, every: bool = False) -> Parameters:
         """The parameters, and the terms for the predictors of `loglik` or else for `every` predictor."""
@@ -120,7 +115,7 @@ class Layout:
             self._add_multinomial(parameters, designs["mean"])
         else:
             self._add_ordinal(parameters, designs, every)
-        parameters.add_shapes(self.model.link.shape, "link:")
+        parameters.add_link_shapes(self.model.link.shape)
         return parameters
 
     def curves(self, as_cuts: bool = False) -> tuple[CategoryModel, Callable[[Designs], list[Term]], Array]:
@@ -186,7 +181,7 @@ class Layout:
             self.model.row_model(),
             tuple(parameters.terms),
             {"y": outcomes.y},
-            len(parameters.names),
+            len(parameters.rows),
             tuple(parameters.shapes),
             None if offset is None else np.outer(offset, self.offset_loading(self.model.slots)),
             outcomes.weights,
@@ -208,7 +203,8 @@ class Layout:
             theta[: len(cuts)] = cuts + np.mean(prepared.columns.get("offset", 0.0))
         elif (constant := prepared.designs["mean"].constant) is not None:
             theta = np.outer(cuts, constant).ravel()
-        frozen = frozen_penalty(penalty, theta, lambda theta: theta, parameters.names, parameters.spared)
+        table = parameters.table()
+        frozen = frozen_penalty(penalty, theta, lambda theta: theta, table)
         return Problem(
-            Objective(likelihood, constraints, frozen), theta, parameters.names, **settings
+            Objective(likelihood, constraints, frozen), theta, table, link=self.model.link, **settings
         ), parameters

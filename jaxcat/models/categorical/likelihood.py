@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.rows import RowModel
-from jaxcat.models.links import LINKS, Link
+from jaxcat.links import LINKS, Link
 from jaxcat.runtime.backend import Array, backend_of
 from jaxcat.runtime.row_functions import Static, static
 from jaxcat.special.elementary import log1mexp

@@ -64,7 +64,7 @@ def solve(
         return bool(specific) and not outcomes.table(patterns(specific))[:, 1:-1].all()
 
     try:
-        optimum = estimate_with_link(problem, layout.model.link)
+        optimum = estimate_with_link(problem)
         if optimum.limit is None or not has_gaps():
             return problem, optimum, outcomes.origin
     except ConvergenceError:
@@ -72,4 +72,4 @@ def solve(
             raise
     likelihood, origin = guarded(layout, prepared, outcomes, problem.objective.likelihood)
     problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood), barrier=_barrier)
-    return problem, estimate_with_link(problem, layout.model.link), origin
+    return problem, estimate_with_link(problem), origin

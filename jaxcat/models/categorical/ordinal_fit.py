@@ -51,7 +51,7 @@ class OrdinalFit(CategoricalFit):
 
     def _crossings(self, curves: RegressionLikelihood, rows: Rows, lost: Array = True) -> str | None:
         """Names those of the `lost` rows at which the cuts are out of order."""
-        cuts = curves.predictors(self.optimum.theta)[: len(self.levels) - 1]
+        cuts = curves.predictors(self._optimum.theta)[: len(self.levels) - 1]
         numbers = rows.numbers[(np.diff(cuts, axis=0) < 0).any(axis=0) & lost]
         if not len(numbers):
             return None
@@ -63,20 +63,23 @@ class OrdinalFit(CategoricalFit):
         )
 
     def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
-        if may_cross(self.layout, self.frames) and (message := self._crossings(curves, rows, lost)):
+        if may_cross(self._layout, self._frames) and (message := self._crossings(curves, rows, lost)):
             warn(message)
 
-    def irregularities(self) -> list[tuple[str, type[Warning]]]:
-        found = super().irregularities()
-        if self.optimum.on_edge:
-            message = (
-                "The maximum is on the boundary, where two curves touch: some rows give a middle level no "
-                "probability. Wald inference does not hold there, so it is withheld. Use likelihood-ratio "
-                "tests and profile intervals, merge levels, or give fewer terms a slope for each level."
-            )
-            found = [(message, kind) if "end of its range" in text else (text, kind) for text, kind in found]
-        elif self.optimum.limit is None and may_cross(self.layout, self.frames):
-            crossings = self._crossings(self._curves(), self.frames.rows)
+    _edge_advice = (
+        "The maximum is on the boundary, where two curves touch: some rows give a middle level no "
+        "probability. Wald inference does not hold there, so it is withheld. Use likelihood-ratio "
+        "tests and profile intervals, merge levels, or give fewer terms a slope for each level."
+    )
+
+    def _irregularities(self) -> list[tuple[str, type[Warning]]]:
+        found = super()._irregularities()
+        if (
+            not self._optimum.on_edge
+            and self._optimum.limit is None
+            and may_cross(self._layout, self._frames)
+        ):
+            crossings = self._crossings(self._curves(), self._frames.rows)
             found += [(crossings, FitWarning)] if crossings else []
         return found
 
@@ -100,22 +103,22 @@ class OrdinalFit(CategoricalFit):
         above = np.pad(np.cumsum(chances[:, ::-1], axis=1)[:, -2::-1], [(0, 0), (0, 1)])
         below, own, above = ((shares * part).sum(axis=1) for part in (below, chances, above))
         if kind == "sign":
-            return self.frames.rows.align(below - above)
-        if self.outcomes.origin is not None:
+            return self._frames.rows.align(below - above)
+        if self._outcomes.origin is not None:
             raise ValueError('Quantile residuals need one response a row. For counts use kind="pearson".')
         u = np.random.default_rng(seed).random(len(own))
         below, above = below + u * own, above + (1 - u) * own
-        return self.frames.rows.align(np.where(below < above, special.ndtri(below), -special.ndtri(above)))
+        return self._frames.rows.align(np.where(below < above, special.ndtri(below), -special.ndtri(above)))
 
-    def bare(self) -> "OrdinalFit":
+    def _bare(self) -> "OrdinalFit":
         """The fit without the rows that keep its cuts in order, for comparing it row by row with another."""
-        if self.problem.barrier is None:
+        if self._problem.barrier is None:
             return self
-        model = self.optimum.model
-        model = replace(model, likelihood=model.likelihood.take(slice(len(self.outcomes.y))))
-        objective = replace(self.problem.objective, likelihood=model.likelihood)
-        problem = replace(self.problem, objective=objective, barrier=None)
-        return replace(self, problem=problem, optimum=replace(self.optimum, model=model))
+        model = self._optimum.model
+        model = replace(model, likelihood=model.likelihood.take(slice(len(self._outcomes.y))))
+        objective = replace(self._problem.objective, likelihood=model.likelihood)
+        problem = replace(self._problem, objective=objective, barrier=None)
+        return replace(self, _problem=problem, _optimum=replace(self._optimum, model=model))
 
     def proportional_odds_test(
         self, terms: str | Sequence[str] | None = None, test: str = "lr", information: str | None = None
@@ -132,7 +135,7 @@ class OrdinalFit(CategoricalFit):
         return proportionality.table(self, information)
 
     def _meaning(self) -> str:
-        model = self.model
+        model = self._model
         cut = "(threshold - x'beta) / exp(scale)" if model.scaled else "threshold - x'beta"
         adjacent = isinstance(model, Adjacent)
         formula = f"log(p[r] / p[r + 1]) = {cut}" if adjacent else f"{_LEFT_SIDES[model.name]} = F({cut})"

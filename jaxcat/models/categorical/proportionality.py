@@ -18,38 +18,38 @@ from jaxcat.solve.estimation import Problem
 
 
 def _shared_terms(fit: CategoricalFit) -> list[str]:
-    fit.check_data()
-    if fit.problem.objective.penalty is not None:
+    fit._check_data()
+    if fit._problem.objective.penalty is not None:
         raise ValueError("This test compares maximum-likelihood fits. Fit again without the penalty.")
     if len(fit.levels) == 2:
         raise ValueError("With two levels there is one cut only, so there are no slopes to compare.")
-    if not (terms := list(fit.layout.split(fit.frames.designs)[1].terms)):
+    if not (terms := list(fit._layout.split(fit._frames.designs)[1].terms)):
         raise ValueError("No term of this model has one slope for all cuts, so there is nothing to test.")
     return terms
 
 
 def _larger(fit: CategoricalFit, terms: Sequence[str]) -> tuple[Layout, Problem, Array]:
     """The model with a slope for each cut in `terms`, and the fit as a point in it."""
-    layout = replace(fit.layout, freed=(*fit.layout.freed, *terms))
-    problem, _ = layout.problem(fit.frames, fit.outcomes, max_iter=fit.problem.max_iter)
-    values = dict(zip(fit.names, fit.optimum.theta, strict=True))
-    shared = fit.layout.split(fit.frames.designs)[1].names
+    layout = replace(fit._layout, freed=(*fit._layout.freed, *terms))
+    problem, _ = layout.problem(fit._frames, fit._outcomes, max_iter=fit._problem.max_iter)
+    values = dict(zip(fit.names, fit._optimum.theta, strict=True))
+    shared = fit._layout.split(fit._frames.designs)[1].names
     values |= {f"{level}:{name}": values[name] for name in shared for level in fit.levels}
     return layout, problem, np.array([values[name] for name in problem.names])
 
 
 def _is_ordinary(fit: CategoricalFit) -> bool:
-    return fit.optimum.limit is None and not fit.optimum.on_edge and not fit.optimum.bounds
+    return fit._optimum.limit is None and not fit._optimum.on_edge and not fit._optimum.bounds
 
 
 @float64()
 def _lr_test(fit: CategoricalFit, terms: Sequence[str]) -> TestResult:
     layout, problem, theta = _larger(fit, terms)
-    if _is_ordinary(fit) and fit.origin is fit.outcomes.origin:
+    if _is_ordinary(fit) and fit._origin is fit._outcomes.origin:
         problem = replace(problem, start=theta)
-    optimum = solve(layout, fit.frames, fit.outcomes, problem)[1]
+    optimum = solve(layout, fit._frames, fit._outcomes, problem)[1]
     odd = " (the larger model is on its boundary)" if optimum.limit is not None or optimum.on_edge else ""
-    gain, df = optimum.value - fit.optimum.value, optimum.rank - fit.optimum.rank
+    gain, df = optimum.value - fit._optimum.value, optimum.rank - fit._optimum.rank
     return chi_square_test(f"Likelihood-ratio test of common slopes{odd}", 2 * gain, df)
 
 
@@ -66,7 +66,7 @@ def _score_test(fit: CategoricalFit, terms: Sequence[str], information: str | No
     if np.isnan(statistic := inverse_form(curvature, score)):  # the observed information can be indefinite
         statistic = inverse_form(objective.sweep_working(w, 2, True).information, score)
         name += " (expected information)"
-    return chi_square_test(name, statistic, len(w) - fit.optimum.rank)
+    return chi_square_test(name, statistic, len(w) - fit._optimum.rank)
 
 
 def test(

@@ -11,15 +11,16 @@ from jaxcat.engine.design import own_slots
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import ConvergenceError
-from jaxcat.fitting.setup import Parameters, frozen_penalty, split_call, user_start
+from jaxcat.fitting.parameters import Parameters
+from jaxcat.fitting.setup import frozen_penalty, split_call, user_start
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Prepared, prepare
 from jaxcat.frames.response import Response
+from jaxcat.links import Link, as_link
 from jaxcat.models.glm import support
 from jaxcat.models.glm.families import Family, as_family
 from jaxcat.models.glm.fit import GLMFit
 from jaxcat.models.glm.likelihood import GLM, is_exponential
-from jaxcat.models.links import Link, as_link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
@@ -199,7 +200,7 @@ def fit_glm(model: GLM, prepared: Prepared, *options: Any, **named: Any) -> GLMF
     """`glm` for prepared data, with the options of `glm_problem`. Call it under `float64`."""
     problem, finish = glm_problem(model, prepared, *options, **named)
     try:
-        fit = finish(problem, estimate_with_link(problem, model.link))
+        fit = finish(problem, estimate_with_link(problem))
     except ConvergenceError as error:
         offset = prepared.columns.get("offset")
         if model.link.name == "log" and offset is not None and np.ptp(offset) > 50:
@@ -209,8 +210,8 @@ def fit_glm(model: GLM, prepared: Prepared, *options: Any, **named: Any) -> GLMF
             )
         raise
     if model.family.dispersion:  # now, so that the standard errors never need the caller's data again
-        fit.pearson_chi2 = fit.optimum.pearson or fit._rows.pearson_total()
-    fit.announce()
+        fit.pearson_chi2 = fit._optimum.pearson or fit._diagnostics.pearson_total()
+    fit._announce()
     return fit
 
 
@@ -230,9 +231,9 @@ def glm_problem(
     parameters = Parameters()
     parameters.add_design(designs["mean"])
     if "scale" in designs:
-        parameters.add_design(designs["scale"].without_intercept(), own_slots([1]), "scale:")
-    parameters.add_shapes(model.link.shape, "link:")
-    parameters.add_shapes(family.shape)
+        parameters.add_design(designs["scale"].without_intercept(), "scale", own_slots([1]), "scale:")
+    parameters.add_link_shapes(model.link.shape)
+    parameters.add_shapes(family.shape, shown=not family.built_in)
     theta, constraints = parameters.start()
     mean, exponential = typical_mean(family, rows, prepared.weights), True
     if not family.built_in:
@@ -249,20 +250,20 @@ def glm_problem(
     )
     if start is None:
         theta = feasible_start(model, likelihood, designs["mean"], theta, mean)
-    hidden = len(family.shape) if family.built_in else 0
-    shown = len(theta) - hidden
+    table = parameters.table()
     unbounded = not (model.link.bounded or model.link.forward is None)
     unbounded |= family.support == "counts" and model.link.name == "log"
     has_edge = family.support in ("successes", "counts") and not unbounded
-    penalty = frozen_penalty(penalty, theta, lambda t: t[:shown], parameters.names[:shown], parameters.spared)
+    penalty = frozen_penalty(penalty, theta, lambda t: t[: table.n_shown], table)
     problem = Problem(
         Objective(likelihood, constraints, penalty),
-        theta if start is None else user_start(start, theta, parameters.names),
-        parameters.names,
+        theta if start is None else user_start(start, theta, table.names),
+        table,
         information or ("expected" if exponential else "observed"),
         optimizer,
         max_iter,
         _barrier if has_edge else None,
+        link=model.link,
     )
     if firth and family.dispersion:
         raise ValueError(
@@ -272,5 +273,5 @@ def glm_problem(
     problem = with_firth(problem) if firth else problem
     assert prepared.response is not None
     title = f"GLM of {prepared.response.name}: {family.name} family, {model.link.name} link"
-    fit = partial(GLMFit, title=title, prepared=prepared, terms=parameters.labels, hidden=hidden)
-    return problem, partial(fit, model=model, modelled=modelled)
+    fit = partial(GLMFit, _title=title, _prepared=prepared)
+    return problem, partial(fit, _model=model, _modelled=modelled)

@@ -16,9 +16,9 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.constraints import positive
+from jaxcat.links import Link
 from jaxcat.models.glm import laws
 from jaxcat.models.glm.negative_binomial import negative_binomial
-from jaxcat.models.links import Link
 from jaxcat.runtime.backend import Array, known
 from jaxcat.runtime.freeze import pin
 from jaxcat.runtime.logarithms import quick_log

@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxcat.engine.outcomes import around
 from jaxcat.engine.rows import RowModel
+from jaxcat.links import LINKS, Link
 from jaxcat.models.glm.families import Family
-from jaxcat.models.links import LINKS, Link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.row_functions import static
 

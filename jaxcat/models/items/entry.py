@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxcat.frames.items import read_responses
+from jaxcat.links import Link, as_link
 from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.items.likelihood import RaschModel
 from jaxcat.models.items.solve import reported, solve
-from jaxcat.models.links import Link, as_link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
 from jaxcat.runtime.freeze import pin
@@ -78,6 +78,6 @@ def rasch(
         solved = solve(model, *data.in_use(), data.items, ability_shape, start, **options)
         problem, optimum, linkage = reported(solved)
     title = f"Rasch model by {_METHODS[method]} maximum likelihood, {model.link.name} link"
-    fit = RaschFit(problem, optimum, title, responses=data, linkage=linkage)
-    fit.announce()
+    fit = RaschFit(problem, optimum, title, _responses=data, _linkage=linkage)
+    fit._announce()
     return fit

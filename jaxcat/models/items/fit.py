@@ -40,25 +40,25 @@ def _table(values: Any, index: Any = None, columns: Any = None) -> "pd.DataFrame
 class RaschFit(Fit):
     """`params` holds every item's difficulty, and then `sigma` and any shapes. A row is a person."""
 
-    responses: Responses = field(kw_only=True)
-    linkage: Linkage = field(kw_only=True)
+    _responses: Responses = field(kw_only=True)
+    _linkage: Linkage = field(kw_only=True)
 
     @property
-    def model(self) -> RaschModel:
-        return self.optimum.likelihood.model
+    def _model(self) -> RaschModel:
+        return self._optimum.likelihood.model
 
     @property
-    def rows(self) -> Rows:
-        return self.responses.rows
+    def _rows(self) -> Rows:
+        return self._responses.rows
 
     @property
     def method(self) -> str:
         """One of "cml", "mml" and "jml"."""
-        return self.model.method
+        return self._model.method
 
     @property
     def items(self) -> list[str]:
-        return list(self.responses.items)
+        return list(self._responses.items)
 
     @property
     def difficulties(self) -> "pd.Series":
@@ -68,18 +68,18 @@ class RaschFit(Fit):
     @property
     def booklets(self) -> list[list[str]]:
         """The sets of finite items that the responses tie together. Usually there is one."""
-        return [[self.responses.items[j] for j in booklet] for booklet in self.linkage.booklets]
+        return [[self._responses.items[j] for j in booklet] for booklet in self._linkage.booklets]
 
     @property
     def n_params(self) -> float:
         """The free parameters, infinite ones included. Joint ML has one more for each person."""
-        infinite = int(np.isinf(self.linkage.limit).sum())
-        return self.optimum.rank + infinite + (self.nobs if self.method == "jml" else 0)
+        infinite = int(np.isinf(self._linkage.limit).sum())
+        return self._optimum.rank + infinite + (self.nobs if self.method == "jml" else 0)
 
     @property
     def df_resid(self) -> float:
         """Persons less parameters; for joint ML, responses less parameters."""
-        responses = self.responses.frequencies @ (self.responses.codes != MISSING).sum(axis=1)
+        responses = self._responses.frequencies @ (self._responses.codes != MISSING).sum(axis=1)
         return (float(responses) if self.method == "jml" else self.nobs) - self.n_params
 
     @property
@@ -88,12 +88,12 @@ class RaschFit(Fit):
         return -2 * self.llf
 
     @cached_property
-    def calibration(self) -> Calibration:
-        return rasch_solve.calibration(self.model, self.optimum.theta, self.linkage.limit)
+    def _calibration(self) -> Calibration:
+        return rasch_solve.calibration(self._model, self._optimum.theta, self._linkage.limit)
 
     def _persons(self, responses: Any) -> Responses:
         if responses is None:
-            return self.responses
+            return self._responses
         return read_responses(
             responses if is_frame(responses) or np.ndim(responses) != 1 else [responses], self.items
         )
@@ -102,25 +102,25 @@ class RaschFit(Fit):
     def _populations(self) -> list[tuple[Array, RaschModel, Array, float]]:
         """For each scale: its items, and the marginal model of the abilities with its parameters and mean."""
         if self.method == "mml":
-            return [(np.flatnonzero(self.linkage.finite), self.model, self.optimum.theta, 0.0)]
-        codes, weights, found = self.responses.codes, self.responses.frequencies, []
-        for items in self.linkage.booklets:
+            return [(np.flatnonzero(self._linkage.finite), self._model, self._optimum.theta, 0.0)]
+        codes, weights, found = self._responses.codes, self._responses.frequencies, []
+        for items in self._linkage.booklets:
             rows = (codes[:, items] != MISSING).any(axis=1) & (weights > 0)
             with float64():
                 found.append(
-                    (items, *rasch_solve.normal_population(self.calibration, codes[rows], weights[rows]))
+                    (items, *rasch_solve.normal_population(self._calibration, codes[rows], weights[rows]))
                 )
         return found
 
     def _posterior(self, codes: Array) -> Array:
-        moments, codes = np.full((2, len(codes)), np.nan), self.calibration.usable(codes)
+        moments, codes = np.full((2, len(codes)), np.nan), self._calibration.usable(codes)
         for items, model, theta, mean in self._populations:
             rows = (codes[:, items] != MISSING).any(axis=1) | (len(self._populations) == 1)
             if rows.any():
                 with float64():
                     rule = on_panels(rasch_solve.resolved(model, theta, codes[rows], COARSE))
                     nodes, log_prior = rasch_solve.prior(model, theta, rule)
-                moments[:, rows] = self.calibration.posterior(codes[rows], nodes + mean, log_prior)
+                moments[:, rows] = self._calibration.posterior(codes[rows], nodes + mean, log_prior)
         return moments
 
     def abilities(self, method: str = "ml", responses: Any = None) -> "pd.DataFrame":
@@ -135,7 +135,9 @@ class RaschFit(Fit):
         persons = self._persons(responses)
         codes = persons.codes
         ability, se = (
-            self._posterior(codes) if method == "eap" else self.calibration.abilities(codes, method == "warm")
+            self._posterior(codes)
+            if method == "eap"
+            else self._calibration.abilities(codes, method == "warm")
         )
         counts = {"score": (codes == 1).sum(axis=1), "answered": (codes != MISSING).sum(axis=1)}
         return _table(counts | {"ability": ability, "se": se}, persons.index)
@@ -143,26 +145,29 @@ class RaschFit(Fit):
     def score_table(self, method: str = "ml") -> "pd.DataFrame":
         """The ability for each raw score on all items with a finite difficulty."""
         self._need_logit("A table of raw scores")
-        if self.method != "mml" and len(self.linkage.booklets) > 1:
+        if self.method != "mml" and len(self._linkage.booklets) > 1:
             raise ValueError(
                 "The booklets are on separate scales, so no raw score spans them. Use abilities()."
             )
-        finite = self.linkage.finite
+        finite = self._linkage.finite
         patterns = np.where(finite, np.cumsum(finite) <= np.arange(finite.sum() + 1)[:, None], np.nan)
         return self.abilities(method, patterns).set_index("score")[["ability", "se"]]
 
     def extreme_persons(self) -> "pd.Series":
         """The persons with a "zero" or "perfect" score, or "empty" of responses, on the finite items."""
-        codes = self.calibration.usable(self.responses.codes)
+        codes = self._calibration.usable(self._responses.codes)
         kind = (codes == 1).any(axis=1) + 2 * (codes == 0).any(axis=1)
         labels = np.array(["empty", "perfect", "zero", ""], object)[kind]
-        return _table({"extreme": labels}, self.responses.index)["extreme"][kind < 3]
+        return _table({"extreme": labels}, self._responses.index)["extreme"][kind < 3]
 
     def reliability(self, method: str = "ml") -> float:
         """The share of the variance of the finite ability estimates that is not measurement error."""
         table = self.abilities(method)
         kept = np.isfinite(table["ability"].to_numpy()) & (table["answered"].to_numpy() > 0)
-        (ability, se), weights = table[["ability", "se"]].to_numpy()[kept].T, self.responses.frequencies[kept]
+        (ability, se), weights = (
+            table[["ability", "se"]].to_numpy()[kept].T,
+            self._responses.frequencies[kept],
+        )
         variance = weights @ (ability - np.average(ability, weights=weights)) ** 2 / (weights.sum() - 1)
         error = np.average(se**2, weights=weights)
         with float64():
@@ -181,10 +186,10 @@ class RaschFit(Fit):
 
     def _on_grid(self, abilities: Any, part: Any) -> "pd.DataFrame":
         if abilities is None:
-            finite = self.calibration.difficulty[self.linkage.finite]
+            finite = self._calibration.difficulty[self._linkage.finite]
             abilities = np.linspace(finite.min() - 4, finite.max() + 4, 161)
         abilities = np.asarray(abilities, float).ravel()
-        return _table(part(self.calibration.curves(abilities)), abilities, self.items).rename_axis("ability")
+        return _table(part(self._calibration.curves(abilities)), abilities, self.items).rename_axis("ability")
 
     def item_curves(self, abilities: Any = None) -> "pd.DataFrame":
         """The probability of solving each item (columns) at each of the `abilities`, by default a grid."""
@@ -208,7 +213,7 @@ class RaschFit(Fit):
         """Persons by items: "response", "pearson" or "deviance" residuals, NaN where there is no response."""
         if kind not in ("response", "pearson", "deviance"):
             raise ValueError(f'kind must be "response", "pearson" or "deviance", not {kind!r}.')
-        codes = self.responses.codes
+        codes = self._responses.codes
         gap = np.where(codes == MISSING, np.nan, codes) - self.predict(None, method)
         size = np.abs(gap)
         with float64():
@@ -218,8 +223,8 @@ class RaschFit(Fit):
         return np.sign(gap) * np.sqrt(scaled)
 
     def _mean_squares(self, method: str, by_item: bool) -> dict[str, Array]:
-        persons, ability = self.responses, self.abilities(method)["ability"].to_numpy()
-        return mean_squares(self.calibration, persons.codes, ability, persons.frequencies, by_item)
+        persons, ability = self._responses, self.abilities(method)["ability"].to_numpy()
+        return mean_squares(self._calibration, persons.codes, ability, persons.frequencies, by_item)
 
     def item_fit(self, method: str = "ml") -> "pd.DataFrame":
         """Each item's `infit` and `outfit` mean squares, which are near 1 if it fits, and their t values."""
@@ -227,10 +232,10 @@ class RaschFit(Fit):
 
     def person_fit(self, method: str = "ml") -> "pd.DataFrame":
         """The statistics of `item_fit` for each person."""
-        return _table(self._mean_squares(method, False), self.responses.index)
+        return _table(self._mean_squares(method, False), self._responses.index)
 
     def _need_logit(self, what: str) -> None:
-        if not self.model.logistic:
+        if not self._model.logistic:
             raise ValueError(
                 f"{what} needs the logit link, the only one under which the raw score is sufficient."
             )
@@ -241,40 +246,40 @@ class RaschFit(Fit):
         `groups` has a label for each person, or is "median" or "mean": a raw score up to that, or above it.
         """
         self._need_logit("Andersen's test")
-        return rasch_groups.andersen(self.responses, rasch_groups.split(self.responses, groups))
+        return rasch_groups.andersen(self._responses, rasch_groups.split(self._responses, groups))
 
     def item_wald_tests(self, groups: Any = "median") -> "pd.DataFrame":
         """For each item, the Wald test that its conditional difficulty is the same in all `groups`."""
         self._need_logit("The item-wise Wald test")
-        columns = rasch_groups.item_wald(self.responses, rasch_groups.split(self.responses, groups))
+        columns = rasch_groups.item_wald(self._responses, rasch_groups.split(self._responses, groups))
         return _table(columns, self.items)
 
-    def draw(self, rng: np.random.Generator) -> PersonLikelihood:
+    def _draw(self, rng: np.random.Generator) -> PersonLikelihood:
         """The likelihood of responses drawn from the fit; for conditional ML, given the raw scores."""
-        likelihood, theta = self.optimum.likelihood, self.optimum.theta
-        if (self.weights % 1).any():
+        likelihood, theta = self._optimum.likelihood, self._optimum.theta
+        if (self._weights % 1).any():
             raise ValueError("Simulation needs whole-number weights, since each person is drawn separately.")
-        codes = np.repeat(likelihood.rows[0], self.weights.astype(int), axis=0)
-        items = rasch_solve.calibration(self.model, theta)
-        if self.model.rule is None:
+        codes = np.repeat(likelihood.rows[0], self._weights.astype(int), axis=0)
+        items = rasch_solve.calibration(self._model, theta)
+        if self._model.rule is None:
             abilities = items.abilities(codes)[0]
         else:
             with float64():
-                nodes, log_prior = rasch_solve.prior(self.model, theta, self.model.rule)
+                nodes, log_prior = rasch_solve.prior(self._model, theta, self._model.rule)
             abilities = rng.choice(nodes, len(codes), p=np.exp(log_prior))
-        return PersonLikelihood.of(self.model, items.simulate(codes, abilities, rng, self.method == "cml"))
+        return PersonLikelihood.of(self._model, items.simulate(codes, abilities, rng, self.method == "cml"))
 
     def _restriction(self, hypothesis: Any) -> tuple[Array, Array]:
         """The hypothesis without what the sums to zero imply already."""
         matrix, values = super()._restriction(hypothesis)
-        on_items, linkage = matrix[:, : len(self.items)], self.linkage
+        on_items, linkage = matrix[:, : len(self.items)], self._linkage
         if (lost := on_items.any(axis=0) & ~linkage.finite).any():
             raise ValueError(f"The hypothesis names {self._named(lost)}, which has no finite difficulty.")
-        if np.isnan(self.optimum.evaluate(matrix)[0]).any():
+        if np.isnan(self._optimum.evaluate(matrix)[0]).any():
             raise ValueError(
                 "The hypothesis compares booklets that no responses link, so it cannot be tested."
             )
-        fixed = rasch_solve.held_rows(self.model, linkage)
+        fixed = rasch_solve.held_rows(self._model, linkage)
         rows, targets = np.vstack([fixed, matrix]), np.append(np.zeros(len(fixed)), values)
         implied, regression = split_dependent(rows @ rows.T, 1e-11)
         if not np.allclose(targets[implied], targets @ regression) or implied.sum() == len(matrix):
@@ -284,22 +289,22 @@ class RaschFit(Fit):
     def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
         """The profile of an infinite difficulty needs the responses that the limit has set aside."""
         table = super()._parameter_table(at, alpha, method)
-        solved = Solved(self.problem, self.optimum, self.linkage)
-        if method == "profile" and (self.method == "mml" or len(self.linkage.booklets) == 1):
-            for row in np.flatnonzero(np.isin(at, np.flatnonzero(np.isinf(self.linkage.limit)))):
+        solved = Solved(self._problem, self._optimum, self._linkage)
+        if method == "profile" and (self.method == "mml" or len(self._linkage.booklets) == 1):
+            for row in np.flatnonzero(np.isin(at, np.flatnonzero(np.isinf(self._linkage.limit)))):
                 with float64():
                     wider = Fitted(
-                        *rasch_solve.with_item_finite(solved, self.responses.in_use()[0], at[row]), ""
+                        *rasch_solve.with_item_finite(solved, self._responses.in_use()[0], at[row]), ""
                     )
                 ends = Profile(wider, np.eye(len(self.names))[at[row]], self.names[at[row]]).interval(alpha)
                 table.iloc[row, table.columns.get_indexer(["lower", "upper"])] = ends
         return table
 
     def _named(self, mask: Array) -> str:
-        return listed(self.responses.items[j] for j in np.flatnonzero(mask))
+        return listed(self._responses.items[j] for j in np.flatnonzero(mask))
 
     def _lost_items(self) -> list[str]:
-        codes, limit = self.responses.codes[self.responses.frequencies > 0], self.linkage.limit
+        codes, limit = self._responses.codes[self._responses.frequencies > 0], self._linkage.limit
         solved, failed = (codes == 1).any(axis=0), (codes == 0).any(axis=0)
         causes = {
             "solved by everybody (-inf)": solved & ~failed,
@@ -311,10 +316,10 @@ class RaschFit(Fit):
         }
         return [f"{self._named(mask)}: {cause}" for cause, mask in causes.items() if mask.any()]
 
-    def irregularities(self) -> list[tuple[str, type[Warning]]]:
-        shapes = {j: bound for j, bound in self.optimum.bounds.items() if j >= len(self.items)}
-        found = Fitted(self.problem, replace(self.optimum, bounds=shapes), self.title).irregularities()
-        if not self.linkage.finite.all():
+    def _irregularities(self) -> list[tuple[str, type[Warning]]]:
+        shapes = {j: bound for j, bound in self._optimum.bounds.items() if j >= len(self.items)}
+        found = Fitted(self._problem, replace(self._optimum, bounds=shapes), self._title)._irregularities()
+        if not self._linkage.finite.all():
             causes = "; ".join(self._lost_items())
             message = f"No finite difficulty exists for {causes}. The other items are estimated without them."
             found.append((message, InfiniteEstimateWarning))

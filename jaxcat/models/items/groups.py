@@ -8,10 +8,10 @@ from scipy import special
 from jaxcat.frames.items import Responses
 from jaxcat.frames.source import Source
 from jaxcat.inference.results import TestResult, chi_square_test
+from jaxcat.links import LINKS
 from jaxcat.models.items.likelihood import RaschModel
 from jaxcat.models.items.linkage import free_comparisons, pair_counts
 from jaxcat.models.items.solve import Solved, solve
-from jaxcat.models.links import LINKS
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
 

@@ -13,9 +13,9 @@ from jaxcat.engine.latent import Maximised, Summed
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.plain import PlainLikelihood, Snapshot
 from jaxcat.engine.point import Sweep
+from jaxcat.links import LINKS, Link
 from jaxcat.models import rasch
 from jaxcat.models.items.quadrature import Quadrature
-from jaxcat.models.links import LINKS, Link
 from jaxcat.runtime.backend import HOST, Array, backend_of
 
 MISSING = -1

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcat.links import LINKS, Link
 from jaxcat.models import rasch
 from jaxcat.models.items.likelihood import MISSING, alike
-from jaxcat.models.links import LINKS, Link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import CHUNK, float64
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows

@@ -9,8 +9,10 @@ from scipy.special import logsumexp
 
 from jaxcat.engine.constraints import Constraints, positive
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.parameters import Parameter, ParameterTable
 from jaxcat.errors import ConvergenceError
-from jaxcat.fitting.setup import Parameters, user_start
+from jaxcat.fitting.parameters import Parameters
+from jaxcat.fitting.setup import user_start
 from jaxcat.models import rasch
 from jaxcat.models.items import linkage as linking
 from jaxcat.models.items import quadrature as rasch_quadrature
@@ -165,11 +167,11 @@ def solve(
         )
     codes = linking.limiting_codes(codes, linkage, marginal)
     parameters = Parameters()
-    parameters.add(items)
+    parameters.add(map(Parameter, items))
     parameters.add_shapes({"sigma": positive(1.0)} if "sigma" in model.extras else {})
-    parameters.add_shapes(model.link.shape, "link:")
+    parameters.add_link_shapes(model.link.shape)
     parameters.add_shapes(ability_shape or {}, "ability:")
-    theta, constraints = parameters.start()
+    (theta, constraints), table = parameters.start(), parameters.table()
     location, scale = _logistic_match(model, theta)
     difficulty = _paired_difficulties(pairs, linkage.block)
     if marginal:
@@ -179,14 +181,14 @@ def solve(
             theta[len(items)] = sd * scale
     theta[: len(items)] = difficulty * scale
     if start is not None:
-        theta = user_start(start, theta, parameters.names)
+        theta = user_start(start, theta, table.names)
     fixed = _identifying_rows(model, linkage)
 
     def problem_for(model: RaschModel, start: Array) -> Problem:
         objective = _held(
             Objective(PersonLikelihood.of(model, codes, weights), constraints), fixed, 0 * start
         )
-        return Problem(objective, start, parameters.names, **options)
+        return Problem(objective, start, table, link=model.link, **options)
 
     if marginal:
         problem, optimum = _integrated(problem_for, model, theta, codes)
@@ -258,7 +260,8 @@ def normal_population(items: Calibration, codes: Array, weights: Array) -> tuple
     def problem_for(model: RaschModel, start: Array) -> Problem:
         likelihood = PersonLikelihood.of(model, codes, weights)
         objective = Objective(likelihood, Constraints(len(start), ((count, 0.0, np.inf),)))
-        return Problem(_held(objective, fixed, start), start, ["mean"] * count + model.extras)
+        table = ParameterTable.of_names(["mean"] * count + model.extras, objective.constraints)
+        return Problem(_held(objective, fixed, start), start, table)
 
     theta = _integrated(problem_for, model, start, codes)[1].theta
     return model, theta, float(known[0] - theta[0])

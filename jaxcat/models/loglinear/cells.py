@@ -9,12 +9,13 @@ import numpy as np
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.parameters import Parameters
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Encoded, Prepared
 from jaxcat.frames.rows import Rows
+from jaxcat.links import as_link
 from jaxcat.models.glm.families import as_family
 from jaxcat.models.glm.likelihood import GLM
-from jaxcat.models.links import as_link
 from jaxcat.solve.estimation import Optimum, Problem, estimate
 from jaxcat.tables import effects
 from jaxcat.tables.cells import Counts, cell_index
@@ -28,11 +29,18 @@ POISSON = GLM(as_family("poisson").frozen(), as_link("log").frozen())
 def poisson_problem(table: Counts, model: Hierarchy, design: Design, cells: np.ndarray) -> Problem:
     """The problem of `model`, whose `design` has one row for each of the flat `cells`."""
     start = starting_values(table.counts, table.possible, model)
-    terms = tuple(design.engine_terms(np.arange(len(start))))
+    parameters = Parameters()
+    parameters.add_design(design)
     likelihood = RegressionLikelihood(
-        POISSON.row_model(), terms, {"y": table.counts.ravel()[cells]}, len(start)
+        POISSON.row_model(), tuple(parameters.terms), {"y": table.counts.ravel()[cells]}, len(start)
     )
-    return Problem(Objective(likelihood, Constraints(len(start))), start, design.names, "expected")
+    return Problem(
+        Objective(likelihood, Constraints(len(start))),
+        start,
+        parameters.table(),
+        "expected",
+        link=POISSON.link,
+    )
 
 
 def mean_table(optimum: Optimum, cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

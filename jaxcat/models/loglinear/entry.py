@@ -58,14 +58,13 @@ def fit_table(table: Table, model: Hierarchy, sampling: Sampling, origin: Cells 
         estimate(problem),
         f"Log-linear model {model}",
         prepared,
-        design.terms,
-        model=POISSON,
+        _model=POISSON,
         table=table,
-        hierarchy=model,
-        scheme=sampling,
-        rows_summed=0 if summed is None else len(summed),
+        _hierarchy=model,
+        _scheme=sampling,
+        _rows_summed=0 if summed is None else len(summed),
     )
-    fit.announce()
+    fit._announce()
     return fit
 
 

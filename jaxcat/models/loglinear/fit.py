@@ -28,32 +28,32 @@ from jaxcat.tables.table import Table, estimates_frame, neighbour_pairs
 class LoglinearFit(GLMFit):
     """A Poisson regression on the cells of `table`. `steps` is the path of a search that chose it."""
 
-    prepared: CellData = None  # type: ignore[assignment]
+    _prepared: CellData = None  # type: ignore[assignment]
     table: Table = field(kw_only=True)
-    hierarchy: Hierarchy = field(kw_only=True)
-    scheme: Sampling = field(kw_only=True)
-    rows_summed: int = field(default=0, kw_only=True)
+    _hierarchy: Hierarchy = field(kw_only=True)
+    _scheme: Sampling = field(kw_only=True)
+    _rows_summed: int = field(default=0, kw_only=True)
     steps: Any = field(default=None, kw_only=True)
 
     @property
     def margins(self) -> list[tuple[str, ...]]:
         """The margins that the model fits exactly."""
-        return [self.hierarchy.named(margin) for margin in self.hierarchy.margins]
+        return [self._hierarchy.named(margin) for margin in self._hierarchy.margins]
 
     @property
     def meaning(self) -> str:
         """The independences that the model states, in words."""
         quasi = "" if self.table.structural_zeros is None else " (outside the structural zeros)"
-        return self.hierarchy.meaning + quasi
+        return self._hierarchy.meaning + quasi
 
     @property
     def sampling(self) -> str:
-        return self.scheme.name
+        return self._scheme.name
 
     @cached_property
     def _means(self) -> Array:
         """The fitted counts in the table's shape."""
-        return mean_table(self.optimum, self.prepared.cells, self.table.shape)
+        return mean_table(self._optimum, self._prepared.cells, self.table.shape)
 
     @property
     def fitted_table(self) -> Table:
@@ -63,7 +63,7 @@ class LoglinearFit(GLMFit):
     @property
     def fittedvalues(self) -> Any:
         """The fitted counts, one for each row of the frame or else for each cell. Structural zeros have 0."""
-        return self.prepared.given.align(self._means.ravel()[self.prepared.shown_cells], name="fitted")
+        return self._prepared.given.align(self._means.ravel()[self._prepared.shown_cells], name="fitted")
 
     def predict(self, new: Any = None, *args: Any, **options: Any) -> Any:
         """The fitted counts, or with `new` those of the cells that its rows name."""
@@ -84,17 +84,17 @@ class LoglinearFit(GLMFit):
 
     @property
     def n_params(self) -> float:
-        return self.optimum.rank - self.scheme.n_fixed
+        return self._optimum.rank - self._scheme.n_fixed
 
     @property
     def nominal_df(self) -> int:
         """The possible cells less the parameters, with no adjustment for cells that are fitted as zero."""
-        return len(self.prepared.cells) - self.optimum.rank
+        return len(self._prepared.cells) - self._optimum.rank
 
     @property
     def df_resid(self) -> int:
         """The cells with a positive fitted count, less the parameters that those cells determine."""
-        limit = self.optimum.limit
+        limit = self._optimum.limit
         return (
             self.nominal_df
             if limit is None
@@ -118,8 +118,8 @@ class LoglinearFit(GLMFit):
     def x2(self) -> float:
         return self.pearson_chi2
 
-    def full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
-        return kernel + saturated_loglik(self.table.counts) + self.scheme.constant
+    def _full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
+        return kernel + saturated_loglik(self.table.counts) + self._scheme.constant
 
     def g2_test(self) -> TestResult:
         """The likelihood-ratio test against the saturated model."""
@@ -129,16 +129,16 @@ class LoglinearFit(GLMFit):
         """Pearson's test against the saturated model."""
         return measures.fit_test("Pearson X2 test of fit", self.x2, self.df_resid)
 
-    def root(self, information: str | None = None) -> Array:
+    def _root(self, information: str | None = None) -> Array:
         """With totals fixed by design, the Poisson covariance less the part that comes from those totals."""
-        root, fixed, shape = super().root(information), self.scheme.fixed, self.table.shape
-        if fixed is None or self.sandwich is not None:
+        root, fixed, shape = super()._root(information), self._scheme.fixed, self.table.shape
+        if fixed is None or self._sandwich is not None:
             return root
         totals = summed(self.table.counts, fixed).ravel()
         groups = np.arange(len(totals)).reshape([n if j in fixed else 1 for j, n in enumerate(shape)])
-        block = Block(None, np.broadcast_to(groups, shape).ravel()[self.prepared.cells], len(totals))
+        block = Block(None, np.broadcast_to(groups, shape).ravel()[self._prepared.cells], len(totals))
         slopes = effects.transposed_times(
-            self.prepared.designs["mean"], self._means.ravel()[self.prepared.cells], block
+            self._prepared.designs["mean"], self._means.ravel()[self._prepared.cells], block
         )
         along = (root.T @ slopes)[:, totals > 0] / np.sqrt(totals[totals > 0])
         left = root - root @ along @ along.T
@@ -146,34 +146,34 @@ class LoglinearFit(GLMFit):
         return left * (np.linalg.norm(left, axis=1) > 1e-7 * np.linalg.norm(root, axis=1))[:, None]
 
     @cached_property
-    def standard_errors(self) -> Array:
-        found = np.linalg.norm(self.root(), axis=1)
-        return np.where(self.reported[1] & (found > 0), found, np.nan)
+    def _standard_errors(self) -> Array:
+        found = np.linalg.norm(self._root(), axis=1)
+        return np.where(self._reported[1] & (found > 0), found, np.nan)
 
-    def draw(self, rng: np.random.Generator) -> Any:
+    def _draw(self, rng: np.random.Generator) -> Any:
         """The likelihood of a table drawn from the fit, with the totals that the design fixed."""
-        counts = self.scheme.draw(rng, self._means).ravel()[self.prepared.cells]
-        return self.problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
+        counts = self._scheme.draw(rng, self._means).ravel()[self._prepared.cells]
+        return self._problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
 
     def simulate(self, n: int = 1, seed: Any = None) -> Any:
         """`n` columns of counts from the fitted model, under its sampling scheme."""
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"n is the number of tables to draw, so it must be 1 or more, not {n!r}.")
         rng = np.random.default_rng(seed)
-        drawn = [self.draw(rng).data["y"] for _ in range(n)]
-        return self.prepared.rows.align(np.column_stack(drawn))
+        drawn = [self._draw(rng).data["y"] for _ in range(n)]
+        return self._prepared.rows.align(np.column_stack(drawn))
 
     @property
-    def null_positions(self) -> list[int]:
+    def _null_positions(self) -> list[int]:
         """The parameters of the smallest model: the intercept, and the terms of a fixed margin."""
-        where, fixed = effects.positions(self.hierarchy, self.table.shape), set(self.scheme.fixed or ())
+        where, fixed = effects.positions(self._hierarchy, self.table.shape), set(self._scheme.fixed or ())
         return [int(j) for term, at in where.items() if fixed.issuperset(term) for j in at.flat]
 
     def _restriction(self, hypothesis: Any) -> tuple[Array, Array]:
         matrix, values = super()._restriction(hypothesis)
         involved = np.abs(matrix).max(axis=0, initial=0) > 1e-9 * np.abs(matrix).max(initial=0)
-        if self.scheme.fixed is not None and (
-            named := [self.names[j] for j in self.null_positions if involved[j]]
+        if self._scheme.fixed is not None and (
+            named := [self.names[j] for j in self._null_positions if involved[j]]
         ):
             raise ValueError(
                 f"Under {self.sampling} sampling, {listed(named)} only serves to give the totals that the "
@@ -185,24 +185,24 @@ class LoglinearFit(GLMFit):
         """Count the df between two models in the cells that the smaller does not fit as zero."""
         if not isinstance(smaller, LoglinearFit):
             return test
-        self.scheme.check(model := Hierarchy.of(smaller, self.table.names))
-        if smaller.optimum.limit is None:
+        self._scheme.check(model := Hierarchy.of(smaller, self.table.names))
+        if smaller._optimum.limit is None:
             return test
-        return chi_square_test(test.name, test.statistic, df_between(self.table, model, self.hierarchy))
+        return chi_square_test(test.name, test.statistic, df_between(self.table, model, self._hierarchy))
 
     def anova(self, test: str | None = None) -> Any:
         """The analysis of deviance, with the terms added in sequence and the df adjusted for zero margins."""
-        frame, terms = super().anova(test), {self.hierarchy.label(t): t for t in self.hierarchy.terms}
-        model = Hierarchy.spanning(self.table.names, [self.scheme.fixed or ()])
-        for label in frame.index if self.optimum.limit is not None else ():
+        frame, terms = super().anova(test), {self._hierarchy.label(t): t for t in self._hierarchy.terms}
+        model = Hierarchy.spanning(self.table.names, [self._scheme.fixed or ()])
+        for label in frame.index if self._optimum.limit is not None else ():
             before, model = model, model.adding(terms.get(label, ()))
             adjust_row(frame, label, self.table, model, (before, model) if label in terms else ())
         return frame
 
     def drop1(self, terms: Any = None, test: str | None = None) -> Any:
         """The test of dropping each of the highest terms, with the df adjusted for zero margins."""
-        frame, model = super().drop1(terms, test), self.hierarchy
-        for margin in model.margins if self.optimum.limit is not None else ():
+        frame, model = super().drop1(terms, test), self._hierarchy
+        for margin in model.margins if self._optimum.limit is not None else ():
             if margin and (label := model.label(margin)) in frame.index:
                 adjust_row(frame, label, self.table, smaller := model.dropping(margin), (smaller, model))
         return frame
@@ -215,19 +215,19 @@ class LoglinearFit(GLMFit):
 
     def _sum_of_effects(self, maps: dict[int, Array], terms: list[Axes], root: Array) -> tuple[Array, Array]:
         """The estimates and standard errors of `effects.contrasts`."""
-        matrix = effects.contrasts(self.hierarchy, self.table.shape, maps, terms)
-        values, regular = self.optimum.evaluate(matrix)
-        known, errors = self.optimum.estimable(matrix), np.linalg.norm(matrix @ root, axis=1)
+        matrix = effects.contrasts(self._hierarchy, self.table.shape, maps, terms)
+        values, regular = self._optimum.evaluate(matrix)
+        known, errors = self._optimum.estimable(matrix), np.linalg.norm(matrix @ root, axis=1)
         return np.where(known, values, np.nan), np.where(known & regular & (errors > 0), errors, np.nan)
 
     @cached_property
     def _effects(self) -> Any:
         import pandas as pd
 
-        labels, parts, root = [], [], self.root()
-        for term in self.hierarchy.terms:
-            levels = itertools.product(*(self.table.levels[name] for name in self.hierarchy.named(term)))
-            labels += [(self.hierarchy.label(term), ":".join(map(str, cell))) for cell in levels]
+        labels, parts, root = [], [], self._root()
+        for term in self._hierarchy.terms:
+            levels = itertools.product(*(self.table.levels[name] for name in self._hierarchy.named(term)))
+            labels += [(self._hierarchy.label(term), ":".join(map(str, cell))) for cell in levels]
             parts.append(self._sum_of_effects({j: np.eye(self.table.shape[j]) for j in term}, [term], root))
         values, errors = np.hstack(parts)
         z, reach = values / errors, critical_value(0.05) * errors
@@ -250,7 +250,7 @@ class LoglinearFit(GLMFit):
         They are listed by the levels of the variables that they depend on. With no names, those of every
         two-way term are in a dict.
         """
-        model, shape, levels = self.hierarchy, self.table.shape, self.table.levels
+        model, shape, levels = self._hierarchy, self.table.shape, self.table.levels
         if row is None and column is None and self.table.ndim != 2:
             pairs = [model.named(term) for term in model.terms if len(term) == 2]
             return {pair: self.odds_ratios(*pair, alpha=alpha) for pair in pairs}
@@ -258,7 +258,7 @@ class LoglinearFit(GLMFit):
         terms = [term for term in model.terms if set(pair) <= set(term)]
         strata = sorted(set(itertools.chain(*terms)) - set(pair))
         maps = {j: np.eye(shape[j]) for j in strata} | {j: np.diff(np.eye(shape[j]), axis=0) for j in pair}
-        found = measures.ratio("Odds ratio", *self._sum_of_effects(maps, terms, self.root()), alpha)
+        found = measures.ratio("Odds ratio", *self._sum_of_effects(maps, terms, self._root()), alpha)
         if not terms:
             found = replace(found, se=0 * found.estimate, lower=found.estimate, upper=found.estimate)
         labels = {name: levels[name] for name in model.named(strata)}
@@ -280,14 +280,14 @@ class LoglinearFit(GLMFit):
         With two levels it is a binomial model of `event`, by default the first level, and its coefficients
         are twice the effects that involve `event`. With more, it is a multinomial model.
         """
-        return loglinear_logit.to_logit(self.table, self.hierarchy, response, event)
+        return loglinear_logit.to_logit(self.table, self._hierarchy, response, event)
 
     @property
-    def limit_advice(self) -> str:  # type: ignore[override]
+    def _limit_advice(self) -> str:  # type: ignore[override]
         table = self.table
         empty: list[set[str]] = []
-        for term in self.hierarchy.terms:
-            names, zero = self.hierarchy.named(term), summed(table.counts, term) == 0
+        for term in self._hierarchy.terms:
+            names, zero = self._hierarchy.named(term), summed(table.counts, term) == 0
             for cell in np.argwhere(zero & (summed(table.possible, term) > 0))[:20] if term else ():
                 held = {f"{name} = {table.levels[name][i]}" for name, i in zip(names, cell, strict=True)}
                 empty += [] if any(other <= held for other in empty) else [held]
@@ -305,7 +305,7 @@ class LoglinearFit(GLMFit):
     def _facts(self) -> list[tuple[str, Any]]:
         return [
             *Fit._facts(self),
-            ("Cells", len(self.prepared.cells)),
+            ("Cells", len(self._prepared.cells)),
             ("Residual df", self.df_resid),
             ("G2", self.g2),
             ("p of G2", self.g2_test().pvalue),
@@ -315,8 +315,8 @@ class LoglinearFit(GLMFit):
 
     def _notes(self) -> list[str]:
         fixed = (
-            f", with the totals of {listed(self.hierarchy.named(self.scheme.fixed))} fixed"
-            if self.scheme.fixed
+            f", with the totals of {listed(self._hierarchy.named(self._scheme.fixed))} fixed"
+            if self._scheme.fixed
             else ""
         )
         notes = [
@@ -325,12 +325,12 @@ class LoglinearFit(GLMFit):
         ]
         if self.table.structural_zeros is not None:
             notes.append(f"Structural zeros left out: {self.table.structural_zeros.sum():,}.")
-        if self.rows_summed:
-            notes.append(f"The frame's {self.rows_summed:,} rows were added up by cell.")
+        if self._rows_summed:
+            notes.append(f"The frame's {self._rows_summed:,} rows were added up by cell.")
         if (self.table.counts % 1).any():
             notes.append("Some counts are fractions, which the tests treat as if they had been observed.")
         if (few := int(((self._means > 0) & (self._means < 5)).sum())) > 0.2 * len(
-            self.prepared.cells
+            self._prepared.cells
         ) and self.df_resid:
             notes.append(f"{few:,} fitted counts are below 5, so the p-values of G2 and X2 are rough.")
         return notes + Fit._notes(self)

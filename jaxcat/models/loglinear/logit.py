@@ -49,13 +49,13 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
     cells = np.arange(table.counts.size).reshape(table.shape).take(chosen, axis=j).ravel()[totals > 0]
     frame = table.variables(cells) | {name: table.counts.ravel()[cells], total: totals[totals > 0]}
     fit = glm(f"{quoted(name)} ~ {right}", frame, "binomial", trials=total)
-    fit.modelled = repr(table.levels[name][chosen])
+    fit._modelled = repr(table.levels[name][chosen])
     return fit
 
 
 def _terms_of_fit(fit: Fit) -> tuple[str, list[str]]:
     """The name of the response, and the labels of the terms."""
-    prepared, link = fit.prepared, getattr(getattr(fit, "model", None), "link", None)
+    prepared, link = fit._prepared, getattr(getattr(fit, "_model", None), "link", None)
     if prepared is None or prepared.response is None or getattr(link, "name", "logit") != "logit":
         raise ValueError("Only a logit model that was fitted from a formula has a log-linear counterpart.")
     (design, *more), frame = prepared.designs.values(), prepared.frame()

@@ -66,7 +66,7 @@ def choice(option: str, value: Any, known: Iterable[Any]) -> None:
 def require(fit: Any, method: str, what: str) -> None:
     if not hasattr(type(fit), method):
         raise TypeError(
-            f"This plot needs {what}, but it was given {getattr(fit, 'title', type(fit).__name__)}."
+            f"This plot needs {what}, but it was given {getattr(fit, '_title', type(fit).__name__)}."
         )
 
 
@@ -93,4 +93,4 @@ def means(codes: Array, weights: Array, *values: Array) -> list[Array]:
 
 def trial_counts(fit: Any) -> Array:
     """The observations or trials behind each row in use of a GLM."""
-    return fit.weights * fit.likelihood.data.get("trials", 1.0)
+    return fit._weights * fit._likelihood.data.get("trials", 1.0)

@@ -5,21 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine.parameters import Role
 from jaxcat.frames.scenarios import Scenarios
-from jaxcat.models.links import Link, as_link
+from jaxcat.inference.fitted import Fitted
+from jaxcat.links import Link, as_link
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
 from jaxcat.runtime.backend import Array
-from jaxcat.solve.shapes import link_of, positions
 
 _SPAN = np.sinh(np.linspace(-18, 18, 401)) / 4
 
 
 def _with_shapes(item: Any) -> tuple[Link, dict[str, float]]:
     """A link at its starting shapes, or a fit's link at its estimates."""
-    if (link := link_of(item)) is None:
+    if not isinstance(item, Fitted) or (link := item._problem.link) is None:
         return (link := as_link(item)), link.start
-    return link, {name: float(item.optimum.theta[j]) for name, j in positions(item.problem, link).items()}
+    return link, {
+        name: float(item._optimum.theta[j]) for name, j in item._parameters.shapes(Role.LINK_SHAPE).items()
+    }
 
 
 def _quartiles(link: Link, shape: Mapping[str, float]) -> Array:
@@ -73,7 +76,7 @@ class _Axis:
     """A variable of a fit along the horizontal axis: its `grid`, and each row's `position` and bin."""
 
     def __init__(self, fit: Any, name: str | None, weights: Array, bins: int) -> None:
-        self.rows = rows = Scenarios(fit.prepared)
+        self.rows = rows = Scenarios(fit._prepared)
         if name is None:
             varying = [k for k, v in rows.levels.items() if v is None and np.ptp(rows.values(k)) > 0]
             if (name := next(iter(varying or rows.levels), None)) is None:
@@ -107,11 +110,11 @@ class _Axis:
 
 def _exposure(fit: Any, axis: _Axis, by: str | None) -> Array:
     """Each row's exposure over the mean one, where the curve averages over an offset of a log link."""
-    offset = fit.prepared.columns.get("offset")
-    if offset is None or fit.model.link.name != "log" or axis.rows.in_offset(axis.name, by):
+    offset = fit._prepared.columns.get("offset")
+    if offset is None or fit._model.link.name != "log" or axis.rows.in_offset(axis.name, by):
         return 1.0
     exposure = np.exp(offset - offset.max())
-    return exposure / np.average(exposure, weights=fit.weights)
+    return exposure / np.average(exposure, weights=fit._weights)
 
 
 def curve(
@@ -130,7 +133,7 @@ def curve(
     With an offset and the log link, a circle is its group's rate times the mean exposure.
     """
     canvas.require(fit, "leverage", "a GLM (for several categories use jc.plot.categories)")
-    weights, data = canvas.trial_counts(fit), fit.likelihood.data
+    weights, data = canvas.trial_counts(fit), fit._likelihood.data
     axis, y = _Axis(fit, x, weights, bins), data["y"] / data.get("trials", 1.0)
     levels, groups = [None], np.zeros(len(y), int)
     if by is not None:
@@ -152,8 +155,8 @@ def curve(
         )
         size, position, mean = canvas.means(axis.codes, weights * (groups == k), axis.position, y)
         lines.append(axis.draw(panel, table, (size / largest, position, mean), (k + 0.5) / len(levels)))
-    measure = "probability" if fit.model.family.takes == "log_tails" else "mean"
-    outcome = fit.prepared.response.name + ("" if fit.modelled is None else f" = {fit.modelled}")
+    measure = "probability" if fit._model.family.takes == "log_tails" else "mean"
+    outcome = fit._prepared.response.name + ("" if fit._modelled is None else f" = {fit._modelled}")
     canvas.label(panel, axis.name, f"{measure} of {outcome}")
     if by is not None:
         canvas.legend(panel, lines, [f"{v:g}" if isinstance(v, float) else v for v in levels], by)
@@ -171,7 +174,7 @@ def categories(
 ) -> Axes:
     """The probability of each category against `x`, drawn as in `curve`, or else `stacked` up to one."""
     canvas.require(fit, "levels", "an ordinal or multinomial fit")
-    counts = fit.outcomes.table(np.arange(fit.prepared.rows.n_used))
+    counts = fit._outcomes.table(np.arange(fit._prepared.rows.n_used))
     weights = counts.sum(axis=1)
     axis = _Axis(fit, x, weights, bins)
     means = fit.marginal_means({axis.name: axis.grid}, alpha=alpha)
@@ -201,7 +204,7 @@ def categories(
         panel,
         handles[order],
         fit.levels[order],
-        fit.prepared.response.name,
+        fit._prepared.response.name,
         loc="center left",
         bbox_to_anchor=(1, 0.5),
     )

@@ -28,7 +28,7 @@ def forest(
     """
     canvas.require(fit, "conf_int", "a fit")
     if ratios:
-        table = (fit.rate_ratios if fit.ratio_kind == "rate" else fit.odds_ratios)(alpha, method, params)
+        table = (fit.rate_ratios if fit._ratio_kind == "rate" else fit.odds_ratios)(alpha, method, params)
         estimate, what = table.iloc[:, 0], table.columns[0].replace("_", " ")
     else:
         if params is None and fit.terms:
@@ -75,7 +75,7 @@ def profile(
     The values below the horizontal line are the profile interval of level `1 - alpha`.
     """
     canvas.require(fit, "profile", "a fit")
-    cutoff = critical_value(alpha, fit.dispersion_df) ** 2
+    cutoff = critical_value(alpha, fit._dispersion_df) ** 2
     curves = list(fit.profile(params, values, alpha / 5, 31).groupby("term", sort=False))
     ax, axes = canvas.panels(ax, len(curves))
     for (name, table), panel in zip(curves, axes, strict=True):

@@ -45,7 +45,7 @@ def person_item_map(fit: Any, *, method: str = "warm", ax: Axes = None) -> Axes:
     """
     canvas.require(fit, "item_curves", "a Rasch fit")
     ability, difficulty = fit.abilities(method)["ability"].to_numpy(), fit.difficulties.sort_values()
-    weights = fit.responses.frequencies
+    weights = fit._responses.frequencies
     finite, placed = np.isfinite(ability), difficulty[np.isfinite(difficulty)]
     both = np.r_[ability[finite], placed]
     edges = np.linspace(both.min() - 0.3, both.max() + 0.3, 29)

@@ -29,7 +29,7 @@ def diagnostics(
     if not keep.any():
         raise ValueError("The model is saturated, so it has no residuals to plot.")
     r, mean, leverage = (np.asarray(v, float)[keep] for v in (residuals, fit.fittedvalues, fit.leverage))
-    weights = fit.prepared.rows.align(fit.weights).to_numpy()[keep]
+    weights = fit._prepared.rows.align(fit._weights).to_numpy()[keep]
     order, name = np.argsort(r), f"{kind} residual"
     quantiles = np.empty(len(r))
     quantiles[order] = special.ndtri((np.cumsum(weights[order]) - weights[order] / 2) / weights.sum())
@@ -72,13 +72,13 @@ def binned_residuals(
     for each row given.
     """
     canvas.require(fit, "leverage", "a binomial GLM")
-    if fit.model.family.takes != "log_tails":
+    if fit._model.family.takes != "log_tails":
         raise ValueError(
-            f"Binned residuals are for binomial fits, not for {fit.title}. Use jc.plot.diagnostics."
+            f"Binned residuals are for binomial fits, not for {fit._title}. Use jc.plot.diagnostics."
         )
-    rows, weights = fit.prepared.rows, canvas.trial_counts(fit)
+    rows, weights = fit._prepared.rows, canvas.trial_counts(fit)
     p, r = rows.take(fit.fittedvalues), rows.take(fit.residuals("response"))
-    position = p if x is None else (fit.prepared.column(x, "x") if isinstance(x, str) else rows.take(x))
+    position = p if x is None else (fit._prepared.column(x, "x") if isinstance(x, str) else rows.take(x))
     position, name = position.astype(float), x if isinstance(x, str) else getattr(x, "name", "x")
     weights, position = weights * np.isfinite(position), np.nan_to_num(position)
     codes = canvas.bin_codes(

@@ -9,8 +9,8 @@ from reference import VALUES, close, load, numbers, same_test
 from scipy import special, stats
 
 import jaxcat as jc
+from jaxcat.links import LINKS
 from jaxcat.models.categorical.likelihood import interval_loglik
-from jaxcat.models.links import LINKS
 
 R = load("categorical.json")
 DATA = pd.DataFrame(R["data"])

@@ -176,7 +176,7 @@ def test_touching_curves_withhold_wald_but_not_the_likelihood_ratio():
     close(common.proportional_odds_test().statistic, common.deviance)
     close(fit.lr_test(common).statistic, common.deviance)
     close(jc.anova(common, fit)["statistic"].iloc[-1], common.deviance)
-    drawn = fit.draw(np.random.default_rng(0))
+    drawn = fit._draw(np.random.default_rng(0))
     assert drawn.data["guard"].any()
     close(drawn.weights.sum(), np.sum(counts))
 
@@ -213,7 +213,7 @@ def test_draws_follow_the_fit(model):
     simulated = fit.simulate(20, seed=0)
     assert simulated.index.equals(DATA.index.repeat(DATA.w))
     assert stats.chisquare(simulated.stack().value_counts(sort=False), 20 * expected).pvalue > 1e-3
-    drawn = [fit.draw(np.random.default_rng(seed)) for seed in range(20)]
+    drawn = [fit._draw(np.random.default_rng(seed)) for seed in range(20)]
     totals = sum(np.bincount(d.data["y"], d.weights) for d in drawn)
     assert stats.chisquare(totals, 20 * expected).pvalue > 1e-3
 

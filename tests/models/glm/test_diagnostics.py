@@ -140,7 +140,7 @@ def test_simulation_follows_the_fit(key):
 def test_draw_expands_binary_weights():
     births = jc.datasets.caesarean().assign(yes=lambda d: d.infection != "none")
     fit, rng = jc.glm(MAIN, births, weights="count"), np.random.default_rng(0)
-    drawn = [fit.draw(rng) for _ in range(300)]
+    drawn = [fit._draw(rng) for _ in range(300)]
     assert {d.weights.sum() for d in drawn} == {251}
     totals, p = np.array([d.weights @ d.data["y"] for d in drawn]), fit.fittedvalues
     close([totals.mean(), totals.std()], [71, np.sqrt((births["count"] * p * (1 - p)).sum())], atol=0.8)

@@ -113,7 +113,7 @@ def test_users_negative_binomial_from_a_logpmf():
 def test_users_poisson_from_a_logpmf():
     fit = jc.glm("count ~ x + g", DATA, jc.Family(jstats.poisson.logpmf), offset="log(t)")
     agrees(fit, R["full"]["poisson"])
-    pooled = [jc.glm("count ~ m", DATA, f).gof().to_frame() for f in (fit.model.family, "poisson")]
+    pooled = [jc.glm("count ~ m", DATA, f).gof().to_frame() for f in (fit._model.family, "poisson")]
     close(pooled[0], pooled[1].to_numpy(), 1e-6)
 
 

@@ -92,7 +92,7 @@ def test_bootstrap_errors_are_near_the_asymptotic_ones(method, kind):
 
 
 def test_conditional_draws_keep_scores_and_gaps():
-    drawn = jc.rasch(MISSING).draw(np.random.default_rng(0)).rows[0]
+    drawn = jc.rasch(MISSING)._draw(np.random.default_rng(0)).rows[0]
     assert ((drawn == 1).sum(axis=1) == MISSING.sum(axis=1)).all()
     assert ((drawn < 0) == MISSING.isna()).all(axis=None)
     assert ((drawn == 1) != (MISSING == 1)).any(axis=None)

@@ -156,8 +156,8 @@ def test_no_maximum_although_no_margin_is_zero():
 def test_very_sparse_table():
     counts = np.random.default_rng(3).poisson(0.5, (3, 4, 3, 4))
     fit = limiting(counts, "(a + b + c + d)**3")
-    live = fit.fitted_table.counts.ravel()[fit.prepared.cells] > 0
-    assert fit.df_resid == live.sum() - np.linalg.matrix_rank(fit.prepared.designs["mean"].dense()[live])
+    live = fit.fitted_table.counts.ravel()[fit._prepared.cells] > 0
+    assert fit.df_resid == live.sum() - np.linalg.matrix_rank(fit._prepared.designs["mean"].dense()[live])
     for axis in range(4):
         close(fit.fitted_table.counts.sum(axis), counts.sum(axis))
 

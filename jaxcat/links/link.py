@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.constraints import Constrained
-from jaxcat.models.links import quadrature, tails
-from jaxcat.models.links.check import LinkCheck, check_link, is_symmetric
+from jaxcat.links import quadrature, tails
+from jaxcat.links.check import LinkCheck, check_link, is_symmetric
 from jaxcat.runtime.backend import Array, known
 from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.freeze import pin

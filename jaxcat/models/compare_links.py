@@ -6,17 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcat.errors import BoundaryWarning, ConvergenceError, warn
+from jaxcat.engine.parameters import Role
+from jaxcat.errors import AliasedWarning, BoundaryWarning, ConvergenceError, InfiniteEstimateWarning, warn
 from jaxcat.fitting.fit import Fit
+from jaxcat.links import Link, as_link
 from jaxcat.models.categorical.entry import ordinal
 from jaxcat.models.categorical.likelihood import ORDINAL_MODELS
 from jaxcat.models.glm.entry import glm
-from jaxcat.models.links import Link, as_link
 
 if TYPE_CHECKING:
     import pandas as pd
 
 STANDARD = ("logit", "probit", "cloglog", "loglog", "cauchit")
+_NOTES: dict[type, str] = {
+    AliasedWarning: "aliased",
+    BoundaryWarning: "boundary",
+    InfiniteEstimateWarning: "infinite estimate",
+}
 
 
 def _labelled(links: Any) -> dict[str, Link]:
@@ -28,16 +34,17 @@ def _labelled(links: Any) -> dict[str, Link]:
     return labelled
 
 
-def _row(fit: Fit, link: Link) -> dict[str, Any]:
-    irregular = dict.fromkeys(kind.__name__.removesuffix("Warning") for _, kind in fit.irregularities())
+def _row(fit: Fit) -> dict[str, Any]:
+    irregular = dict.fromkeys(_NOTES.get(kind, "fit") for _, kind in fit._irregularities())
+    shapes, values = fit._parameters.shapes(Role.LINK_SHAPE), fit._reported[0]
     return {
-        "shape": ", ".join(f"{name} = {fit.params[f'link:{name}']:.4g}" for name in link.shape),
+        "shape": ", ".join(f"{name} = {values[j]:.4g}" for name, j in shapes.items()),
         "n_params": fit.n_params,
         "llf": fit.llf,
         "deviance": getattr(fit, "deviance", np.nan),
         "aic": fit.aic,
         "bic": fit.bic,
-        "note": ", ".join(irregular).lower().replace("infiniteestimate", "infinite estimate"),
+        "note": ", ".join(irregular),
     }
 
 
@@ -73,7 +80,7 @@ def compare_links(
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", BoundaryWarning)  # the table says so
-                rows[label] = _row(fitter(formula, data, link=link, **options), link)
+                rows[label] = _row(fitter(formula, data, link=link, **options))
         except ConvergenceError as error:
             warn(f"The {label} link has no fit. {error}")
             rows[label] = {"shape": "", "note": "did not converge"}

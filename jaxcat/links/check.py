@@ -12,7 +12,7 @@ import numpy as np
 from jaxcat.runtime.backend import Array
 
 if TYPE_CHECKING:
-    from jaxcat.models.links.link import Link
+    from jaxcat.links.link import Link
 
 _HALF = np.r_[np.arange(1, 1000) / 100, np.geomspace(10, 1e3, 200), np.geomspace(2e3, 1e17, 30)]
 GRID = np.r_[-_HALF[::-1], 0.0, _HALF]

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.constraints import positive
-from jaxcat.models.links import tails
-from jaxcat.models.links.link import Function, Link
+from jaxcat.links import tails
+from jaxcat.links.link import Function, Link
 from jaxcat.runtime.backend import Array
 
 

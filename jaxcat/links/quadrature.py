@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.models.links.tails import Tails, by_side
+from jaxcat.links.tails import Tails, by_side
 from jaxcat.runtime.backend import Array
 from jaxcat.special.elementary import log1mexp
 

@@ -1,0 +1,58 @@
+"""The first pass over the stream of a regression, which takes a sample and learns how to code a batch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jaxcat.frames.batches import Batches
+from jaxcat.frames.prepare import Prepared, prepare
+from jaxcat.frames.readers import FrameReader, Part, Stream, tree_stream
+from jaxcat.frames.source import is_scalar
+from jaxcat.frames.trees import DataTree
+from jaxcat.runtime.backend import Array
+
+_ZERO_DROPS = ("trials", "var_weights")
+
+
+Surveyed = tuple[Stream, Prepared, Callable[[Part], Prepared]]
+"""A stream after its first pass, its sample, and the function that codes a batch as the sample was coded."""
+
+
+def _prepared_arrays(tree: DataTree, constants: dict[str, Any], part: Part) -> Prepared:
+    data = tree.join(part.rows)
+    columns = {label: data.get(label, value) for label, value in constants.items()}
+    return prepare(
+        data["y"], {"mean": data["X"]}, weights=part.weights, columns=columns, zero_drops=_ZERO_DROPS
+    )
+
+
+def survey_frames(
+    response: str, formula: str, batches: Batches, weights: Any, columns: dict[str, Any]
+) -> Surveyed:
+    import pandas as pd
+
+    reader = FrameReader(
+        batches.first(), response, formula, {"weights": weights, **columns}, ("weights", *_ZERO_DROPS)
+    )
+    stream, batches.columns = Stream(batches, reader), reader.columns
+    frame, given = pd.DataFrame(dict(zip(reader.columns, stream.survey(), strict=True))), dict(reader.given)
+    prepared = prepare(response, {"mean": formula}, frame, weights=given.pop("weights"), columns=given)
+    prepared.encode(frame[:1])  # refuses a transform that mixes rows
+    return stream, prepared, partial(reader.coded, prepared)
+
+
+def survey_arrays(
+    y: Array, x: Array, weights: Array, columns: dict[str, Any], size: int | None, progress: bool
+) -> Surveyed:
+    arrays = {"X": x, "y": y, **{label: value for label, value in columns.items() if not is_scalar(value)}}
+    for label, value in arrays.items():
+        if getattr(getattr(value, "dtype", None), "kind", "O") not in "fiub" or len(value) != len(y):
+            raise ValueError(
+                f"{label} must be an array of numbers with a row for each y. For frames use a formula."
+            )
+    stream = tree_stream(arrays, weights, size, progress)
+    constants = {label: None if label in arrays else value for label, value in columns.items()}
+    code = partial(_prepared_arrays, stream.reader.tree, constants)
+    stream.reader.counts = [stream.reader.tree.response(label) for label in _ZERO_DROPS if label in arrays]
+    *rows, counts = stream.survey()
+    return stream, code(Part(rows, len(counts), counts, 0, [])), code

@@ -26,8 +26,8 @@ class _Part(NamedTuple):
     positions: np.ndarray
 
 
-class Layout:
-    """Everything about a formula's design that does not depend on the rows."""
+class FormulaColumns:
+    """The columns of a formula's design: everything about it that does not depend on the rows."""
 
     def __init__(self, terms: tuple[tuple[str, ...], ...], codings: dict[str, Coding]) -> None:
         self.codings = codings
@@ -171,15 +171,15 @@ class Layout:
         return Block(None, self._codes(names, values), cells.shape[1], grid.values), positions
 
 
-def layout(terms: tuple[tuple[str, ...], ...], codings: dict[str, Coding]) -> Layout:
-    """The `Layout`, shared among fits if it is small."""
+def formula_columns(terms: tuple[tuple[str, ...], ...], codings: dict[str, Coding]) -> FormulaColumns:
+    """The columns of `terms`. Fits with the same small factors share one object."""
     small = all(coding.matrix is None and len(coding.full) <= JOINT_LEVELS for coding in codings.values())
-    return _shared(terms, tuple(codings.values())) if small else Layout(terms, codings)
+    return _shared(terms, tuple(codings.values())) if small else FormulaColumns(terms, codings)
 
 
 @functools.lru_cache(maxsize=64)
-def _shared(terms: tuple[tuple[str, ...], ...], codings: tuple[Coding, ...]) -> Layout:
-    return Layout(terms, {coding.label: coding for coding in codings})
+def _shared(terms: tuple[tuple[str, ...], ...], codings: tuple[Coding, ...]) -> FormulaColumns:
+    return FormulaColumns(terms, {coding.label: coding for coding in codings})
 
 
 def _row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
 from jaxcat.frames.expressions import Columns, Expression, Marked, undefined
 from jaxcat.frames.formula import parse
-from jaxcat.frames.layout import layout
+from jaxcat.frames.layout import formula_columns
 from jaxcat.frames.response import checked_levels
 from jaxcat.frames.source import Source
 
@@ -81,7 +81,7 @@ class Predictor:
                 if name not in self.variables:
                     categorical = columns[name].kind in ("label", "boolean")
                     self.variables[name] = columns[name].coded().observed() if categorical else None
-        self.codings, self.layout = codings, layout(self.terms, codings)
+        self.codings, self.layout = codings, formula_columns(self.terms, codings)
         for term in self.terms:
             if term and (label := ":".join(term)) not in self.layout.terms:
                 single = listed(repr(text) for text in term if len(codings[text].levels or ()) == 1)

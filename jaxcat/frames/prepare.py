@@ -34,6 +34,7 @@ class Prepared:
         weights: Any,
         columns: Mapping[str, Any],
         zero_drops: tuple[str, ...],
+        frequencies: bool,
     ) -> None:
         self.specs = dict(columns)
         self._source = source = Source(data)
@@ -63,8 +64,9 @@ class Prepared:
         self.columns = self._numbers(used, specs)
         parts = tuple(used.column(spec, label) for label, spec in outcomes.items())
         self.response: Response | Any = Response(name, tuple(outcomes), parts) if parts else None
+        repeats = self.weights if frequencies else None
         self.designs: dict[str, Design] = {
-            key: p.design(used.kept) if isinstance(p, Matrix) else p.fit(used.columns, used.n, self.weights)
+            key: p.design(used.kept) if isinstance(p, Matrix) else p.fit(used.columns, used.n, repeats)
             for key, p in self._predictors.items()
         }
 
@@ -268,13 +270,15 @@ def prepare(
     weights: Any = None,
     columns: Mapping[str, Any] = {},
     zero_drops: tuple[str, ...] = (),
+    frequencies: bool = True,
 ) -> Prepared:
     """Read, check and code the data of a model.
 
     `response` is the left side of a formula, an array or None. Each of `predictors` is a right side, or a
     matrix that is used as given. `weights` and each of `columns` is a column's name, an expression, an array,
     a scalar or None. Rows with a missing value, a zero weight or a zero in a column of `zero_drops` are
-    dropped before levels and transforms are learnt.
+    dropped before levels and transforms are learnt. Transforms and knots are learnt as if each row were
+    repeated as often as its weight says. With `frequencies=False`, for sampling weights, each counts once.
 
     >>> data = {"y": [1, 0, 1], "x": [0.5, None, 2], "g": ["a", "b", "c"]}
     >>> prepared = prepare("y", {"mean": "x + g"}, data)
@@ -283,4 +287,4 @@ def prepare(
     """
     if data is None and is_frame(response) and any(isinstance(p, str) for p in predictors.values()):
         raise TypeError('The formula comes first, and then the data, as in ("y ~ x", frame).')
-    return Prepared(response, predictors, data, weights, columns, zero_drops)
+    return Prepared(response, predictors, data, weights, columns, zero_drops, frequencies)

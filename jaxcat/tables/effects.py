@@ -12,7 +12,7 @@ from jaxcat.engine.design import Block, cross, finish_cross
 from jaxcat.errors import listed
 from jaxcat.frames.coding import Coding
 from jaxcat.frames.design import Design, check_width
-from jaxcat.frames.layout import Layout
+from jaxcat.frames.layout import FormulaColumns
 from jaxcat.runtime.backend import HOST
 from jaxcat.tables.hierarchy import Axes, Hierarchy
 from jaxcat.tables.reading import Levels, check_size
@@ -40,8 +40,8 @@ def coding(name: str, levels: tuple[object, ...]) -> Coding:
     return Coding(name, full, free[:-1], levels, matrix=sum_to_zero(len(levels)))
 
 
-def layout(model: Hierarchy, levels: Levels) -> Layout:
-    return Layout(
+def layout(model: Hierarchy, levels: Levels) -> FormulaColumns:
+    return FormulaColumns(
         tuple(map(model.named, model.terms)), {name: coding(name, each) for name, each in levels.items()}
     )
 

@@ -34,7 +34,7 @@ class Prepared:
         weights: Any,
         columns: Mapping[str, Any],
         zero_drops: tuple[str, ...],
-        frequencies: bool,
+        frequencies: bool = True,
     ) -> None:
         self.specs = dict(columns)
         self._source = source = Source(data)

@@ -96,18 +96,19 @@ class Assembly:
         ]
         return self._joined(cells, int)
 
-    def sums(self, ops: Backend, blocks: Sequence[Block], out: Array, order: int) -> list[Array]:
+    def sums(self, blocks: Sequence[Block], out: Array, order: int) -> list[Array]:
         """What one chunk adds, given the `blocks` of its terms and the output of `Derivatives`."""
         if order == 0:
             return [out[0].sum()]
+        ops = self.ops
         slopes = out if order == 1 else out[1 : 1 + self.slots]
         sums = [cross(ops, block, mix(slopes), ONES) for block, mix in zip(blocks, self.singles, strict=True)]
         if order == 1:
             return sums
-        bends = out[1 + self.slots :]
+        curvatures = out[1 + self.slots :]
         return [
             *sums,
-            *(cross(ops, blocks[i], mix(bends), blocks[j]) for i, j, mix in self.pairs),
+            *(cross(ops, blocks[i], mix(curvatures), blocks[j]) for i, j, mix in self.pairs),
             out[0].sum(),
         ]
 

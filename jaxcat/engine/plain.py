@@ -1,7 +1,7 @@
 """Any `loglik(params, data)`, differentiated as a whole."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import conditioning
-from jaxcat.engine.combs import Comb
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
 from jaxcat.engine.point import Sweep
@@ -114,14 +113,14 @@ def _run(
         return jax.tree.map(np.asarray, found)
 
 
-def _readable(x: Array, rows: Comb, size: int) -> Array:
+def _readable(x: Array, rows: slice, size: int) -> Array:
     """Some rows, filled to `size` with the first, as JAX can read them. It would copy in another thread."""
-    view = rows.view(x)
+    view = x[rows]
     if view.shape == (size, *x.shape[1:]) and view.flags.c_contiguous and not view.ctypes.data % 64:
         return view
     copy = aligned((size, *x.shape[1:]), x.dtype)
-    copy[: rows.size].reshape(view.shape)[...] = view
-    copy[rows.size :] = copy[0]
+    copy[: len(view)] = view
+    copy[len(view) :] = copy[0]
     return copy
 
 
@@ -182,31 +181,24 @@ class PlainLikelihood:
         """Whether an eager sweep takes the rows chunk by chunk from NumPy."""
         return self.independent and all(isinstance(leaf, np.ndarray) for leaf in self.rows)
 
-    @property
-    def row_items(self) -> int:
-        return self.size
+    def chunks(self) -> list[slice]:
+        return chunks_of(self.n_rows, self.snapshot.size)
 
-    def chunks(self, rounds: int = 1) -> list[Comb]:
-        return list(map(Comb, chunks_of(self.n_rows, self.snapshot.size)))
-
-    def _chunk(self, rows: Comb) -> tuple[Leaves, Array]:
+    def _chunk(self, rows: slice) -> tuple[Leaves, Array]:
         """`_padded` for an eager sweep."""
         if not self.on_host:
-            return self._padded(self._cutter(rows.span), np)
+            return self._padded(self._cutter(rows), np)
         weights = aligned((size := self.snapshot.size,))
-        weights[: rows.size], weights[rows.size :] = 1.0 if self.weights is None else rows(self.weights), 0.0
+        used = rows.stop - rows.start
+        weights[:used], weights[used:] = 1.0 if self.weights is None else self.weights[rows], 0.0
         return tuple(_readable(leaf, rows, size) for leaf in self.rows), weights
 
-    def _totals(self, chunks: Sequence[Comb], theta: Array, directions: Array, *options: Any) -> list[Array]:
-        def sums(rows: Comb) -> list[Array]:
+    def _totals(self, theta: Array, directions: Array, *options: Any) -> list[Array]:
+        def sums(rows: slice) -> list[Array]:
             args = theta, directions, *self._chunk(rows)
             return _run("sweep", self.snapshot, args, *options, in_thread=self.on_host)
 
-        return sum_chunks(sums, chunks)
-
-    def score_of(self, chunks: Sequence[Comb], w: Array, basis: Basis | None) -> Array:
-        directions = np.eye(self.size) if basis is None else basis.matrix
-        return self._totals(chunks, natural(basis, w), directions, 1, False)[0]
+        return sum_chunks(sums, self.chunks())
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         expected = expected and order == 2
@@ -219,7 +211,7 @@ class PlainLikelihood:
             return self.snapshot.sweep(theta, directions, *self._padded(cut, jnp), order, expected)
 
         if backend_of(w) is HOST:
-            sums = self._totals(self.chunks(), theta, directions, order, expected)
+            sums = self._totals(theta, directions, order, expected)
         else:
             sums = scan_chunks(traced, self.n_rows, self.snapshot.size, always=True)
         if expected and self.averaged is not None:
@@ -239,8 +231,8 @@ class PlainLikelihood:
         return mask
 
     def _by_row(self, method: str, theta: Array) -> Array:
-        def one(rows: Comb) -> Array:
-            return _run(method, self.snapshot, (theta, self._chunk(rows)[0]))[: rows.size]
+        def one(rows: slice) -> Array:
+            return _run(method, self.snapshot, (theta, self._chunk(rows)[0]))[: rows.stop - rows.start]
 
         return np.concatenate(list(map_chunks(one, self.chunks())))
 

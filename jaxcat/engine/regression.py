@@ -5,8 +5,9 @@ here, chunk by chunk, so that a sweep reads the design once and never copies it.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -14,13 +15,12 @@ import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
-from jaxcat.engine.combs import Comb
 from jaxcat.engine.design import ONES, Block, Term, own_slots, predict
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.point import Sweep
 from jaxcat.engine.rows import Derivatives, RowModel
-from jaxcat.runtime.backend import HOST, ROUGH, Array, Backend, PyTree, backend_of
+from jaxcat.runtime.backend import HOST, Array, Backend, PyTree, backend_of
 from jaxcat.runtime.chunks import (
     CHUNK,
     chunks_of,
@@ -66,7 +66,6 @@ class RegressionLikelihood:
     weights: Array = None
     large: bool = jax.tree.static(default=False)  # a part of large data keeps the kernel of the whole
     whole: bool = jax.tree.static(default=False)  # no chunks in a trace, whose reverse mode would copy them
-    rough: bool = jax.tree.static(default=False)  # the information may be summed in single precision
 
     independent = True
 
@@ -169,12 +168,12 @@ class RegressionLikelihood:
             self.terms, {**self.data, "y": y}, self.offset, self.weights, self.large, self.whole
         )
 
-    def resolved_terms(self, xp: Any = np, rows: Comb | None = None) -> list[Term]:
+    def resolved_terms(self, xp: Any = np, rows: slice | None = None) -> list[Term]:
         terms = [term for term in self.terms if term.index.size]
         if rows is not None:
-            terms = [t.take(rows.view if t.block.codes is None and t.pick is None else rows) for t in terms]
+            terms = [term.take(itemgetter(rows)) for term in terms]
         y = self.data.get("y")
-        return [t if t.pick is None else t.resolve(xp, y if rows is None else rows(y)) for t in terms]
+        return [t if t.pick is None else t.resolve(xp, y if rows is None else y[rows]) for t in terms]
 
     def shape_terms(self) -> list[Term]:
         """Shapes are further slots of the row function, whose design is a column of ones."""
@@ -193,13 +192,13 @@ class RegressionLikelihood:
     def _sizes(self, order: int) -> tuple[int, int]:
         return sizes(self.chunk_size, sum(term.block.depth for term in self.terms), order, self._is_coded)
 
-    def chunks(self, rounds: int = 1, order: int = 1) -> list[Comb]:
-        """The rows as the host's threads take them, in equal `rounds`, for a sweep of some `order`."""
-        if (found := self._memo.get(key := ("chunks", rounds, order))) is None:
+    def chunks(self, order: int) -> list[slice]:
+        """The rows as the host's threads take them, for a sweep of some `order`."""
+        if (found := self._memo.get(key := ("chunks", order))) is None:
             n, most = self.n_rows, self._sizes(order)[1]
             threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
-            spans = even_chunks(n, most, threads, rounds) if threads > 1 else chunks_of(n, self.chunk_size)
-            found = self._memo[key] = list(map(Comb, spans))
+            found = even_chunks(n, most, threads) if threads > 1 else chunks_of(n, self.chunk_size)
+            self._memo[key] = found
         return found
 
     @property
@@ -207,11 +206,8 @@ class RegressionLikelihood:
         """Whether an eager sweep visits these very rows, with BLAS."""
         return self.merged is None and self._resident is None
 
-    def score_of(self, chunks: Sequence[Comb], w: Array, basis: Basis | None) -> Array:
-        return self.totals(Derivatives(self.model, 1), w, basis, chunks).score
-
     def _evaluator(self, function: RowFunction, theta: Array, weights: Array) -> Callable[..., Array]:
-        """`function` of the predictors of all rows or, on the host, of a `Comb` of them."""
+        """`function` of the predictors of all rows or, on the host, of a slice of them."""
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
         if backend_of(theta) is not HOST:
             return lambda eta, rows=None: over_rows(function, eta, shape, self.data, weights)
@@ -229,7 +225,7 @@ class RegressionLikelihood:
     def _by_chunk(self, function: Callable[[Self], Array], theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return function(self)
-        parts = map_chunks(lambda rows: function(self.chunk(rows.span)), self.chunks(1, 0))
+        parts = map_chunks(lambda rows: function(self.chunk(rows)), self.chunks(0))
         return np.concatenate(list(parts), axis=-1)
 
     def predictors(self, theta: Array) -> Array:
@@ -259,12 +255,12 @@ class RegressionLikelihood:
     def row_scores(self, theta: Array) -> Array:
         return self.spread(self.map_rows(Derivatives(self.model, 1), theta))
 
-    def working_terms(self, xp: Any, basis: Basis | None, rows: Comb | None = None) -> list[Term]:
+    def working_terms(self, xp: Any, basis: Basis | None, rows: slice | None = None) -> list[Term]:
         """The terms, and after them the explicit column of each direction that `basis` mixes."""
         terms = self.resolved_terms(xp, rows)
         if basis is not None and basis.mixed.any():
             slots, directions = self.model.slots, basis.matrix[:, basis.mixed].T
-            n = self.n_rows if rows is None else rows.size
+            n = self.n_rows if rows is None else rows.stop - rows.start
             columns = xp.stack([predict(xp, terms, d, slots, n) for d in directions], axis=-1)
             index = self.size + np.arange(len(directions))[:, None]
             terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
@@ -302,24 +298,25 @@ class RegressionLikelihood:
 
     def _summer(
         self, assembly: Assembly, function: Any, theta: Array, basis: Basis | None
-    ) -> Callable[[Comb], list[Array]]:
+    ) -> Callable[[slice], list[Array]]:
         """What a chunk of rows adds to a sweep. Threads take turns to run Python, so it does little else."""
         xp, slots, order = assembly.ops.xp, self.model.slots, function.order
-        ops, evaluate = ROUGH if self.rough else assembly.ops, self._evaluator(function, theta, self.weights)
+        evaluate = self._evaluator(function, theta, self.weights)
         pearson = _gives_pearson(assembly.ops, function)
         kept = (
             self._memo.setdefault("terms", {}) if xp is np and basis is None and self._cuts_to_views else None
         )
 
-        def sums(rows: Comb) -> list[Array]:
-            if kept is None or (found := kept.get(rows)) is None:
-                terms = self.working_terms(xp, basis, None if rows.size == self.n_rows else rows)
+        def sums(rows: slice) -> list[Array]:
+            n = rows.stop - rows.start
+            if kept is None or (found := kept.get((rows.start, n))) is None:
+                terms = self.working_terms(xp, basis, None if n == self.n_rows else rows)
                 found = terms, self._blocks(terms)
                 if kept is not None:
-                    kept[rows] = found
-            (terms, blocks), offset = found, None if self.offset is None else rows(self.offset)
-            out = evaluate(predict(xp, terms, theta, slots, rows.size, offset), rows)
-            added = assembly.sums(ops, blocks, out, order)
+                    kept[rows.start, n] = found
+            (terms, blocks), offset = found, None if self.offset is None else self.offset[rows]
+            out = evaluate(predict(xp, terms, theta, slots, n, offset), rows)
+            added = assembly.sums(blocks, out, order)
             return [*added, _pearson(out[1], out[1 + assembly.slots])] if pearson else added
 
         return sums
@@ -334,11 +331,8 @@ class RegressionLikelihood:
         information = None if sweep.information is None else sweep.information[used][:, used]
         return sweep._replace(score=sweep.score[used], information=information)
 
-    def totals(self, function: Any, w: Array, basis: Basis | None = None, chunks: Any = None) -> Sweep:
-        """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`.
-
-        On the host, `chunks` limit it to some of the rows.
-        """
+    def totals(self, function: Any, w: Array, basis: Basis | None = None) -> Sweep:
+        """The sweep of any hashable row function that has the `order` and the outputs of `Derivatives`."""
         ops, n = backend_of(w), self.n_rows
         if ops is HOST and (n >= LARGE or self.on_device):
             if self.merged is not None:
@@ -352,10 +346,10 @@ class RegressionLikelihood:
 
         def traced(cut: Callable[[Array], Array]) -> list[Array]:
             part = self._cut(cut)
-            return part._summer(*job)(Comb(slice(0, part.n_rows)))
+            return part._summer(*job)(slice(0, part.n_rows))
 
         if ops is HOST:
-            sums = sum_chunks(self._summer(*job), chunks or self.chunks(1, function.order))
+            sums = sum_chunks(self._summer(*job), self.chunks(function.order))
         else:
             sums = scan_chunks(traced, n, n if self.whole else min(self.chunk_size, CHUNK))
         sweep = self._finished(assembly, sums, function.order, w.dtype, basis)
@@ -393,13 +387,13 @@ class RegressionLikelihood:
             np.broadcast_to(w, (self.n_rows, w.shape[-1])),
         )
 
-        def sums(rows: Comb) -> list[Array]:
-            part = self.chunk(rows.span)
+        def sums(rows: slice) -> list[Array]:
+            part = self.chunk(rows)
             padding = np.zeros((1 + shapes, part.n_rows))
-            out = np.vstack([padding[:1], rows(v).T, padding[1:], rows(w).T])
-            return assembly.sums(HOST, self._blocks(part.working_terms(np, basis)), out, 2)
+            out = np.vstack([padding[:1], v[rows].T, padding[1:], w[rows].T])
+            return assembly.sums(self._blocks(part.working_terms(np, basis)), out, 2)
 
-        return self._finished(assembly, sum_chunks(sums, self.chunks(1, 2)), 2, float, basis)
+        return self._finished(assembly, sum_chunks(sums, self.chunks(2)), 2, float, basis)
 
     def gram(self, basis: Basis | None = None) -> Array:
         """`D' D` over the rows that have weight."""

@@ -32,9 +32,6 @@ class Backend:
 
     xp: Any = np
 
-    def __init__(self, products: Any = np.float64) -> None:
-        self.products = products  # the precision of the costliest matrix product
-
     def while_loop(self, go: Callable[[S], Any], body: Callable[[S], S], state: S) -> S:
         while go(state):
             state = body(state)
@@ -75,19 +72,14 @@ class Backend:
         return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
 
     def rows_times(self, x: Array, b: Array) -> Array:
-        """`(x @ b).T` for a design `x`, whose rows may come in runs on a first axis."""
-        if x.ndim == 2:
-            return np.dot(b.T, x.T) if x.flags.forc else b.T @ x.T
-        out = np.empty((b.shape[1], *x.shape[:2]))
-        np.matmul(np.ascontiguousarray(b.T), x.swapaxes(1, 2), out=out.swapaxes(0, 1))
-        return out.reshape(len(out), -1)
+        """`(x @ b).T` for a design `x`."""
+        return np.dot(b.T, x.T) if x.flags.forc else b.T @ x.T
 
     def times_rows(self, w: Array, x: Array) -> Array:
-        """`w @ x` for such a design. A strided one is put into runs, so that NumPy releases the GIL."""
-        if x.ndim == 2:
-            if x.flags.forc or len(x) % RUNS or x.size < _CACHED_ITEMS:
-                return np.dot(w, x) if x.flags.forc else w @ x
-            x = x.reshape(RUNS if x.shape[1] < RUNS else 8, -1, x.shape[1])
+        """`w @ x` for a design `x`. A strided one is put into runs, so that NumPy releases the GIL."""
+        if x.flags.forc or len(x) % RUNS or x.size < _CACHED_ITEMS:
+            return np.dot(w, x) if x.flags.forc else w @ x
+        x = x.reshape(RUNS if x.shape[1] < RUNS else 8, -1, x.shape[1])
         return (w.reshape(len(w), len(x), -1).swapaxes(0, 1) @ x).sum(axis=0)
 
     def scatter(self, index: Array, values: Array, size: int) -> Array:
@@ -109,12 +101,12 @@ class Backend:
         n, p = x.shape
         step = math.ceil(n / math.ceil(n / (min(2 * _CACHED_ITEMS // p, 8192) if p <= 400 else 4096)))
         order: Any = "C" if p < 16 or x.strides[0] < x.strides[1] else "F"  # along the longer axis
-        room, total = np.empty(step * p, self.products), np.zeros((p, p))
-        product = np.empty((p, p), self.products)
+        room, total = np.empty(step * p), np.zeros((p, p))
+        product = np.empty((p, p))
         for i in range(0, n, step):
             piece = x[i : i + step].T
             scaled = room[: piece.size].reshape(piece.shape, order=order)
-            np.multiply(piece, scale[i : i + step], out=scaled, dtype=self.products)
+            np.multiply(piece, scale[i : i + step], out=scaled)
             # Both see the symmetry. `matmul` is quicker, but it holds the GIL for a small result.
             total += (np.matmul if p > 22 else np.dot)(scaled, scaled.T, out=product)
         return total
@@ -196,8 +188,6 @@ class Traced(Backend):
 
 
 HOST = Backend()
-ROUGH = Backend(np.float32)
-"""The host, for an information that only guides the steps."""
 TRACED = Traced()
 
 

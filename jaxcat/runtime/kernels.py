@@ -3,8 +3,6 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -96,28 +94,26 @@ class Runner:
         self.shape = height, size
         self.held: dict[int, tuple[Array, Any]] = {}  # by thread, an array and the rows packed in it
 
-    def run(self, shape: Array, eta: Array, rows: Callable[[Array], Array] = np.asarray) -> Array:
-        """The outputs for the rows that `rows` takes from an array, whose predictors are `eta`."""
+    def run(self, shape: Array, eta: Array, rows: slice = slice(None)) -> Array:
+        """The outputs for the `rows` whose predictors are `eta`."""
         n, size = eta.shape[1], self.shape[1]
         if n <= size:
             parts = self._run(shape, eta, rows, self.columns)
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        columns, out = list(map(rows, self.columns)), None
+        columns, out = [column[rows] for column in self.columns], None
         for at in chunks_of(n, size):
-            parts = self._run(shape, eta[:, at], itemgetter(at), columns)
+            parts = self._run(shape, eta[:, at], at, columns)
             out = np.empty((sum(map(len, parts)), n)) if out is None else out
             np.concatenate(parts, out=out[:, at])
         return out
 
-    def _run(
-        self, shape: Array, eta: Array, rows: Callable[[Array], Array], columns: list[Array]
-    ) -> list[Array]:
+    def _run(self, shape: Array, eta: Array, rows: slice, columns: list[Array]) -> list[Array]:
         at, n = eta.shape
         packed, held = self.held.pop(thread := threading.get_ident(), None) or (aligned(self.shape), None)
         packed[:at, :n] = eta
         if held is not rows:
             for column in columns:
-                packed[at : (at := at + column.shape[1]), :n] = rows(column).T
+                packed[at : (at := at + column.shape[1]), :n] = column[rows].T
             if self.small:
                 packed[-1, 0] = blocks = -(-n // _BLOCK)
                 packed[:at, n : blocks * _BLOCK] = 0.0

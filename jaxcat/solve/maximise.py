@@ -15,10 +15,8 @@ from jaxcat.runtime.chunks import CHUNK, spread_rows
 from jaxcat.solve.nearness import Nearness, unit_of
 from jaxcat.solve.newton import Control, Result, Status, default_tolerance, newton
 from jaxcat.solve.secant import secant
-from jaxcat.solve.stripes import stripes
 from jaxcat.solve.telling import telling_sample
 
-_WIDE = 40  # parameters
 _DEAR = 1e9  # the products in an information that is worth a second sample to avoid
 
 
@@ -63,32 +61,18 @@ def first_point(objective: Objective, sample: Objective | None, z: Array) -> Poi
     """The start for `maximise`, on the host. A quarter of a sample is enough to point the way, as a rule."""
     if sample is not None and (rows := _host_regression(sample)) is not None:
         quarter = rows.take(slice(None, None, 4))
-        if len(z) > _WIDE:
-            point = _standing_for(sample, replace(quarter, rough=True), rows.n_rows).examine(z)
-            if np.isfinite(point.decrement) and _suits_float32(point):
-                return point
         point = _standing_for(sample, quarter, rows.n_rows).examine(z)
         if np.isfinite(point.decrement) and well_conditioned(point.sweep.information, point.factor):
             return point
     return (sample or objective).examine(z)
 
 
-def _suits_float32(point: Point) -> bool:
-    """Whether the information is wide enough to gain from single precision, and tame enough to bear it."""
-    squares = point.sweep.information.diagonal()
-    return len(squares) > _WIDE and bool(
-        np.all((point.factor.diagonal() ** 2 > 1e-2 * squares) & (abs(np.log10(squares)) < 20))
-    )
-
-
-def _rough(objective: Objective, sample: Objective, start: Point) -> Result:
+def _sample_maximum(objective: Objective, sample: Objective, start: Point) -> Result:
     """The sample's maximum, to about its sampling error."""
     ops, size = backend_of(start.x), len(start.x)
     error = 16 * size  # the decrement at the maximum of one row in 17
-    if ops is HOST and (rows := _host_regression(sample)) is not None and _suits_float32(start):
-        sample = replace(sample, likelihood=replace(rows, rough=True))
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
-        near = secant([sample], start, error * unit_of(start, objective))
+        near = secant(sample, start, error * unit_of(start, objective))
         point = sample.examine(near.z + near.step)
         # On the host `start` may be of fewer rows, so that its value is a rough one.
         worse = ~(point.sweep.value > start.sweep.value - 0.1 * abs(start.sweep.value))
@@ -101,11 +85,8 @@ def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, 
 
     Returns the point, the decrement that is small enough there, and whether every step contracted.
     """
-    ops, n = backend_of(start.x), objective.likelihood.n_rows
-    parts = [_standing_for(objective, part, n) for part in stripes(objective.likelihood, start.x)]
-    state = secant(parts, start, near.aim, near.share) if parts else None
-    if state is None or not state.contracting:  # whole passes are slower, but sure-footed
-        state = secant([objective], start, near.aim, near.share)
+    ops = backend_of(start.x)
+    state = secant(objective, start, near.aim, near.share)
     close = abs(state.decrement) < unit_of(start, objective) * len(start.x)
     fallback = ops.select(close, state.z, start.x + start.step)
     enough = 4 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
@@ -131,10 +112,10 @@ def maximise(
     floor = default_tolerance(start.x.dtype) + 0 * start.decrement
 
     def approach(sample: Objective, start: Point) -> tuple[Any, ...]:
-        rough = _rough(objective, sample, start)
-        found, lost = rough.status == Status.CONVERGED.value, (start.x, floor, np.False_)
-        near = Nearness(objective, sample, rough.point)
-        return found, near, *ops.rarely(found, lambda _: _refine(objective, rough.point, near), lost)
+        first = _sample_maximum(objective, sample, start)
+        found, lost = first.status == Status.CONVERGED.value, (start.x, floor, np.False_)
+        near = Nearness(objective, sample, first.point)
+        return found, near, *ops.rarely(found, lambda _: _refine(objective, first.point, near), lost)
 
     found, near, z, tolerance, trusted = approach(sample, start)
     dear = objective.likelihood.n_rows * len(start.x) ** 2 >= _DEAR

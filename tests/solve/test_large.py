@@ -8,16 +8,9 @@ from reference import close
 from scipy import special
 
 import jaxcat as jc
-from jaxcat.solve import maximise, stripes
+from jaxcat.solve import maximise
 
 N = 70_000
-
-
-@pytest.fixture(params=["whole passes", "stripes"])
-def route(request, monkeypatch):
-    """By default only data of many times this size are cut into stripes."""
-    if request.param == "stripes":
-        monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
 
 
 def cold(x, y, link="logit"):
@@ -55,7 +48,7 @@ def simulated(kind, seed=0):
     "kind",
     ["plain", "sorted by y", "sorted by x", "rare outcome", "rare level 3", "rare level 12", "rare level 60"],
 )
-def test_the_subsample_start_changes_nothing(kind, link, route):
+def test_the_subsample_start_changes_nothing(kind, link):
     x, y = simulated(kind)
     fit, (beta, se) = jc.glm(y, x, link=link), cold(x, y, link)
     close(fit.params, beta, 1e-7, 1e-9)
@@ -63,7 +56,7 @@ def test_the_subsample_start_changes_nothing(kind, link, route):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_rare_level_keeps_its_digits_whatever_the_last_step_moved(seed, route, monkeypatch):
+def test_a_rare_level_keeps_its_digits_whatever_the_last_step_moved(seed, monkeypatch):
     refine = maximise._refine
 
     def misled(objective, start, near):
@@ -78,13 +71,13 @@ def test_a_rare_level_keeps_its_digits_whatever_the_last_step_moved(seed, route,
     close(fit.bse, se, 1e-6)
 
 
-def test_the_subsample_start_leaves_one_exact_sweep(route):
+def test_the_subsample_start_leaves_one_exact_sweep():
     x, y = simulated("plain")
     assert jc.glm(y, x)._optimum.sweeps == 1
 
 
 @pytest.mark.parametrize("kind", ["rare outcome", "rare levels", "rare outcome, weighted"])
-def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, route, monkeypatch):
+def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, monkeypatch):
     monkeypatch.setattr(maximise, "_DEAR", 1)
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(N), rng.normal(size=(N, 49))])
@@ -99,21 +92,21 @@ def test_a_second_sample_finds_the_rows_that_the_first_missed(kind, route, monke
     assert fit._optimum.sweeps == 1
 
 
-def test_a_hypothesis_that_leaves_no_free_parameter(route):
+def test_a_hypothesis_that_leaves_no_free_parameter():
     x, y = simulated("plain")
     fit = jc.glm(y, x[:, 1:2])
     close(fit.llnull, -N * np.log(2))
     close(fit.lr_test("x0 = 0").statistic, 2 * (fit.llf + N * np.log(2)))
 
 
-def test_data_with_an_array_of_no_columns(route):
+def test_data_with_an_array_of_no_columns():
     y = np.random.default_rng(0).poisson(3, N)
     data = {"y": y, "controls": np.empty((N, 0))}
     fit = jc.fit(lambda b, d: d["y"] * b + d["controls"].sum(axis=1) - jax.numpy.exp(b), 0.0, data)
     close(fit.estimate, np.log(y.mean()))
 
 
-def test_plain_loglik_and_traced_regression(route):
+def test_plain_loglik_and_traced_regression():
     x, y = simulated("sorted by y")
     beta, se = cold(x, y)
     fit = jc.fit(lambda b, d: d[1] * (d[0] @ b) - jax.nn.softplus(d[0] @ b), np.zeros(4), (x, y))
@@ -127,7 +120,7 @@ def test_plain_loglik_and_traced_regression(route):
 @pytest.mark.parametrize(
     "convert", [np.asfortranarray, lambda x: x.astype(np.float32), lambda x: (20 * x).astype(np.int16)]
 )
-def test_any_layout_and_number_type(convert, route):
+def test_any_layout_and_number_type(convert):
     x, y = simulated("plain")
     x = convert(x)
     fit, (beta, se) = jc.glm(y, x), cold(x.astype(float), y)
@@ -135,7 +128,7 @@ def test_any_layout_and_number_type(convert, route):
     close(fit.bse, se, 1e-6)
 
 
-def test_timestamps_and_aliased_columns(route):
+def test_timestamps_and_aliased_columns():
     x, y = simulated("plain")
     x[:, 1] = np.rint(1e4 * x[:, 1])
     beta, se = cold(x, y)
@@ -145,7 +138,7 @@ def test_timestamps_and_aliased_columns(route):
     close(fit.bse.iloc[1:4], se[1:], 1e-6)
 
 
-def test_one_separated_level_among_many_rows(route):
+def test_one_separated_level_among_many_rows():
     x, y = simulated("rare level 12")
     y[x[:, 3] == 1] = 1
     with pytest.warns(jc.InfiniteEstimateWarning, match=r"x3 \(\+inf\)"):
@@ -171,27 +164,8 @@ def test_factors_as_codes(numeric):
     assert len(fit.residuals("pearson")) == N
 
 
-@pytest.mark.parametrize("n", [65_536, 69_631, 70_001])
-def test_stripes_add_up_to_all_rows(n, monkeypatch):
-    monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
-    rng = np.random.default_rng(n)
-    frame = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(list("ab"), n), "y": rng.poisson(2, n)})
-    weights, offset = rng.integers(1, 4, n), rng.normal(0, 0.2, n)
-    fit = jc.glm("y ~ x * g", frame, "poisson", weights=weights, offset=offset)
-    x = np.column_stack([np.ones(n), frame.x, frame.g == "b", frame.x * (frame.g == "b")])
-    beta = np.array([0.3, 0.1, -0.2, 0.05])
-    parts = stripes.stripes(fit._likelihood, beta)
-    assert len(parts) == 6 and sum(part.n_rows for part in parts) == n
-    close(
-        sum(part.sweep(beta).score for part in parts),
-        weights * (frame.y - np.exp(x @ beta + offset)) @ x,
-        1e-11,
-    )
-
-
 @pytest.mark.parametrize("model", ["multinomial", "cumulative", "sequential"])
-def test_stripes_serve_models_with_several_predictors(model, monkeypatch):
-    monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
+def test_the_subsample_serves_models_with_several_predictors(model):
     x, _ = simulated("plain")
     y = np.digitize(x[:, 1] + np.random.default_rng(1).logistic(size=N), [-1, 1])
     fit = jc.multinomial(y, x) if model == "multinomial" else jc.ordinal(y, x[:, 1:], model=model)
@@ -211,15 +185,7 @@ def test_stripes_serve_models_with_several_predictors(model, monkeypatch):
     assert fit._optimum.sweeps == 1
 
 
-def test_rows_whose_period_is_that_of_the_stripes(route):
-    x, y = simulated("plain")
-    x[:, 3] = np.arange(N) // 1024 % 4 == 1
-    fit, (beta, se) = jc.glm(y, x), cold(x, y)
-    close(fit.params, beta, 1e-7, 1e-9)
-    close(fit.bse, se, 1e-6)
-
-
-def test_skewed_columns_keep_the_digits_of_the_standard_errors(route):
+def test_skewed_columns_keep_the_digits_of_the_standard_errors():
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(N), rng.lognormal(size=(N, 40)) / 3])
     y = (rng.logistic(size=N) < x @ rng.normal(0, 0.15, 41)).astype(float)
@@ -230,7 +196,7 @@ def test_skewed_columns_keep_the_digits_of_the_standard_errors(route):
 
 @pytest.mark.parametrize("family", ["gamma", "quasipoisson", "gaussian"])
 @pytest.mark.parametrize("information", ["expected", "observed"])
-def test_the_dispersion_of_a_large_fit(family, information, route):
+def test_the_dispersion_of_a_large_fit(family, information):
     x, _ = simulated("plain")
     rng = np.random.default_rng(0)
     y, weights, precision = rng.gamma(3, np.exp(x[:, 1] / 3)), rng.integers(1, 3, N), rng.uniform(1, 2, N)
@@ -307,7 +273,7 @@ def test_a_design_that_jax_holds(moved_by, monkeypatch):
     close(fit.robust(labels).bse, np.sqrt((root**2).sum(axis=1) * 500 / 499), 1e-6)
 
 
-def test_a_weakly_determined_shape_keeps_the_digits_of_the_standard_errors(route):
+def test_a_weakly_determined_shape_keeps_the_digits_of_the_standard_errors():
     x, _ = simulated("plain")
     y = np.random.default_rng(1).logistic(size=N) < x @ [0.5, 1.0, -0.5, 0.3]
     fit = jc.glm(y, x, link="aranda_ordaz")
@@ -319,9 +285,7 @@ def test_a_weakly_determined_shape_keeps_the_digits_of_the_standard_errors(route
     close(fit.bse, np.diag(np.linalg.inv(slopes.T / (q * (1 - q)) @ slopes)) ** 0.5, 3e-7)
 
 
-def test_persons_who_are_merged_are_not_striped(monkeypatch):
-    monkeypatch.setattr(stripes, "_WORTH_A_STEP", 1)
+def test_persons_who_are_merged_keep_their_estimate():
     responses = np.random.default_rng(0).random((N, 2)) < [0.6, 0.4]
     fit, only = jc.rasch(responses), (responses & ~responses[:, ::-1]).sum(axis=0)
     close(fit.params.iloc[1] - fit.params.iloc[0], np.log(only[0] / only[1]))
-    assert not stripes.stripes(fit._likelihood, fit._optimum.theta)

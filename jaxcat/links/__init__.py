@@ -4,11 +4,9 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from scipy import special
 
 from jaxcat.engine.constraints import positive
-from jaxcat.links import tails
+from jaxcat.links import quantiles, tails
 from jaxcat.links.link import Function, Link
 from jaxcat.runtime.backend import Array
 
@@ -29,47 +27,22 @@ def _reciprocal_root(eta: Array) -> Array:
     return eta**-0.5
 
 
-# SciPy's ufuncs name no module, so pickle would search every module for them.
-def _logit(p: float) -> float:
-    return special.logit(p)
-
-
-def _probit(p: float) -> float:
-    return special.ndtri(p)
-
-
-def _cloglog(p: float) -> float:
-    return np.log(-np.log1p(-p))
-
-
-def _loglog(p: float) -> float:
-    return -np.log(-np.log(p))
-
-
-def _cauchit(p: float) -> float:
-    return np.tan(math.pi * (p - 0.5))
-
-
-def _inverse_squared(mu: float) -> float:
-    return np.float64(mu) ** -2
-
-
 def _built_in(name: str, forward: Function, bounded: bool = False, **definition: Any) -> Link:
     link = Link(name=name, **definition)
     link.pure, link.forward, link.bounded = True, forward, bounded
     return link
 
 
-logit = _built_in("logit", _logit, log_tails=tails.logistic)
-probit = _built_in("probit", _probit, log_tails=tails.normal)
-cloglog = _built_in("cloglog", _cloglog, log_tails=tails.gumbel_minimum)
-loglog = _built_in("loglog", _loglog, log_tails=tails.gumbel_maximum)
-cauchit = _built_in("cauchit", _cauchit, log_tails=tails.cauchy)
-log = _built_in("log", np.log, True, logcdf=_identity)
+logit = _built_in("logit", quantiles.logit, log_tails=tails.logistic)
+probit = _built_in("probit", quantiles.probit, log_tails=tails.normal)
+cloglog = _built_in("cloglog", quantiles.cloglog, log_tails=tails.gumbel_minimum)
+loglog = _built_in("loglog", quantiles.loglog, log_tails=tails.gumbel_maximum)
+cauchit = _built_in("cauchit", quantiles.cauchit, log_tails=tails.cauchy)
+log = _built_in("log", quantiles.log, True, logcdf=_identity)
 identity = _built_in("identity", _identity, True, inverse=_identity)
-sqrt = _built_in("sqrt", np.sqrt, True, inverse=_square)
-inverse = _built_in("inverse", np.reciprocal, True, inverse=_reciprocal)
-inverse_squared = _built_in("inverse_squared", _inverse_squared, True, inverse=_reciprocal_root)
+sqrt = _built_in("sqrt", quantiles.sqrt, True, inverse=_square)
+inverse = _built_in("inverse", _reciprocal, True, inverse=_reciprocal)
+inverse_squared = _built_in("inverse_squared", quantiles.inverse_squared, True, inverse=_reciprocal_root)
 LINKS = {
     link.name: link
     for link in (logit, probit, cloglog, loglog, cauchit, log, identity, sqrt, inverse, inverse_squared)
@@ -101,7 +74,9 @@ def aranda_ordaz(lam: float | None = None, *, start: float = 1.0) -> Link:
     nested = {"logit": {"lam": 1.0}, "cloglog": {"lam": 0.0}}
     shape = {"lam": positive(start)}
     return _member(
-        _built_in("aranda_ordaz", _logit, log_tails=tails.aranda_ordaz, shape=shape, nested=nested),
+        _built_in(
+            "aranda_ordaz", quantiles.aranda_ordaz, log_tails=tails.aranda_ordaz, shape=shape, nested=nested
+        ),
         lam,
     )
 
@@ -111,7 +86,10 @@ def student_t(df: float | None = None, *, start: float = 5.0) -> Link:
     nested = {"probit": {"df": math.inf}, "cauchit": {"df": 1.0}}
     shape = {"df": positive(start)}
     return _member(
-        _built_in("student_t", _probit, logpdf=tails.student_t_kernel, shape=shape, nested=nested), df
+        _built_in(
+            "student_t", quantiles.student_t, logpdf=tails.student_t_kernel, shape=shape, nested=nested
+        ),
+        df,
     )
 
 
@@ -122,7 +100,9 @@ def log_gamma(q: float | None = None, *, start: float = 0.0) -> Link:
     """
     nested = {"probit": {"q": 0.0}, "cloglog": {"q": 1.0}, "loglog": {"q": -1.0}}
     return _member(
-        _built_in("log_gamma", _probit, logpdf=tails.log_gamma_kernel, shape={"q": start}, nested=nested),
+        _built_in(
+            "log_gamma", quantiles.log_gamma, logpdf=tails.log_gamma_kernel, shape={"q": start}, nested=nested
+        ),
         q,
     )
 
@@ -134,7 +114,9 @@ def skew_normal(alpha: float | None = None, *, start: float = 2.0) -> Link:
     sides of it, whatever the `start`.
     """
     shape, nested = {"alpha": start}, {"probit": {"alpha": 0.0}}
-    family = _built_in("skew_normal", _probit, logpdf=tails.skew_normal_kernel, shape=shape, nested=nested)
+    family = _built_in(
+        "skew_normal", quantiles.skew_normal, logpdf=tails.skew_normal_kernel, shape=shape, nested=nested
+    )
     family.singular = {"alpha": 0.0}
     return _member(family, alpha)
 

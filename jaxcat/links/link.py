@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.constraints import Constrained
-from jaxcat.links import quadrature, tails
+from jaxcat.links import quadrature, quantiles, tails
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
 from jaxcat.runtime.backend import Array, known
 from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.freeze import pin
+from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.logarithms import quick_log, quick_log1p
+from jaxcat.runtime.row_functions import static
 from jaxcat.special.elementary import log1mexp, underflow_guard
 
 Function = Callable[..., Any]
@@ -62,7 +64,7 @@ class Link:
         for values in self.nested.values():
             self.require_shapes(values)
         self.pure = False  # whether the functions are known to close over nothing that can change
-        self.forward: Callable[[float], float] | None = None  # about the link proper; for starting values
+        self.forward: Function | None = None  # the formula for `quantile`, if there is one
         self.bounded = False  # whether the mean leaves its range at a finite predictor
         self.symmetric = False  # whether either tail is known to give the other
         self.singular: dict[str, float] = {}  # shapes at which the information is singular for any data
@@ -112,6 +114,7 @@ class Link:
         self.require_shapes(shape)
         link, held = copy.copy(self), tuple(sorted((name, float(value)) for name, value in shape.items()))
         link.functions = {kind: _Held(f, held) for kind, f in self.functions.items()}
+        link.forward = self.forward and _Held(self.forward, held)
         link.shape = {name: value for name, value in self.shape.items() if name not in shape}
         link.name = f"{self.name}({', '.join(f'{name}={value:g}' for name, value in held)})"
         link.nested, link.singular = {}, {}
@@ -239,6 +242,33 @@ class Link:
             return -jnp.expm1(self._call("logsf", eta, shape))
         return jnp.exp(self.log_mean(eta, **shape))
 
+    def quantile(self, mean: Any, **shape: Array) -> Array:
+        """The predictor at which the link has each `mean`, or NaN for a mean that it never reaches.
+
+        This is the link proper, and the quantile function of a latent distribution. Shapes default to their
+        starts. The result is a NumPy array, unless an argument is traced.
+
+        >>> Link(logsf=lambda eta: -jnp.exp(eta)).quantile([0.5, 2.0]).round(4)  # log(log 2)
+        array([-0.3665,     nan])
+        """
+        shape = self.start | shape
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((mean, shape))):
+            mean = jnp.asarray(mean, float)
+            if self.forward is not None and not shape and not isinstance(self.forward, _Held):
+                return self.forward(mean)
+            curve = jax.vmap(lambda eta: self.mean(eta, **shape))
+            return quantiles.search(curve, mean.ravel()).reshape(mean.shape)
+        self.require_shapes(shape)
+        with float64():
+            mean, shape = np.array(mean, float), {name: float(value) for name, value in shape.items()}
+            if self.forward is not None:
+                return np.asarray(self.forward(mean, **shape))
+            row, values = static(_mean_of_row, self.frozen()), np.array([shape[name] for name in self.shape])
+            found = quantiles.search(
+                lambda eta: run_rows(row, eta[None], values, {}, None, SMALL_CHUNK)[0], mean.ravel()
+            )
+            return found.reshape(mean.shape)
+
     def curves(self, eta: Any, **shape: float) -> tuple[Array, Array]:
         """The mean and its slope (cdf and density) as NumPy arrays. Shapes default to their starts."""
         self.require_shapes(shape)
@@ -275,6 +305,10 @@ def _counterparts(kind: str, dtype: Any) -> dict[Function, Function]:
         "logsf": {norm.logsf: tails.normal},
     }
     return {pin(f, 1, ()): ours for f, ours in theirs[kind].items()}
+
+
+def _mean_of_row(link: Link, eta: Array, shape: Array, data: Any) -> Array:
+    return link.mean(eta[0], **dict(zip(link.shape, shape, strict=True)))
 
 
 @functools.partial(jax.jit, static_argnums=0)

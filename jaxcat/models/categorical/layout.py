@@ -35,7 +35,7 @@ def _quantiles(model: CategoryModel, below: Array, above: Array, shape: Array) -
     """About where the link has the odds `below / above`: by its formula, or else from a grid."""
     odds = np.log(below / above)
     if model.link.forward is not None and np.abs(odds).max() < 20:
-        return np.asarray(model.link.forward(below / (below + above)))
+        return model.link.quantile(below / (below + above))
     grid = np.sinh(np.linspace(-12, 12, SMALL_CHUNK)) / 8
     reached = run_rows(static(_link_log_odds, model), grid[None], shape, {}, None, SMALL_CHUNK)[0]
     grid, reached = grid[np.isfinite(reached)], reached[np.isfinite(reached)]

@@ -64,7 +64,7 @@ def typical_mean(family: Family, data: dict[str, Array], weights: Array) -> floa
 def _predictor_for(model: GLM, mean: float, shape: Array) -> float:
     """The predictor at which the link gives about `mean`: by its formula, or else by zooming in on a grid."""
     if model.link.forward is not None:
-        return float(model.link.forward(np.float64(mean)))
+        return float(model.link.quantile(mean))
     grid, best = np.sinh(np.linspace(-90, 90, SMALL_CHUNK - 1)) * 1e-18, 0.0
     for _ in range(3):
         means = run_rows(static(GLM.mean, model), grid[None], shape, {}, None, SMALL_CHUNK)[0]

@@ -2,21 +2,23 @@
 
 import builtins
 import copy
+import datetime
 import functools
-import importlib
 import os
-import pickle
 import sys
-from dataclasses import dataclass, replace
-from types import ModuleType
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from jaxcat.frames.captured import Lost, portable, snapshot
 from jaxcat.frames.columns import Column, library, read_column
+from jaxcat.frames.fitted_rows import FittedRows
+from jaxcat.frames.rowwise import is_rowwise
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.splines import ns
 from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
+from jaxcat.frames.values import Columns, Marked, Value
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RESERVED = {"C", "I", "contr", "Treatment", "Sum", "Poly", "Helmert", "Diff"}
@@ -29,24 +31,6 @@ _FROM_R = {
 }
 _ABSENT: Any = object()
 MAX_EXPANDED = 2_000_000
-
-
-@dataclass(eq=False)
-class Marked:
-    """A column that `C()` has marked as a factor."""
-
-    column: Column
-    contrasts: Any = None
-    levels: Any = None
-
-
-@dataclass(eq=False)
-class Columns:
-    """Several numeric columns from one expression. If they sum to one, they `span` the intercept."""
-
-    values: np.ndarray
-    labels: tuple[str, ...]
-    span: bool = False
 
 
 def _mark(data: Any, contrasts: Any = None, *, levels: Any = None) -> Marked:
@@ -105,6 +89,10 @@ class Expression:
         self.captured: dict[str, Any] = {}
         self.state: dict[Any, Any] = {}
         self.fitted = False
+        self.fitted_rows: FittedRows | None = None
+        """The rows of the first evaluation, unless the code is known to work row by row."""
+        head, dot, _ = text.partition(".")
+        is_name = is_name and not (dot and head in source.keys)  # the parser takes date.dt.year for a name
         self.name: str | None = text if is_name or text in source.keys else None
         """The column, if the expression is nothing more."""
         if self.name is None:
@@ -131,9 +119,7 @@ class Expression:
             if value is _ABSENT or unfit or (called and not callable(value)):
                 return
         if value is not _ABSENT and (callable(value) or not called):
-            self.captured[alias] = (
-                copy.deepcopy(value) if isinstance(value, list | dict | np.ndarray) else value
-            )
+            self.captured[alias] = snapshot(value)
         elif not hasattr(builtins, name) or not (called or name in ("int", "float", "str", "bool")):
             if called:
                 remedy = _FROM_R.get(name, "Define or import it.")
@@ -152,7 +138,8 @@ class Expression:
             return False
         rows = np.repeat(np.arange(len(weights)), weights.astype(int))
         self.state, self.fitted = {}, False
-        self.evaluate({name: columns[name].take(rows) for name in self.columns.values()}, len(rows))
+        self._alone({name: columns[name].take(rows) for name in self.columns.values()}, len(rows))
+        self._remember(columns, len(weights), self._alone(columns, len(weights)))
         return True
 
     @property
@@ -160,15 +147,25 @@ class Expression:
         """The column that the expression is, with or without `C()` around it."""
         return self.name or self.columns.get(compiled(self.code).marked or "")
 
-    @property
-    def may_mix_rows(self) -> bool:
-        """Whether it calls anything that could make one row's result depend on the others."""
-        return self.name is None and (bool(self.captured) or any(c in self.code for c in ".[@"))
-
-    def evaluate(self, columns: dict[str, Column], n: int) -> Column | Columns | Marked:
-        """The value in the `n` rows of `columns`. The first evaluation fixes the state."""
+    def evaluate(self, columns: dict[str, Column], n: int) -> Value:
+        """The value in the `n` rows of `columns`. The first rows are those of the fit, and fix the state."""
         if self.name is not None:
             return columns[self.name]
+        if self.fitted_rows is not None:
+            return self.fitted_rows.extend(self._alone, columns, n)
+        is_first, value = not self.fitted, self._alone(columns, n)
+        if is_first:
+            self._remember(columns, n, value)
+        return value
+
+    def _remember(self, columns: dict[str, Column], n: int, value: Value) -> None:
+        built_in = [*_transforms().values(), count]
+        if not is_rowwise(compiled(self.code).tree, self.columns, self._scope(n), built_in):
+            own = {name: columns[name] for name in self.columns.values()}
+            self.fitted_rows = FittedRows(self.text, own, n, copy.deepcopy(value))
+
+    def _alone(self, columns: dict[str, Column], n: int) -> Value:
+        """The value that the code gives when it is shown these rows and no others."""
         integers = any(
             columns[name].values.dtype.kind == "i" and columns[name].levels is None
             for name in self.columns.values()
@@ -199,35 +196,43 @@ class Expression:
             )
         return str(error)
 
-    def _run(self, columns: dict[str, Column], n: int, as_float: bool) -> Any:
-        def call(place: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if getattr(function, "__is_stateful_transform__", False):
-                state = {} if place is None else self.state.setdefault(place, {})
-                return function(*args, **kwargs, _state=state)
-            if self.fitted and place in self.state:
-                return self.state[place]
-            result = function(*args, **kwargs)
-            # A summary such as x.mean() keeps the value that it had in the fit.
-            if not self.fitted and place is not None and _is_summary(result, n):
-                self.state[place] = result
-            return result
+    def _call(self, n: int, place: int | None, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(function, "__is_stateful_transform__", False):
+            state = {} if place is None else self.state.setdefault(place, {})
+            return function(*args, **kwargs, _state=state)
+        if isinstance(function, np.ufunc):
+            function = functools.partial(_apply_ufunc, function)
+        result = function(*args, **kwargs)
+        # A summary such as x.mean() keeps the value that it had in the fit.
+        if not self.fitted and place is not None and _is_summary(result, n):
+            self.state[place] = result
+        return result
 
-        code, scope = compiled(self.code), {"_call": call, "_count": count}
-        for alias, (name, _) in code.names.items():
-            value: Any
-            if alias in self.columns:
-                value = columns[self.columns[alias]]
-                if as_float and value.kind == "number":
-                    value = replace(value, values=value.numbers(name))
-                value = value if alias == code.marked else value.series(name)
-            elif isinstance(value := self.captured.get(alias, _ABSENT), _Lost):
+    def _scope(self, n: int) -> dict[str, Any]:
+        """What the names in the code stand for, other than columns, when it is run on `n` rows."""
+        kept = self.state if self.fitted else {}
+        summaries = {place: value for place, value in kept.items() if not isinstance(value, dict)}
+        scope: dict[str, Any] = {"_call": functools.partial(self._call, n), "_summaries": summaries}
+        scope["_count"] = count
+        for alias, (name, _) in compiled(self.code).names.items():
+            if isinstance(value := self.captured.get(alias, _ABSENT), Lost):
                 raise ValueError(f"{name!r} could not be pickled with the fit. Define it in a module.")
-            elif value is _ABSENT:
-                value = _transforms().get(name) or getattr(builtins, name)
-            scope[alias] = value
+            if value is not _ABSENT:
+                scope[alias] = value
+            elif alias not in self.columns:
+                scope[alias] = _transforms().get(name) or getattr(builtins, name)
+        return scope
+
+    def _run(self, columns: dict[str, Column], n: int, as_float: bool) -> Any:
+        code, scope = compiled(self.code), self._scope(n)
+        for alias, key in self.columns.items():
+            name, column = code.names[alias][0], columns[key]
+            if as_float and column.kind == "number":
+                column = replace(column, values=column.numbers(name))
+            scope[alias] = column if alias == code.marked else column.series(name)
         return eval(code.code, scope)
 
-    def _read(self, result: Any, n: int) -> Column | Columns | Marked:
+    def _read(self, result: Any, n: int) -> Value:
         about = getattr(result, "__formulaic_metadata__", None)
         result = result if about is None else result.__wrapped__
         if (
@@ -236,7 +241,7 @@ class Expression:
             and not result.index.is_monotonic_increasing
         ):
             raise ValueError(f"{self.text!r} reorders the rows. It must give each row's value in its place.")
-        out: Column | Columns | Marked
+        out: Value
         if isinstance(result, Marked):
             out, size = result, len(result.column.values)
         elif is_frame(result) or np.ndim(result) == 2:
@@ -259,45 +264,27 @@ class Expression:
     def __getstate__(self) -> dict[str, Any]:
         return {
             **self.__dict__,
-            "captured": {name: _portable(value) for name, value in self.captured.items()},
+            "captured": {name: portable(value) for name, value in self.captured.items()},
         }
 
 
 def _is_summary(result: Any, n: int) -> bool:
-    if isinstance(result, int | float | str | np.generic) or type(result).__name__ in (
-        "Timestamp",
-        "Timedelta",
-    ):
+    """Whether a result is one value, or a vector such as some quantiles that is not one of the `n` rows."""
+    if isinstance(result, int | float | str | np.generic | datetime.date | datetime.timedelta):
         return True
-    return library(result) in ("numpy", "pandas") and np.ndim(result) == 1 and len(result) != n
+    is_array = library(result) in ("numpy", "pandas") and hasattr(type(result), "shape")
+    return is_array and result.ndim == 1 and len(result) != n
 
 
-def undefined(value: Column | Columns | Marked) -> np.ndarray | None:
-    """The rows in which a value is missing or infinite, if there are any."""
-    value = value.column if isinstance(value, Marked) else value
-    if isinstance(value, Column) and value.finite:
-        return value.missing
-    bad = ~np.isfinite(value.values)
-    return (bad if bad.ndim == 1 else bad.any(axis=1)) if bad.any() else None
-
-
-class _Lost:
-    """Stands in for a caller's object that could not be pickled. Only new rows need it."""
-
-
-@dataclass
-class _Import:
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (self.name,)
-
-
-def _portable(value: Any) -> Any:
-    if isinstance(value, ModuleType):
-        return _Import(value.__name__)
-    try:
-        pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return _Lost()
-    return value
+def _apply_ufunc(function: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    """Call a ufunc, which would take a further argument for the array to write into. A `log` has a base."""
+    if function is np.log and (len(args), list(kwargs)) in ((2, []), (1, ["base"])):
+        x, base = *args, *kwargs.values()
+        if is_scalar(base) and base in (2, 10):  # as in R, their powers have exactly whole logarithms
+            return np.log2(x) if base == 2 else np.log10(x)
+        return np.log(x) / np.log(base)
+    if len(args) > function.nin or kwargs.keys() & {"out", "where", "base"}:
+        if function.nin == 1:
+            raise ValueError(f"{function.__name__} takes one argument. For a base, write log(x, base).")
+        raise ValueError(f"{function.__name__} takes {function.nin} arguments. Nest calls to combine more.")
+    return function(*args, **kwargs)

@@ -10,14 +10,15 @@ from jaxcat.errors import AliasedWarning, listed, warn
 from jaxcat.frames.coding import learn
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
-from jaxcat.frames.expressions import Columns, Expression, Marked, undefined
+from jaxcat.frames.expressions import Expression
 from jaxcat.frames.formula import parse
 from jaxcat.frames.layout import formula_columns
 from jaxcat.frames.response import checked_levels
 from jaxcat.frames.source import Source
+from jaxcat.frames.values import Columns, Marked, Value, undefined
 
 
-def defined(expression: Expression, columns: dict[str, Column], n: int) -> Column | Columns | Marked:
+def defined(expression: Expression, columns: dict[str, Column], n: int) -> Value:
     """The value of an expression in rows that have no missing values. It must be finite."""
     for name in expression.columns.values():
         columns[name].check_finite(name)
@@ -61,7 +62,6 @@ class Predictor:
         self.offsets = [Expression(text, source, store) for text in parsed.offsets]
         self.expressions = [*self.factors.values(), *self.offsets]
         self.columns = tuple(dict.fromkeys(name for e in self.expressions for name in e.columns.values()))
-        self._rowwise = False
         for expression in self.factors.values():
             expression.require_column(source)
         for name in parsed.names:
@@ -103,23 +103,6 @@ class Predictor:
             if coding.levels is not None:
                 good &= coding.apply(value, strict=False) >= 0
         return good
-
-    def check_rowwise(self, columns: dict[str, Column], n: int) -> None:
-        """Refuse new rows if a transform would code some rows of the fit differently on their own."""
-        for text, expression in () if self._rowwise else self.factors.items():
-            if not expression.may_mix_rows:
-                continue
-            coding, rows = self.codings[text], np.arange(n // 3, min(n // 3 + 64, (2 * n + 2) // 3))
-            some = {name: columns[name].take(rows) for name in expression.columns.values()}
-            whole = coding.apply(expression.evaluate(columns, n))[rows]
-            part = coding.apply(expression.evaluate(some, len(rows)), strict=False)
-            if not np.allclose(part, whole, rtol=1e-6, atol=1e-6 * np.abs(whole).max()):
-                raise ValueError(
-                    f"{text!r} gives a row a value that depends on the other rows, so it would code new rows "
-                    "differently from those of the fit. Use center(), scale(), poly() or bs(), which "
-                    "remember the fit, or compute it as a column of the data."
-                )
-        self._rowwise = True
 
 
 def like(column: Column, fitted: Column) -> Column:

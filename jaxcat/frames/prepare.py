@@ -10,13 +10,14 @@ from jaxcat.errors import listed
 from jaxcat.frames.arrays import Matrix
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
-from jaxcat.frames.expressions import Expression, undefined
+from jaxcat.frames.expressions import Expression
 from jaxcat.frames.formula import split_formula
 from jaxcat.frames.predictor import Predictor, like
 from jaxcat.frames.response import Response
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.selection import Selection, Spec, complete_rows, owned, read_response, read_specs
 from jaxcat.frames.source import Source, is_frame, is_scalar
+from jaxcat.frames.values import undefined
 
 __all__ = ["Prepared", "prepare", "split_formula"]
 
@@ -106,6 +107,9 @@ class Prepared:
                 )
             if (used := used.where(values > 0)).n == 0:
                 raise ValueError(f"No rows are left, since the {named} are zero in every complete row.")
+            for count in specs.values():  # the rows that stay keep the counts that they were chosen by
+                if isinstance(count, Expression) and count.fitted_rows is not None:
+                    count.fitted_rows = count.fitted_rows.take(np.flatnonzero(values > 0))
         self.rows = Rows(total, used.kept, total - complete, complete - used.n, self._source.index)
         return used
 
@@ -150,9 +154,6 @@ class Prepared:
             return designs, empty, Rows(total, used.kept, total, 0, source.index)
         for name in names:
             used.columns[name] = like(used.columns[name], self._store[name])
-        fitted = self._used()
-        for predictor in self._formulas:
-            predictor.check_rowwise(fitted.columns, fitted.n)
         rows = Rows(total, used.kept, total - used.n, 0, source.index)
         return self._designs(used, matrices), self._numbers(used, specs), rows
 
@@ -198,11 +199,10 @@ class Prepared:
 
     def _usable(self, used: Selection, specs: list[Spec]) -> np.ndarray:
         """Which rows can be coded as those of the fit were."""
-        good, fitted = np.ones(used.n, bool), self._used()
+        good = np.ones(used.n, bool)
         try:
             for p in self._predictors.values():
                 if isinstance(p, Predictor):
-                    p.check_rowwise(fitted.columns, fitted.n)
                     good &= p.usable(used.columns, used.n)
                 elif p.infinite is not None:
                     good &= ~(p.infinite if used.kept is None else p.infinite[used.kept])

@@ -28,9 +28,6 @@ class Scenarios:
         self.levels: dict[str, tuple[Any, ...] | None] = {}
         for design in prepared.designs.values():
             self.levels |= {k: self.levels.get(k) or v for k, v in design.variables.items()}
-        fitted = prepared._used()
-        for predictor in prepared._formulas:
-            predictor.check_rowwise(fitted.columns, fitted.n)
 
     @cached_property
     def _expressions(self) -> list[Expression]:

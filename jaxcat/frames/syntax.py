@@ -14,10 +14,23 @@ Role = Literal["value", "function", "setting"]
 """A setting is a keyword argument, or the contrasts of `C()`."""
 
 
+class Call(NamedTuple):
+    """A call as it was written. Its `place` numbers it, unless it is in a loop and so may run many times."""
+
+    place: int | None
+    function: ast.expr
+    args: list[ast.expr]
+    keywords: dict[str | None, ast.expr]
+
+
 class Compiled(NamedTuple):
-    """`code` calls `_call(place, function, ...)` for each function, and `_count` on the terms of a sum."""
+    """`code` calls `_call(place, function, ...)` for each function, and `_count` on the terms of a sum.
+
+    A call whose place is in `_summaries` takes its value from there. In `tree`, its node has a `call`.
+    """
 
     code: CodeType
+    tree: ast.expr
     names: dict[str, tuple[str, Role]]  # each name in the code -> the name that the caller wrote
     whole: str | None  # the caller's name that is the whole expression
     marked: str | None  # the name in the code that `C()` takes directly
@@ -89,10 +102,17 @@ class _Rename(ast.NodeTransformer):
         if name == "Q" and node.args and isinstance(node.args[0], ast.Constant):
             return self.alias(str(node.args[0].value), self.role)
         function = self.visit_Name(node.func, "function") if name else self.visit(node.func)
-        place = ast.Constant(None if node in self.repeated else next(self.places))
+        place = ast.Constant(number := None if node in self.repeated else next(self.places))
         args = [self.setting(a) if i and name in MARKERS else self.visit(a) for i, a in enumerate(node.args)]
         keywords = [self.setting(keyword) for keyword in node.keywords]
-        return ast.Call(ast.Name("_call", ast.Load()), [place, function, *args], keywords)
+        summaries = ast.Name("_summaries", ast.Load())
+        remembered: Any = ast.IfExp(
+            ast.Compare(place, [ast.In()], [summaries]),
+            ast.Subscript(summaries, place, ast.Load()),
+            ast.Call(ast.Name("_call", ast.Load()), [place, function, *args], keywords),
+        )
+        remembered.call = Call(number, function, args, {k.arg: k.value for k in keywords})
+        return remembered
 
 
 @functools.lru_cache(maxsize=1024)
@@ -109,6 +129,6 @@ def compiled(text: str) -> Compiled:
     rename = _Rename(tree, quoted)
     body = ast.fix_missing_locations(rename.visit(tree)).body
     names = {alias: key for key, alias in rename.aliases.items()}
-    marked = getattr(body.args[2], "id", None) if is_marked and len(body.args) > 2 else None
+    marked = getattr(body.call.args[0], "id", None) if is_marked and body.call.args else None
     whole = names[body.id][0] if isinstance(body, ast.Name) else None
-    return Compiled(compile(tree, "<formula>", "eval"), names, whole, marked)
+    return Compiled(compile(tree, "<formula>", "eval"), body, names, whole, marked)

@@ -282,7 +282,7 @@ def test_pickle_holds_only_the_names_in_use():
     again = pickle.loads(pickle.dumps(prepare("y", {"mean": "local(x)"}, DF)))
     assert_allclose(again.encode()[0]["mean"].dense()[:, 1], local(DF.x))
     with pytest.raises(ValueError, match="'local' could not be pickled"):
-        again.encode(DF)
+        again.encode(DF[:5])
 
 
 def test_offset_terms_join_the_offset():

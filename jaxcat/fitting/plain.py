@@ -60,8 +60,13 @@ class PlainFit(Fit):
     def predict(self, new: PyTree = None) -> Array:
         """The `mean` of the response, for `new` data or for the fit's own."""
         with float64():
-            tree = None if new is None else DataTree(new, True)
-            return self._mean(self._data() if tree is None else tree.join(tree.rows))
+            tree = self._tree if new is None else DataTree(new, True, keep_types=True)
+            mean = self._mean(self._data() if new is None else tree.as_new_rows_of(self._tree))
+        if not tree.filled or mean.shape[:1] != (tree.n_rows,):
+            return mean
+        response = self._tree.positions[self._tree.response(self._hooks.response)]
+        unknown = tree.filled_rows(ignored=self._tree.keys[response])
+        return np.where(unknown.reshape(-1, *[1] * (mean.ndim - 1)), np.nan, mean)
 
     def _row_deviances(self) -> Array:
         if self._hooks.saturated is None:
@@ -121,16 +126,19 @@ class PlainFit(Fit):
 
 
 def _weighted(likelihood: Likelihood, weights: Any, tree: DataTree) -> tuple[Likelihood, Rows]:
-    """The likelihood with its frequency weights, less the rows where those are zero or missing."""
-    if weights is None:
-        return likelihood, Rows(likelihood.n_rows)
+    """The likelihood with its frequency weights, less the rows with masked values or without a weight."""
+    index = tree.index if likelihood.n_rows == tree.n_rows else None
+    if weights is None and not tree.filled:
+        return likelihood, Rows(likelihood.n_rows, index=index)
     if not likelihood.independent:
-        raise ValueError(f"weights= cannot be used. {NEEDS_ROWS}")
-    if isinstance(weights, str):
-        weights = tree.rows[tree.response(weights)]
-    checked = prepare(None, {"rows": np.empty((likelihood.n_rows, 0))}, weights=weights)
-    kept = checked.rows.kept
-    return (likelihood if kept is None else likelihood.take(kept)).reweighted(checked.weights), checked.rows
+        cause = f"The rows in which {listed(map(repr, tree.filled))} is masked cannot be left out."
+        raise ValueError(f"{cause if weights is None else 'weights= cannot be used.'} {NEEDS_ROWS}")
+    gaps = np.empty((likelihood.n_rows, 0))
+    if tree.filled:
+        gaps = np.where(tree.filled_rows(), np.nan, 0.0)
+    checked = prepare(None, {"rows": gaps}, weights=tree.weights(weights))
+    rows = replace(checked.rows, index=index)
+    return (likelihood if rows.kept is None else likelihood.take(rows.kept)).reweighted(checked.weights), rows
 
 
 def _without_missing(
@@ -185,6 +193,7 @@ def fit(
 
     `init` is any pytree, whose leaves `positive`, `interval` and `ordered` may constrain. `data` is a pytree
     of arrays with rows on axis 0, or a frame, which arrives as a dict of columns. `weights` are frequencies.
+    Masked values are missing, as NaN is, and pandas objects must share their index.
     `penalty(params)` is subtracted, and `firth` is the Jeffreys penalty.
     `optimizer` is "newton", "fisher" or an optax optimiser.
 
@@ -201,7 +210,7 @@ def fit(
         theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
         if not len(theta) or not np.isfinite(theta).all():
             raise ValueError("init must hold a finite starting value for each parameter.")
-        tree = DataTree(data, True)
+        tree = data if isinstance(data, DataTree) else DataTree(data, True, keep_types=True)
         likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weights, tree)
         objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
         problem = Problem(

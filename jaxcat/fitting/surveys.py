@@ -29,13 +29,11 @@ def _prepared_arrays(tree: DataTree, constants: dict[str, Any], part: Part) -> P
 def survey_frames(
     response: str, formula: str, batches: Batches, weights: Any, columns: dict[str, Any]
 ) -> Surveyed:
-    import pandas as pd
-
     reader = FrameReader(
         batches.first(), response, formula, {"weights": weights, **columns}, ("weights", *_ZERO_DROPS)
     )
     stream, batches.columns = Stream(batches, reader), reader.columns
-    frame, given = pd.DataFrame(dict(zip(reader.columns, stream.survey(), strict=True))), dict(reader.given)
+    frame, given = reader.frame(stream.survey()), dict(reader.given)
     prepared = prepare(response, {"mean": formula}, frame, weights=given.pop("weights"), columns=given)
     prepared.encode(frame[:1])  # refuses a transform that mixes rows
     return stream, prepared, partial(reader.coded, prepared)

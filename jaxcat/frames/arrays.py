@@ -1,14 +1,17 @@
 """A matrix that is used as given. A large one is read once and not copied."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcat.engine.design import Block
-from jaxcat.frames.columns import Column, infinite_error, library, read_column
+from jaxcat.errors import listed
+from jaxcat.frames.columns import Column, infinite_error, library, native, read_column
 from jaxcat.frames.design import Design, check_width
+from jaxcat.frames.rows import index_of
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.runtime.backend import HOST
 from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, float64, map_chunks, serial_blas
@@ -40,15 +43,27 @@ def _stack(columns: dict[str, Column]) -> np.ndarray:
     for j, (name, column) in enumerate(columns.items()):
         if j == 0:
             out = np.empty((len(column.values), len(columns)), order="F")
-        out[:, j] = column.numbers(name)
-        if column.missing is not None:
-            out[column.missing, j] = np.nan
+        out[:, j] = column.with_nan(name)
     return out
 
 
-def _from_frame(frame: Any, wanted: tuple[str, ...] | None) -> tuple[np.ndarray, tuple[str, ...]]:
-    source = Source(frame)
-    names = wanted or tuple(source.keys)
+def _columns_for(like: "Matrix", source: Source) -> tuple[str, ...]:
+    """The columns of a new frame that stand for those of the fit, in their order.
+
+    A matrix without names has only its positions to match: `x0`, `x1`, ... or `0`, `1`, ...
+    """
+    if like.named:
+        return like.names
+    numbers = tuple(map(str, range(len(like.names))))
+    for names in (like.names, numbers):
+        if source.keys.keys() >= set(names):
+            return names
+    return tuple(source.keys)
+
+
+def _from_frame(source: Source, like: "Matrix | None") -> tuple[np.ndarray, tuple[str, ...]]:
+    frame = source.data
+    names = tuple(source.keys) if like is None else _columns_for(like, source)
     plain = library(frame) == "pandas" and not source.repeated and names == tuple(source.keys)
     if plain and all(dtype == np.float64 for dtype in frame.dtypes):
         return frame.to_numpy(), names
@@ -81,6 +96,16 @@ def _from_array(x: Any, label: str) -> Any:
     return x
 
 
+def _is_labelled_row(given: Any, like: "Matrix") -> bool:
+    """Whether `given` is a pandas Series with the names of columns as its index, as `frame.iloc[0]` is."""
+    index = index_of(given)
+    if index is None or given.ndim != 1:
+        return False
+    if len(like.names) == 1:
+        return index.tolist() == list(like.names)
+    return index.dtype.kind != "i" or (like.named and set(map(str, index)) == set(like.names))
+
+
 class Matrix:
     """The caller's `X`, its column names, and the rows in which it has missing values."""
 
@@ -88,9 +113,12 @@ class Matrix:
     constants: list[int]
 
     def __init__(self, given: Any, label: str, source: Source, like: "Matrix | None" = None) -> None:
+        given = native(given)
+        if like is not None and _is_labelled_row(given, like):
+            given = given.to_frame().T
         self.label, self.named = label, is_frame(given)
         if self.named:
-            x, names = _from_frame(given, like.names if like is not None and like.named else None)
+            x, names = _from_frame(given := Source(given), like)
         else:
             x = _from_array(given, label)
             if like is not None and np.ndim(given) == 1 and len(x) == len(like.names):
@@ -155,6 +183,49 @@ class Matrix:
     def __getstate__(self) -> dict[str, Any]:
         self.check_unchanged()
         return {**self.__dict__, "fingerprint": None}
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseMatrix:
+    """Several responses as rows by columns of float64, with NaN where one is missing.
+
+    `names` are the labels of the columns, or else their positions. `index` is a pandas index or None.
+    """
+
+    values: np.ndarray
+    names: list[Any]
+    index: Any
+
+
+def read_response_matrix(responses: Any, data: Any = None) -> ResponseMatrix:
+    """Read a matrix, a frame, a dict of columns, or a list of the names of columns of `data`.
+
+    The values may share memory with the caller's.
+
+    >>> read_response_matrix(["b"], {"a": [1, 2], "b": [None, 3]}).values.tolist()
+    [[nan], [3.0]]
+    """
+    by_name = isinstance(responses, list | tuple) and all(isinstance(name, str) for name in responses)
+    if by_name or is_frame(responses):
+        source = Source(data if by_name else responses)
+        keys = list(responses if by_name else source.keys)
+        if repeated := {key for key in keys if keys.count(key) > 1} if by_name else ():
+            raise ValueError(f"The responses repeat {listed(map(repr, sorted(repeated)))}. Name each once.")
+        values = _stack({key: source.read(key) for key in keys})
+        found = ResponseMatrix(values, [source.keys[key] for key in keys], source.index)
+    elif np.ndim(responses) == 2:
+        values = np.asarray(_from_array(responses, "responses"), float)
+        found = ResponseMatrix(values, list(range(values.shape[1])), None)
+    else:
+        found = ResponseMatrix(np.empty(0), [], None)
+    if not found.values.size:
+        raise ValueError(
+            f"The responses have shape {np.shape(responses)}. Give a matrix with a row for each observation "
+            "and a column for each response, or the distinct names of columns of `data`."
+        )
+    if (infinite := np.isinf(found.values).sum(axis=0)).any():
+        raise infinite_error(found.names[np.argmax(infinite > 0)], infinite[infinite > 0][0])
+    return found
 
 
 def _constants(x: Any) -> list[int]:

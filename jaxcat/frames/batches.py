@@ -1,18 +1,17 @@
 """Sources of data that are larger than memory, read one batch of rows at a time."""
 
-import glob
 import math
 import mmap
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.util import find_spec
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcat.frames.columns import library
+from jaxcat.frames.columns import library, native
+from jaxcat.frames.parquet import find_parts
 
 _ROWS, _NUMBERS = 1 << 17, 1 << 22  # the most in a batch, by default
 _QUIET = 2.0  # seconds of reading before a progress bar appears
@@ -20,17 +19,6 @@ _QUIET = 2.0  # seconds of reading before a progress bar appears
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
-
-
-def _files(paths: list[Any]) -> list[str]:
-    found: list[str] = []
-    for path in map(os.fspath, paths):
-        pattern = os.path.join(glob.escape(path), "**", "*.parquet") if os.path.isdir(path) else path
-        files = [path] if os.path.isfile(path) else sorted(glob.glob(pattern, recursive=True))
-        if not files:
-            raise FileNotFoundError(f"There is no Parquet file at {path!r}.")
-        found += map(os.path.abspath, files)
-    return found
 
 
 def _arrays(data: Any) -> tuple[list[Any], Any, int]:
@@ -66,8 +54,9 @@ class Batches:
                 f"A {type(source).__name__} can be read only once, and a fit needs several passes. Pass a "
                 "function that returns a new one, as in `lambda: batches()`."
             )
+        source = native(source)
         paths = source if isinstance(source, list) else [source]
-        self.files = _files(paths) if paths and all(map(_is_path, paths)) else None
+        self.files = find_parts(paths) if paths and all(map(_is_path, paths)) else None
         self.source, self.size, self.progress = None if self.files else source, size, progress
         self.sliced = isinstance(source, tuple | Mapping) or hasattr(type(source), "shape")
         self.columns: list[str] | None = None
@@ -112,16 +101,9 @@ class Batches:
             )
         if self.files is None:
             yield from self._slices(rng) if self.sliced else self._scan(self.source)
-        elif find_spec("pyarrow"):
-            from pyarrow.parquet import ParquetFile
-
-            for path in self.files:
-                with ParquetFile(path, pre_buffer=False) as file:
-                    yield from self._scan(file)
         else:
-            import polars
-
-            yield from self._scan(polars.scan_parquet(self.files, glob=False))
+            for file in self.files:
+                yield from file.batches(self.size or _ROWS, self.columns)
 
     def first(self) -> Any:
         """The first batch that has rows."""

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.frames.levels import check_spelling
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.rows import Rows
-from jaxcat.frames.source import is_frame
+from jaxcat.frames.selection import is_marked
+from jaxcat.frames.source import Source, is_frame
 
 
-def _labels(spec: Any, prepared: Prepared | None, rows: Rows) -> Any:
+def _labels(spec: Any, prepared: Prepared | None, rows: Rows) -> np.ndarray:
     if prepared is not None:
         try:
             return prepared.column(spec, "cluster")
@@ -20,7 +22,24 @@ def _labels(spec: Any, prepared: Prepared | None, rows: Rows) -> Any:
             raise
     if isinstance(spec, str):
         raise ValueError(f"This fit has no frame in which to find {spec!r}. Pass the labels themselves.")
-    return rows.take(spec)
+    column = Source.of_rows(rows.total, rows.index).given(spec, "cluster")
+    if column.missing is not None and (count := rows.take(column.missing).sum()):
+        raise ValueError(
+            f"'cluster' is missing in {count:,} of the rows used. Fill it in, or fit without those rows."
+        )
+    return column.take(rows.kept).array()
+
+
+def _codes(spec: Any, prepared: Prepared | None, rows: Rows) -> np.ndarray:
+    import pandas as pd
+
+    codes, levels = pd.factorize(_labels(spec, prepared, rows))
+    if levels.dtype == object and not is_marked(spec):
+        if isinstance(spec, str):
+            check_spelling(spec, levels, f'write "C({spec})"')
+        else:
+            check_spelling("cluster", levels, "pass their codes, as from pandas.factorize")
+    return codes
 
 
 def cluster_codes(cluster: Any, prepared: Prepared | None, rows: Rows | None, n: int) -> list[np.ndarray]:
@@ -28,20 +47,14 @@ def cluster_codes(cluster: Any, prepared: Prepared | None, rows: Rows | None, n:
 
     Without `prepared`, the labels belong to `rows`, or else to the `n` rows in use.
     """
-    import pandas as pd
-
     if cluster is None:
         return []
     rows = prepared.rows if prepared is not None else rows or Rows(n)
     if is_frame(cluster):
-        specs = [cluster[key] for key in getattr(cluster, "columns", cluster)]
+        frame = Source(cluster)
+        specs = [frame.raw(name) for name in frame.keys]
     elif isinstance(cluster, list | tuple) and 0 < len(cluster) <= 4 and len(cluster) != rows.total:
         specs = list(cluster)
     else:
         specs = [cluster]
-    codes = [pd.factorize(np.asarray(_labels(spec, prepared, rows)))[0] for spec in specs]
-    if missing := sum(int((each < 0).sum()) for each in codes):
-        raise ValueError(
-            f"'cluster' is missing in {missing:,} of the rows used. Fill it in, or fit without them."
-        )
-    return codes
+    return [_codes(spec, prepared, rows) for spec in specs]

@@ -10,6 +10,7 @@ from jaxcat.errors import listed
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import check_width
 from jaxcat.frames.expressions import Columns, Marked
+from jaxcat.frames.levels import check_spelling
 from jaxcat.frames.response import checked_levels
 
 _NUMBER = re.compile(r"[-+]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s?%?")
@@ -85,6 +86,8 @@ def learn(label: str, value: Column | Columns | Marked) -> tuple[Coding, np.ndar
     levels = column.observed()
     if marked is not value and not column.declared:
         _check_text(label, levels, len(column.values))
+    if marked is not value and not column.verbatim:
+        check_spelling(label, levels, f"write C({label})")
     declared = column.levels if column.declared else levels
     if marked.levels is not None:
         declared, present = checked_levels(marked.levels, levels, label), set(levels)

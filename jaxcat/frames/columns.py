@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.errors import listed
+from jaxcat.frames.levels import merged_order
 
 
 @dataclass(eq=False, slots=True)
@@ -14,6 +15,7 @@ class Column:
     """Numbers, booleans or times in `values`, or codes into `levels`. Values at `missing` mean nothing.
 
     `declared` says that the order of `levels` is the caller's, and `ordered` that it is a ranking.
+    `verbatim` says that the caller has vouched for their spelling, as `C()` does.
     """
 
     values: Any
@@ -22,6 +24,10 @@ class Column:
     declared: bool = False
     ordered: bool = False
     finite: bool = True  # False if there may be an infinite value
+    verbatim: bool = False
+
+    def __len__(self) -> int:
+        return len(self.values)
 
     @property
     def kind(self) -> str:
@@ -47,6 +53,11 @@ class Column:
                 "as the days since a start date, or wrap it in C() to use it as a factor."
             )
         return self.values.astype(float, copy=False)
+
+    def with_nan(self, label: str) -> np.ndarray:
+        """The values as float64 with NaN where they are missing, not always a copy."""
+        values = self.numbers(label)
+        return values if self.missing is None else np.where(self.missing, np.nan, values)
 
     def check_finite(self, label: str) -> None:
         if not self.finite and (count := np.isinf(self.values).sum()):
@@ -95,15 +106,23 @@ class Column:
         same = found == list(range(len(found)))
         return self.values if same else np.array(found, np.intp).take(self.values)
 
+    def in_order(self, levels: Sequence[Any] | None) -> "Column":
+        """The same labels with `levels`, which include all that occur, as their order. None declares none."""
+        if levels is None:
+            return replace(self, declared=False, ordered=False)
+        return replace(self, values=np.maximum(self.codes_in(levels), 0), levels=levels, declared=True)
+
     def outside(self, codes: np.ndarray) -> str:
         """The levels for which `codes_in` found no position, for a message."""
         assert self.levels is not None
         return listed(repr(self.levels[code]) for code in np.unique(self.values[codes < 0]))
 
     def array(self) -> np.ndarray:
+        """A copy of the values. Labels are objects, with None where they are missing."""
         if self.levels is None:
             return np.array(self.values)
-        return np.fromiter(self.levels, object, len(self.levels)).take(self.values)
+        codes = self.values if self.missing is None else np.where(self.missing, -1, self.values)
+        return np.fromiter([*self.levels, None], object, len(self.levels) + 1).take(codes)
 
     def series(self, name: str | None = None) -> Any:
         """A pandas copy of a column that has no missing values."""
@@ -112,7 +131,8 @@ class Column:
         if self.levels is None:
             return pd.Series(self.values, name=name, copy=True)
         if self.declared:
-            values = pd.Categorical.from_codes(self.values, list(self.levels), self.ordered, validate=False)
+            levels = pd.Index(list(self.levels), tupleize_cols=False)
+            values = pd.Categorical.from_codes(self.values, levels, self.ordered, validate=False)
             return pd.Series(values, name=name)
         return pd.Series(self.array(), name=name, dtype=object, copy=False)
 
@@ -131,6 +151,41 @@ def infinite_error(label: str, count: int) -> ValueError:
     )
 
 
+def in_times_of(fitted: Column, column: Column, label: str) -> Column:
+    """New dates or durations in the unit and the time zone of those of a fit. Dates may be ISO 8601 text."""
+    import pandas as pd
+
+    if not len(column):
+        return column
+    own, times = fitted.values, column.values
+    if column.kind == "label" and own.dtype.kind == "M":
+        try:
+            times = pd.to_datetime(column.array(), format="ISO8601").array
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{label!r} held dates in the fit, but now holds text such as {column.array()[0]!r}. "
+                "Convert it with pandas.to_datetime."
+            ) from None
+    if times.dtype.kind != own.dtype.kind:
+        raise ValueError(
+            f"{label!r} had the type {own.dtype} in the fit, but now has {times.dtype}. Convert it, with "
+            "pandas.to_datetime or pandas.to_timedelta."
+        )
+    zone = getattr(own, "tz", None)
+    if (zone is None) != (getattr(times, "tz", None) is None):
+        raise ValueError(
+            f"{label!r} had the type {own.dtype} in the fit, but now has {times.dtype}, and only one of them "
+            f"has a time zone. Say what the new times mean, as with .dt.tz_localize({zone and str(zone)!r})."
+        )
+    times = times if zone is None else times.tz_convert(zone)
+    return Column(times.as_unit(own.unit), column.missing)
+
+
+def native(value: Any) -> Any:
+    """The frame or series that a narwhals object wraps, and any other value as it is."""
+    return value.to_native() if type(value).__module__.startswith("narwhals.") else value
+
+
 def library(value: Any) -> str:
     """The package that the type of `value` comes from, or that of its base class."""
     for kind in type(value).__mro__:
@@ -143,11 +198,16 @@ def read_column(values: Any, label: str) -> Column:
     """A `Column`, which may share memory with `values`."""
     if type(values) is np.ndarray:
         return _from_numpy(values, label)
+    if isinstance(values, Column):
+        return replace(values)
+    values = native(values)
     reader = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}.get(library(values))
     if reader is not None and len(getattr(values, "shape", ())) < 2:
         return reader(values, label)
     if isinstance(values, np.ma.MaskedArray):
-        return _from_numpy(values.data, label, np.ma.getmaskarray(values).ravel())
+        mask = np.ma.getmaskarray(values)
+        visible = np.where(mask, np.array(None), values.data) if values.dtype.kind == "O" else values.data
+        return _from_numpy(visible, label, mask.ravel())
     array = np.asarray(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):  # NumPy would turn NaN into "nan"
         array = np.array(values, object)
@@ -263,17 +323,47 @@ def _from_arrow(array: Any, label: str) -> Column:
 
     kind = array.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        array = array.dictionary_encode()
+        return _from_dictionary(array.dictionary_encode(), label, False)
+    if pa.types.is_dictionary(kind):
+        # The encoders of Arrow and polars list text as it appears, and give it codes of 32 bits. Any other
+        # dictionary was made from declared levels, such as a pandas Categorical or a factor of R.
+        return _from_dictionary(array, label, kind.ordered or kind.index_type.bit_width != 32)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        codes = array.indices.cast(pa.int64()).fill_null(-1) if array.null_count else array.indices
-        levels = array.dictionary
-        if levels.null_count:
-            return _from_arrow(array.dictionary_decode(), label)
-        levels = levels.to_pylist() if len(levels) < 64 else levels.to_numpy(zero_copy_only=False).tolist()
-        return _labels(codes.to_numpy(), levels, array.type.ordered, array.type.ordered)
     if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         filled = array.fill_null(pa.scalar(0).cast(kind)).to_numpy(zero_copy_only=False)
         return _from_numpy(filled, label, array.is_null().to_numpy(zero_copy_only=False))
     return _zoned(array.to_numpy(zero_copy_only=False), getattr(kind, "tz", None), label)
+
+
+def _from_dictionary(array: Any, label: str, declared: bool) -> Column:
+    import pyarrow as pa
+
+    chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+    array = chunks[0] if len(chunks) == 1 else array.combine_chunks()
+    levels = array.dictionary
+    if levels.null_count:
+        return _from_arrow(array.dictionary_decode(), label)
+    codes = array.indices.cast(pa.int64()).fill_null(-1) if array.null_count else array.indices
+    levels = levels.to_pylist() if len(levels) < 64 else levels.to_numpy(zero_copy_only=False).tolist()
+    column = _labels(codes.to_numpy(), levels, declared, array.type.ordered)
+    if declared and levels and not all(chunk.dictionary.equals(array.dictionary) for chunk in chunks):
+        return column.in_order(merged_order([chunk.dictionary.to_pylist() for chunk in chunks]))
+    return column
+
+
+def read_categorical(array: Any, label: str, ordered: bool) -> Column:
+    """An Arrow column that pandas has recorded as a Categorical.
+
+    Parquet keeps the categories only if they are text. Others come back as plain values, and are sorted.
+    """
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(array.type):
+        return _from_dictionary(array, label, True)
+    column = _from_arrow(array, label)
+    if column.kind != "number":
+        return column
+    column = column.coded()
+    levels = column.take(None if column.missing is None else ~column.missing).observed()
+    return replace(column.in_order(levels), ordered=ordered)

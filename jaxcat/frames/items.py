@@ -80,10 +80,10 @@ def _as_matrix(responses: Any) -> np.ndarray:
 def _weights(source: Source, weights: Any) -> np.ndarray | None:
     if weights is None:
         return None
-    column = source.read(weights) if isinstance(weights, str) else source.given(weights, "weights")
-    values = np.array(column.numbers("weights"))
-    if column.missing is not None or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
-        raise ValueError("weights are frequencies: finite, not missing, not negative, and not all zero.")
+    values = source.numbers(weights, "weights")
+    values = np.where(np.isnan(values), 0.0, values)  # a person without a weight is left out
+    if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise ValueError("weights are frequencies: finite, not negative, and not all zero or missing.")
     return values
 
 

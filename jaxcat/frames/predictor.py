@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcat.errors import AliasedWarning, listed, warn
 from jaxcat.frames.coding import learn
-from jaxcat.frames.columns import Column
+from jaxcat.frames.columns import Column, in_times_of
 from jaxcat.frames.design import Design
 from jaxcat.frames.expressions import Expression
 from jaxcat.frames.formula import parse
@@ -105,8 +105,10 @@ class Predictor:
         return good
 
 
-def like(column: Column, fitted: Column) -> Column:
-    """A new column with the declared levels of the fit's, so that expressions treat both alike."""
+def like(column: Column, fitted: Column, label: str) -> Column:
+    """A new column with the declared levels or the time unit of the fit's, so that both are treated alike."""
+    if fitted.kind == "time":
+        return in_times_of(fitted, column, label)
     if fitted.levels is None or column.levels is None or not len(column.values):
         return column
     if fitted.declared and (codes := column.codes_in(fitted.levels)).min() >= 0:

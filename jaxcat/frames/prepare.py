@@ -152,8 +152,8 @@ class Prepared:
             designs = {key: design.take(slice(0)) for key, design in self.designs.items()}
             empty = {label: np.zeros(0) for label in [*specs, *["offset"][: len(self._offsets)]]}
             return designs, empty, Rows(total, used.kept, total, 0, source.index)
-        for name in names:
-            used.columns[name] = like(used.columns[name], self._store[name])
+        for name in store.keys() & self._store.keys():
+            used.columns[name] = like(used.columns[name], self._store[name], name)
         rows = Rows(total, used.kept, total - used.n, 0, source.index)
         return self._designs(used, matrices), self._numbers(used, specs), rows
 

@@ -14,10 +14,11 @@ from jaxcat.frames.batches import Batches
 from jaxcat.frames.columns import Column, infinite_error
 from jaxcat.frames.design import check_width
 from jaxcat.frames.expressions import Marked
+from jaxcat.frames.levels import merged_order
 from jaxcat.frames.predictor import Predictor, defined, like
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.selection import Selection, complete_rows, read_response, read_specs
-from jaxcat.frames.source import Source, is_scalar
+from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import Array, PyTree
 
@@ -60,7 +61,8 @@ class TreeReader:
 
     def __init__(self, first: PyTree, weights: str | None = None) -> None:
         self.weights, self.counts = weights, list[int]()
-        self.tree = DataTree(self._split(first).data, False)
+        self.tree = DataTree(self._split(first).data, False, keep_types=True)
+        self.tree.index, self.tree.filled = None, {}  # they belong to one batch
         if not self.tree.rows:
             raise TypeError("A batch must hold arrays of numbers, with the rows on axis 0.")
         self.usable: Callable[[tuple[Array, ...]], Array] | None = None
@@ -71,16 +73,15 @@ class TreeReader:
     def _split(self, batch: PyTree) -> Weighted:
         if self.weights is None:
             return batch if isinstance(batch, Weighted) else Weighted(batch, None)
-        tree = DataTree(batch, False)
-        data = tree.join(tree.rows)
-        if not isinstance(data, dict) or self.weights not in data:
+        source = Source(batch if is_frame(batch) else None)
+        if self.weights not in source.keys:
             raise ValueError(f"The weights {self.weights!r} must be a column of each batch, or a key of it.")
-        return Weighted(
-            {key: value for key, value in data.items() if key != self.weights}, data[self.weights]
-        )
+        others = {name: key for name, key in source.keys.items() if name != self.weights}
+        if isinstance(batch, Mapping):
+            return Weighted({key: batch[key] for key in others.values()}, source.raw(self.weights))
+        return Weighted({name: source.raw(name) for name in others}, source.raw(self.weights))
 
-    def _leaves(self, batch: PyTree) -> list[Array]:
-        found: Any = DataTree(batch, False)
+    def _leaves(self, found: Any) -> list[Array]:
         own = self.tree
         leaves = [np.asarray(found.leaves[i]) for i in own.positions] if found.tree == own.tree else []
         if [x.shape for x in leaves] != [(len(leaves[0]) if leaves else 0, *x.shape[1:]) for x in own.rows]:
@@ -92,7 +93,8 @@ class TreeReader:
 
     def read(self, batch: PyTree) -> Part:
         batch, weights = self._split(batch)
-        rows = self._leaves(batch)
+        found = DataTree(batch, False, keep_types=True)
+        rows, weights = self._leaves(found), found.weights(weights)
         n, gaps = len(rows[0]), np.zeros(len(rows[0]), bool)
         for position, leaf in zip(self.tree.positions, rows, strict=True):
             if leaf.dtype.kind == "f" and not np.isfinite(leaf.sum()):
@@ -101,6 +103,7 @@ class TreeReader:
                     raise infinite_error(self.tree.labels[position], count)
         if self.usable is not None and gaps.any():
             gaps &= ~self.usable(tuple(rows))
+        gaps |= found.filled_rows()
         kept = ~gaps
         for j in self.counts:
             kept &= _positive(rows[j], self.tree.keys[self.tree.positions[j]])
@@ -137,7 +140,9 @@ class FrameReader:
         self.columns, self.counts = list(store), [label for label in counts if label in self.specs]
         if outside := [name for name in store if name not in source.keys]:
             raise source.absent(outside[0])
+        self._removed = [name for name in source.keys if name not in store and name in formula]  # by ". - id"
         self._seen: dict[str, Counter[Any]] = {}
+        self._orders: dict[str, set[tuple[Any, ...] | None]] = {name: set() for name in self.columns}
 
     def read(self, batch: Any) -> Part:
         source = Source(batch)
@@ -161,7 +166,21 @@ class FrameReader:
         )
 
     def pick(self, part: Part, rows: Array) -> list[Any]:
-        return [part.rows.columns[name].take(rows).series() for name in self.columns]
+        columns = [part.rows.columns[name] for name in self.columns]
+        for name, column in zip(self.columns, columns, strict=True):
+            self._orders[name].add(tuple(column.levels) if column.declared else None)
+        return [column.take(rows).series() for column in columns]
+
+    def frame(self, sample: list[Any]) -> Any:
+        """The sample as a pandas frame. If each batch declares only some levels, their orders are merged."""
+        import pandas as pd
+
+        frame = pd.DataFrame(dict(zip(self.columns, sample, strict=True)))
+        for name, orders in self._orders.items():
+            declared = [order for order in orders if order is not None]
+            if len(declared) == len(orders) > 1 and (levels := merged_order(declared)):
+                frame[name] = pd.Categorical(frame[name], levels)
+        return frame.assign(**dict.fromkeys(self._removed, 0))
 
     def witnesses(self, part: Part) -> Iterator[Array]:
         """The first rows of each level of each factor, so that the sample has all the stream's levels."""
@@ -186,7 +205,7 @@ class FrameReader:
 
     def coded(self, sample: Prepared, part: Part) -> Prepared:
         """The part's response, designs and columns, coded as those of the `sample` were."""
-        store = {name: like(part.rows.columns[name], sample._store[name]) for name in self.columns}
+        store = {name: like(part.rows.columns[name], sample._store[name], name) for name in self.columns}
         used, coded = Selection(store, part.n, None), copy.copy(sample)
         coded.designs, coded.columns = sample._designs(used, {}), sample._numbers(used, sample._specs)
         outcomes = [used.column(expression, label) for label, expression in self.outcomes.items()]

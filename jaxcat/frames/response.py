@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, whole
+from jaxcat.frames.levels import check_spelling, folded
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +46,20 @@ class Response:
     def categories(
         self, levels: Iterable[Any] | None = None
     ) -> tuple[np.ndarray, tuple[Any, ...], tuple[Any, ...]]:
-        """The rows' codes, the levels that occur, and those that are declared but do not occur."""
+        """The rows' codes, the levels that occur, and those that are declared but do not occur.
+
+        Two levels of text with no declared order are sorted without regard to case, so that "Yes" comes
+        after "no" and is the one that is modelled.
+        """
         if self.is_matrix:
             raise ValueError(f"The response {self.name!r} has several columns, where one is needed.")
         column = self.columns[0].coded()
         observed = column.observed()
         if levels is None:
+            if not column.verbatim:
+                check_spelling(self.name, observed, f"write C({self.name}) on the left of a formula")
+            if len(observed) == 2 and all(isinstance(level, str) for level in observed):
+                observed = tuple(sorted(observed, key=folded))
             levels = whole(column.levels or ()) if column.declared else observed
         declared, present = checked_levels(levels, observed, self.name), set(observed)
         observed = tuple(level for level in declared if level in present)

@@ -5,6 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.frames.columns import library, native
+
+
+def index_of(values: Any) -> Any:
+    """The index of a pandas Series or DataFrame, and None for anything else."""
+    if type(values) is np.ndarray:
+        return None
+    values = native(values)
+    return getattr(values, "index", None) if library(values) == "pandas" else None
+
+
+def check_index(own: Any, label: str, index: Any, owner: str = "the data") -> None:
+    """Refuse a pandas index `own` that differs from the `index` of `owner`. Either may be None."""
+    if own is not None and index is not None and not own.equals(index):
+        raise ValueError(
+            f"The pandas index of {label!r} differs from that of {owner}, so their rows may not "
+            "belong together. Align them with .reindex(), or pass .to_numpy() to pair them by position."
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -30,10 +49,11 @@ class Rows:
 
     def take(self, values: Any) -> np.ndarray:
         """The rows in use of `values`, which has one row for each row given."""
-        values = np.asarray(values)
-        if values.shape[:1] != (self.total,):
-            raise ValueError(f"Expected {self.total:,} rows, one for each row given, but got {values.shape}.")
-        return values if self.kept is None else values[self.kept]
+        array = np.asarray(values)
+        if array.shape[:1] != (self.total,):
+            raise ValueError(f"Expected {self.total:,} rows, one for each row given, but got {array.shape}.")
+        check_index(index_of(values), getattr(values, "name", None) or "values", self.index)
+        return array if self.kept is None else array[self.kept]
 
     def align(self, values: Any, columns: Any = None, name: Any = None, copy: bool = True) -> Any:
         """A Series or DataFrame on the caller's index, with NaN in the rows that are not in use."""

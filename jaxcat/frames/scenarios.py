@@ -75,7 +75,7 @@ class Scenarios:
         prepared = self.prepared
         used = Selection(prepared._store, prepared.rows.total, self.numbers[at])
         for name in changes.keys() & prepared._store.keys():
-            used.columns[name] = like(_repeated(changes[name], name, used.n), prepared._store[name])
+            used.columns[name] = like(_repeated(changes[name], name, used.n), prepared._store[name], name)
         designs = {}
         for key, predictor in prepared._predictors.items():
             if key in self._matrices:

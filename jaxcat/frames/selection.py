@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,14 @@ from jaxcat.frames.expressions import Expression
 from jaxcat.frames.formula import split_response
 from jaxcat.frames.predictor import one_column
 from jaxcat.frames.source import Source, is_frame, is_scalar
+from jaxcat.frames.syntax import MARKERS
 
 Spec = Expression | Column
+
+
+def is_marked(spec: Any) -> bool:
+    """Whether `spec` is text that wraps a column in `C()`."""
+    return isinstance(spec, str) and "(" in spec and spec.partition("(")[0].strip() in MARKERS
 
 
 class Selection:
@@ -36,7 +43,8 @@ class Selection:
     def column(self, spec: Spec, label: str) -> Column:
         """A column that shares no memory with the caller's."""
         if isinstance(spec, Expression):
-            return one_column(spec, self.columns, self.n)
+            column = one_column(spec, self.columns, self.n)
+            return replace(column, verbatim=True) if is_marked(spec.text) else column
         column = spec.take(self.kept)
         column.check_finite(label)
         return column
@@ -95,7 +103,7 @@ def read_response(given: Any, source: Source, store: dict[str, Column]) -> tuple
     if is_frame(given):
         table = Source(given)
         parts = {name: owned(table.read(name)) for name in table.keys}
-        source.admit(given, table.count(), "y")
+        source.admit(table, table.count(), "y")
         return next(iter(parts)) if len(parts) == 1 else "y", parts
     shape = given.shape if hasattr(given, "shape") else np.shape(given)
     if len(shape) == 2 and shape[1] > 1:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxcat.errors import listed
-from jaxcat.frames.columns import Column, library, read_column
+from jaxcat.frames.columns import Column, library, native, read_categorical, read_column
+from jaxcat.frames.rows import check_index, index_of
 from jaxcat.runtime.chunks import map_chunks
 
 
 def is_frame(value: Any) -> bool:
-    if type(value) is np.ndarray:
+    if isinstance(value, np.ndarray):
         return value.dtype.names is not None
     return isinstance(value, Mapping) or hasattr(type(value), "columns")
 
@@ -31,10 +32,18 @@ class Source:
     def __init__(self, data: Any = None) -> None:
         self.keys: dict[str, Any] = {}
         self.repeated: set[str] = set()
+        self.categoricals: dict[str, bool] = {}  # of an Arrow table from pandas, and whether each is ordered
         self.n: int | None = None
         self.index: Any = None
         self._counted = self._indexed = "the data"
-        self.data: Any = data if data is None else self._snapshot(data)
+        self.data: Any = data if data is None else self._snapshot(native(data))
+
+    @classmethod
+    def of_rows(cls, n: int, index: Any) -> "Source":
+        """A source without a frame, for arrays that belong to `n` rows with a pandas `index` or None."""
+        source = cls()
+        source.n, source.index = n, index
+        return source
 
     def _snapshot(self, data: Any) -> Any:
         kind = library(data)
@@ -53,7 +62,7 @@ class Source:
             data = data.collect() if hasattr(data, "collect") else data.clone()
             keys = data.columns
         elif kind == "pyarrow":
-            keys = data.column_names
+            keys = self._arrow_keys(data)
         else:
             import narwhals
 
@@ -65,6 +74,16 @@ class Source:
             names = [str(key) for key in keys]
             self.repeated = {name for name in self.keys if names.count(name) > 1}
         return data
+
+    def _arrow_keys(self, table: Any) -> list[str]:
+        """Note what pandas has recorded in an Arrow table. The row numbers that it stores are no column."""
+        recorded = table.schema.pandas_metadata or {}
+        self.categoricals = {
+            column.get("field_name", column["name"]): column["metadata"]["ordered"]
+            for column in recorded.get("columns", ())
+            if column["pandas_type"] == "categorical"
+        }
+        return [name for name in table.column_names if not name.startswith("__index_level_")]
 
     def count(self) -> int:
         """The number of rows. A dict has that of the columns read, or else of its first array."""
@@ -102,16 +121,16 @@ class Source:
 
     def read(self, name: str) -> Column:
         values = self.raw(name)
+        if name in self.categoricals:
+            return read_categorical(values, name, self.categoricals[name])
         return self.given(values, name) if isinstance(self.data, dict) else read_column(values, name)
 
     def read_large(self, names: list[str], store: dict[str, Column]) -> None:
         """Read the columns of a large frame side by side, since Arrow codes text without holding the GIL."""
         if isinstance(self.data, dict) or (self.n or 0) < 100_000:
             return
-        raw = [(self.raw(name), name) for name in names if name not in store]
-        if raw:
-            read = list(map_chunks(lambda pair: read_column(*pair), raw))
-            store.update(zip((name for _, name in raw), read, strict=True))
+        if unread := [name for name in names if name not in store]:
+            store.update(zip(unread, list(map_chunks(self.read, unread)), strict=True))
 
     def given(self, values: Any, label: str) -> Column:
         """Read an array or a scalar that comes beside the frame."""
@@ -119,8 +138,14 @@ class Source:
         self.admit(values, len(column.values), label)
         return column
 
+    def numbers(self, spec: Any, label: str) -> np.ndarray:
+        """A column by its name, or an array beside the frame, as float64 with NaN for missing values."""
+        if isinstance(spec, str):
+            return self.read(spec).with_nan(spec)
+        return self.given(spec, label).with_nan(label)
+
     def admit(self, values: Any, n: int, label: str) -> None:
-        """Check that the `n` rows of `values` are the rows of all that came before."""
+        """Check that the `n` rows of `values`, or of another `Source`, are those of all that came before."""
         if self.n is None:
             self.n, self._counted = n, repr(label)
         elif n != self.n:
@@ -128,12 +153,7 @@ class Source:
                 f"The lengths differ: {label!r} has {n:,} rows, but {self._counted} has {self.n:,}. "
                 "Give one value for each row."
             )
-        if type(values) is np.ndarray or library(values) != "pandas" or not hasattr(values, "index"):
-            return
+        index = values.index if isinstance(values, Source) else index_of(values)
+        check_index(index, label, self.index, self._indexed)
         if self.index is None:
-            self.index, self._indexed = values.index, repr(label)
-        elif not values.index.equals(self.index):
-            raise ValueError(
-                f"The pandas index of {label!r} differs from that of {self._indexed}, so their rows may not "
-                "belong together. Align them with .reindex(), or pass .to_numpy() to pair them by position."
-            )
+            self.index, self._indexed = index, repr(label)

@@ -8,38 +8,50 @@ import jax
 import numpy as np
 
 from jaxcat.frames.arrays import SMALL, scan
-from jaxcat.frames.columns import library, read_column
+from jaxcat.frames.columns import Column, library, native, read_column
+from jaxcat.frames.rows import check_index, index_of
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.placement import is_worth_moving, resident
 
 
-def _numbers(column: Any, label: str) -> Array:
+def _array(column: Column, label: str) -> Array:
+    """Numbers with NaN where they are missing, or else an array of the column's labels or times."""
+    if column.levels is not None and all(isinstance(level, int | float) for level in column.levels):
+        column = read_column(column.array(), label)
     if column.kind not in ("number", "boolean"):
         return column.array()
-    if column.missing is None:
-        return column.values
-    return np.where(column.missing, np.nan, column.numbers(label))
+    return column.values if column.missing is None else column.with_nan(label)
 
 
 def _is_list_of_numbers(value: Any) -> bool:
+    """Whether it is a list, or a list of lists, of numbers and of None for those that are missing."""
     return (
         isinstance(value, list)
-        and bool(value)
-        and all(isinstance(x, int | float) or _is_list_of_numbers(x) for x in value)
+        and any(x is not None for x in value)
+        and all(x is None or isinstance(x, int | float) or _is_list_of_numbers(x) for x in value)
     )
+
+
+def _is_tabular(value: Any) -> bool:
+    return library(native(value)) in ("pandas", "polars", "pyarrow")
 
 
 def _plain(leaf: Any) -> Any:
     """A frame as a dict of arrays, and a Series or a list of numbers as an array."""
     if _is_list_of_numbers(leaf):
-        return np.array(leaf)
-    if library(leaf) not in ("pandas", "polars", "pyarrow"):
+        array = np.array(leaf)
+        return array.astype(float) if array.dtype == object else array
+    if not _is_tabular(leaf):
         return leaf
     if is_frame(leaf):
         source = Source(leaf)
-        return {name: _numbers(source.read(name), name) for name in source.keys}
-    return _numbers(read_column(leaf, "data"), "data")
+        return {name: _array(source.read(name), name) for name in source.keys}
+    return _array(read_column(leaf, "data"), "data")
+
+
+def _label(path: Any) -> str:
+    return "data" + jax.tree_util.keystr(path)
 
 
 def _widened(leaf: Array) -> Array:
@@ -56,28 +68,82 @@ class DataTree:
     """Splits `data` into the arrays with one entry a row, and the rest, which never changes.
 
     Eager data are widened to 64 bits. Large arrays are referred to, and `check_unchanged` guards them.
+    All pandas objects with one entry a row must share their `index`.
+
+    A masked value becomes NaN. But NaN would turn whole numbers and booleans into floats, which can no longer
+    index or select. So a caller that leaves rows out may ask to `keep_types`: such vectors are then filled
+    with one of their own values, and `filled` has the rows of each, by its key, that must not be used.
     """
 
-    def __init__(self, data: PyTree, eager: bool) -> None:
-        paths, self.tree = jax.tree.flatten_with_path(jax.tree.map(_plain, data, is_leaf=_is_list_of_numbers))
+    def __init__(self, data: PyTree, eager: bool, keep_types: bool = False) -> None:
+        given, outer = jax.tree.flatten_with_path(data, is_leaf=_is_list_of_numbers)
+        paths, self.tree = jax.tree.flatten_with_path(outer.unflatten(_plain(leaf) for _, leaf in given))
         self.leaves = [leaf for _, leaf in paths]
         arrays = [
             i
             for i, x in enumerate(self.leaves)
             if isinstance(x, np.ndarray | jax.Array) and x.dtype.kind in "fiub"
         ]
-        for i in arrays if eager else ():
-            self.leaves[i] = _widened(self.leaves[i])
         self.lengths = {i: len(self.leaves[i]) for i in arrays if self.leaves[i].ndim}
         self.n_rows = max(self.lengths.values(), default=None)
         self.positions = [i for i, length in self.lengths.items() if length == self.n_rows]
         self.keys = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in paths]
-        self.labels = ["data" + jax.tree_util.keystr(path) for path, _ in paths]
+        self.labels = [_label(path) for path, _ in paths]
+        self.index = self._shared_index(given)
+        self.filled: dict[str, np.ndarray] = {}
+        for i in arrays:
+            if isinstance(self.leaves[i], np.ma.MaskedArray):
+                self.leaves[i] = self._unmasked(i, keep_types)
+            if eager:
+                self.leaves[i] = _widened(self.leaves[i])
         self.rows = tuple(self.leaves[i] for i in self.positions)
         self._large = [x for x in self.rows if eager and isinstance(x, np.ndarray) and x.size > SMALL]
         self._fingerprint = self._scan()
         if self.n_rows == 0:
             raise ValueError("The data has no rows. Check the filter or the file that it came from.")
+
+    def _shared_index(self, given: list[tuple[Any, Any]]) -> Any:
+        source = Source()
+        for path, leaf in given:
+            if index_of(leaf) is not None and len(leaf) == self.n_rows:
+                source.admit(leaf, len(leaf), _label(path))
+        return source.index
+
+    def _unmasked(self, position: int, keep_types: bool) -> np.ndarray:
+        leaf = self.leaves[position]
+        if not np.ma.is_masked(leaf):
+            return np.asarray(leaf)
+        if keep_types and leaf.dtype.kind != "f" and leaf.shape == (self.n_rows,):
+            self.filled[self.keys[position]] = np.array(leaf.mask)
+            return leaf.filled(next(iter(leaf.compressed()), 0))
+        return leaf.astype(float).filled(np.nan)
+
+    def filled_rows(self, ignored: str | None = None) -> np.ndarray:
+        """The rows in which a masked value was filled in, in any entry but the one `ignored`."""
+        masks = [mask for key, mask in self.filled.items() if key != ignored]
+        return np.any(masks, axis=0) if masks else np.zeros(self.n_rows or 0, bool)
+
+    def weights(self, given: Any) -> Array:
+        """Weights from the key of an entry or from values, with NaN where they are missing.
+
+        JAX arrays and None come back as they are.
+        """
+        if isinstance(given, str):
+            return self.rows[self.response(given)]
+        check_index(index_of(given), "weights", self.index)
+        if isinstance(given, np.ma.MaskedArray) or _is_tabular(given):
+            return read_column(given, "weights").with_nan("weights")
+        return given
+
+    def as_new_rows_of(self, fitted: "DataTree") -> PyTree:
+        """`data`, with its dates and durations in the units that the `fitted` data have."""
+        units = {
+            key: leaf.dtype
+            for key, leaf in zip(fitted.keys, fitted.leaves, strict=True)
+            if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "Mm"
+        }
+        pairs = zip(self.keys, self.leaves, strict=True)
+        return self.tree.unflatten(np.asarray(x, units[key]) if key in units else x for key, x in pairs)
 
     def _scan(self) -> list[bytes]:
         return [scan(x.reshape(len(x), -1))[0].tobytes() for x in self._large]

@@ -9,6 +9,9 @@ import numpy as np
 
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.errors import listed
+from jaxcat.frames.columns import native
+from jaxcat.frames.rows import index_of
+from jaxcat.frames.source import Source, is_frame
 from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array
 
@@ -87,8 +90,52 @@ def written(row: Array, constant: float, names: Sequence[str]) -> str:
     return text[3:] if text[1] == "+" else "-" + text[3:]
 
 
+def _rows(given: Any, names: Sequence[str]) -> Array:
+    """The rows of `C`. Labelled entries go to the parameters that they name, and the others get zero."""
+    given = native(given)
+    if isinstance(given, list | tuple) and any(np.ndim(row) for row in given):
+        rows = [_rows(row, names) for row in given]
+        if len({row.shape[1:] for row in rows}) > 1:
+            raise ValueError(f"The rows of C differ in length. Each needs {len(names)} entries.")
+        return np.vstack(rows)
+    if index_of(given) is not None and given.ndim == 1:
+        given = given.to_frame().T
+    if not is_frame(given):
+        return np.atleast_2d(_floats(given))
+    source = Source(given)
+    columns = {name: source.numbers(name, "C") for name in source.keys}
+    if list(source.keys.values()) == list(range(len(columns))):  # pandas' default, which names nothing
+        return np.column_stack(list(columns.values()))
+    if unknown := [name for name in columns if name not in names]:
+        raise ValueError(
+            f"The labels {listed(map(repr, unknown))} of the hypothesis are no parameters. The parameters "
+            f"are {listed(names, 20)}. Pass .to_numpy() to pair the entries with them by position."
+        )
+    return np.column_stack([columns.get(name, np.zeros(source.count())) for name in names])
+
+
+def _floats(values: Any) -> Array:
+    return np.ma.filled(np.ma.asarray(values, float), np.nan)
+
+
+def _right_sides(values: Any, matrix: Any) -> Array:
+    """`xi`, in the order of the rows of `C` if both are labelled."""
+    own, rows = index_of(values), index_of(matrix)
+    if own is not None and rows is not None and np.ndim(matrix) == 2 and not own.equals(rows):
+        if not (own.is_unique and rows.is_unique and set(own) == set(rows)):
+            raise ValueError(
+                f"xi has the labels {listed(own)}, but the rows of C have {listed(rows)}. Label them "
+                "alike, or pass .to_numpy() to pair them by position."
+            )
+        values = native(values).loc[rows]
+    return _floats(values).ravel()
+
+
 def as_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
-    """`(C, xi)` from text, a list of texts, a pair `(C, xi)` or `C` alone."""
+    """`(C, xi)` from text, a list of texts, a pair `(C, xi)` or `C` alone.
+
+    `C` is an array, or a frame or Series whose labels name parameters.
+    """
     if callable(hypothesis):
         raise TypeError(
             "Only wald_test and delta take a function. Give linear equations as text, or (C, xi)."
@@ -99,14 +146,14 @@ def as_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
         return parse(hypothesis, names)
     is_pair = isinstance(hypothesis, tuple) and len(hypothesis) == 2 and np.ndim(hypothesis[0]) > 0
     matrix, values = hypothesis if is_pair else (hypothesis, 0.0)
-    matrix, values = np.atleast_2d(np.asarray(matrix, float)), np.asarray(values, float).ravel()
+    matrix, values = _rows(matrix, names), _right_sides(values, matrix)
     if matrix.ndim != 2 or matrix.shape[1] != len(names) or len(values) not in (1, len(matrix)):
         raise ValueError(
             f"C has shape {matrix.shape} and xi has {len(values)} entries. C needs one column for each "
             f"of the {len(names)} parameters, and xi one entry for each row of C."
         )
     if not np.isfinite(matrix).all() or not np.isfinite(values).all():
-        raise ValueError("C and xi must be finite.")
+        raise ValueError("C and xi must be finite, with no missing entries. Write 0 for an empty one.")
     return matrix, np.broadcast_to(values, len(matrix))
 
 

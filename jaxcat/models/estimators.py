@@ -80,6 +80,14 @@ def _whitener(values: Array, weights: Array, joint: bool) -> Array:
     return HOST.lower_inverse(factor)
 
 
+def _missing_rows(tree: DataTree, values: Array) -> Array:
+    """The rows with masked values, and those with NaN in the data if just they have no finite conditions."""
+    has_nan = np.any([np.isnan(leaf).reshape(len(leaf), -1).any(axis=1) for leaf in tree.rows], axis=0)
+    undefined = ~np.isfinite(values).all(axis=1)
+    explained = has_nan[undefined].all() and not undefined.all()
+    return tree.filled_rows() | (undefined & explained)
+
+
 def method_of_moments(
     conditions: Callable[[PyTree, PyTree], Any], init: PyTree, data: PyTree, weights: Any = None
 ) -> MomentFit:
@@ -99,7 +107,7 @@ def method_of_moments(
         return jnp.column_stack(jax.tree.leaves(conditions(params, data)))
 
     with float64():
-        (theta, layout), tree = flatten(init), DataTree(data, True)
+        (theta, layout), tree = flatten(init), DataTree(data, True, keep_types=True)
         rows = tree.join(tree.rows)
         values = np.asarray(by_row(layout.unravel(theta), rows))
         if len(values) != tree.n_rows or values.shape[1] < len(theta):
@@ -107,10 +115,13 @@ def method_of_moments(
                 f"The conditions have {len(values):,} rows and {values.shape[1]} columns. They need a row "
                 f"for each of the data, and a column for each of the {len(theta)} parameters at least."
             )
-        weights = tree.rows[tree.response(weights)] if isinstance(weights, str) else weights
-        weights = np.ones(len(values)) if weights is None else np.array(weights, float)
-        if weights.shape != (len(values),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
-            raise ValueError("weights must be one frequency for each row, none of them negative or missing.")
+        weights = np.ones(len(values)) if weights is None else np.array(tree.weights(weights), float)
+        if weights.shape != (len(values),) or (weights < 0).any() or not 0 < np.nansum(weights) < np.inf:
+            raise ValueError("weights must be one frequency for each row, none of them negative.")
+        if (missing := _missing_rows(tree, values) | np.isnan(weights)).any():
+            tree, weights = tree.with_rows([leaf[~missing] for leaf in tree.rows]), weights[~missing]
+            rows = tree.join(tree.rows)
+            values = np.asarray(by_row(layout.unravel(theta), rows))
         shares, whitener, start = weights / weights.sum(), _whitener(values, weights, False), init
 
         def moments(params: PyTree, data: PyTree) -> Array:
@@ -123,7 +134,7 @@ def method_of_moments(
             "_conditions": values.shape[1],
         }
         for step in range(100):
-            found = MomentFit(**_fields(fit(moments, start, data), "Method of moments"), **extra)
+            found = MomentFit(**_fields(fit(moments, start, rows), "Method of moments"), **extra)
             if found._optimum.bounds or (values.shape[1] == len(theta) and found._optimum.value < -1e-8):
                 raise ConvergenceError(
                     "No parameters inside their constraints match the sample moments. Check the conditions.",
@@ -201,9 +212,9 @@ def _nonlinear(
     mean: Any, init: PyTree, data: PyTree, response: Any = None, **options: Any
 ) -> LeastSquaresFit:
     with float64():
-        tree = DataTree(data, True)
+        tree = DataTree(data, True, keep_types=True)
     at, fresh = tree.response(response), detached(mean)
-    data = tree.join(
+    tree = tree.with_rows(
         [leaf.astype(float, copy=False) if j == at else leaf for j, leaf in enumerate(tree.rows)]
     )
 
@@ -212,7 +223,7 @@ def _nonlinear(
 
     # Scoring is Gauss-Newton here, which copes with a poor start better than Newton does.
     options = {"information": "expected", "optimizer": "fisher", "saturated": _zero, **options}
-    found = fit(squares, init, data, mean=mean, response=response, **options)
+    found = fit(squares, init, tree, mean=mean, response=response, **options)
     return LeastSquaresFit(**_fields(found, "Nonlinear least squares"))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxcat.errors import listed
+from jaxcat.frames.columns import Column, native
 from jaxcat.frames.source import is_frame
 from jaxcat.tables import reading
 from jaxcat.tables.hierarchy import Axes, axes_of
@@ -41,7 +42,7 @@ class Counts:
     def __init__(
         self, data: Any, axes: Any = None, *, counts: Any = None, structural_zeros: Any = None
     ) -> None:
-        if isinstance(data, Counts):
+        if isinstance(data := native(data), Counts):
             zeros = data.structural_zeros if structural_zeros is None else structural_zeros
             cells = reading.from_array(data.counts, data.levels if axes is None else axes, zeros)
         elif counts is None and reading.is_labelled(data, axes):
@@ -166,14 +167,11 @@ class Counts:
         return self.labelled(self.counts / np.where(totals > 0, totals, np.nan), "proportion")
 
     def variables(self, cells: np.ndarray) -> dict[str, Any]:
-        """Each variable as a Categorical, in the flat `cells`."""
-        import pandas as pd
-
+        """Each variable in the flat `cells`, as data for a model, which takes the levels as they are."""
+        codes = np.unravel_index(cells, self.shape)
         return {
-            name: pd.Categorical.from_codes(at, pd.Index(levels, tupleize_cols=False))
-            for (name, levels), at in zip(
-                self.levels.items(), np.unravel_index(cells, self.shape), strict=True
-            )
+            name: Column(at, levels=levels, declared=True, verbatim=True)
+            for (name, levels), at in zip(self.levels.items(), codes, strict=True)
         }
 
     def to_frame(self, counts: str = "count") -> Any:
@@ -182,7 +180,8 @@ class Counts:
 
         if counts in self.levels:
             raise ValueError(f"The table has a variable named {counts!r}. Give the counts another name.")
-        columns = self.variables(np.arange(self.counts.size))
+        variables = self.variables(np.arange(self.counts.size))
+        columns = {name: column.series() for name, column in variables.items()}
         columns[counts] = self._shown().ravel()
         if self.structural_zeros is not None:
             columns["structural_zero"] = self.structural_zeros.ravel()

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, library, whole
+from jaxcat.frames.levels import check_spelling
 from jaxcat.frames.response import checked_levels
-from jaxcat.frames.rows import Rows
+from jaxcat.frames.rows import Rows, index_of
 from jaxcat.frames.selection import complete_rows
 from jaxcat.frames.source import Source
 
@@ -70,14 +71,46 @@ def _checked_counts(values: np.ndarray, structural: np.ndarray | None, label: st
 
 
 def _flags(values: Any, label: str) -> np.ndarray:
-    values = np.asarray(values)
-    if values.dtype.kind not in "biuf" or not np.isin(values, (0, 1)).all():
+    masked, values = np.ma.is_masked(values), np.asarray(values)
+    if masked or values.dtype.kind not in "biuf" or not np.isin(values, (0, 1)).all():
         raise ValueError(f"{label} must be True or False for every cell, with no missing values.")
     return values.astype(bool)
 
 
+def _labelled_flags(given: Any, levels: Levels) -> np.ndarray:
+    """A mask from a pandas crosstab or Series of booleans, whose labels are levels."""
+    labels = _cell_labels(given)
+    names = [name for name, _ in labels]
+    names = names if set(names) == set(levels) else list(levels)
+    if len(labels) != len(levels):
+        raise ValueError(f"The labels of `structural_zeros` need one level for each of {listed(levels)}.")
+    at = {
+        name: [position(levels, name, level) for level in found]
+        for name, (_, found) in zip(names, labels, strict=True)
+    }
+    mask = np.zeros(tuple(map(len, levels.values())), bool)
+    mask[tuple(at[name] for name in levels)] = _flags(given, "`structural_zeros`").ravel()
+    return mask
+
+
+def _cell_labels(data: Any) -> list[tuple[Any, list[Any]]]:
+    """The name of each variable in the labels of a crosstab or Series, and its level in each flat cell."""
+    return [
+        (name, index.get_level_values(j)[at.ravel()].tolist())
+        for index, at in zip(data.axes, np.indices(data.shape), strict=True)
+        for j, name in enumerate(index.names)
+    ]
+
+
+def _has_labels(given: Any) -> bool:
+    """Whether `given` is a pandas object with labels other than the default, unnamed 0, 1, 2, ..."""
+    return index_of(given) is not None and any(
+        any(index.names) or index.tolist() != list(range(len(index))) for index in given.axes
+    )
+
+
 def structural_mask(given: Any, levels: Levels) -> np.ndarray | None:
-    """A mask from a boolean array of the table's shape, or from a list of cells as tuples of levels."""
+    """A mask from a boolean array of the table's shape, a labelled one, or a list of tuples of levels."""
     if given is None:
         return None
     shape = tuple(map(len, levels.values()))
@@ -96,6 +129,8 @@ def structural_mask(given: Any, levels: Levels) -> np.ndarray | None:
             mask[tuple(position(levels, name, level) for name, level in zip(levels, cell, strict=True))] = (
                 True
             )
+    elif _has_labels(given):
+        mask = _labelled_flags(given, levels)
     elif (mask := _flags(given, "`structural_zeros`")).shape != shape:
         raise ValueError(f"`structural_zeros` has the shape {mask.shape}, but the table has {shape}.")
     return mask if mask.any() else None
@@ -159,11 +194,7 @@ def is_labelled(data: Any, axes: Any) -> bool:
 def from_labelled(data: Any, axes: Any, structural_zeros: Any) -> Cells:
     if data.ndim == 1 and data.dtype.kind not in "iuf":
         raise TypeError("A Series must hold counts, with the levels as its index. Pass .value_counts().")
-    columns: list[tuple[Any, list[Any]]] = []
-    for index, at in zip(data.axes, np.indices(data.shape), strict=True):
-        columns += [
-            (name, index.get_level_values(j)[at.ravel()].tolist()) for j, name in enumerate(index.names)
-        ]
+    columns = _cell_labels(data)
     found = [chr(97 + j) if name is None else name for j, (name, _) in enumerate(columns)]
     named = _named(found if axes is None else axes)
     if len(named) != len(columns):
@@ -174,16 +205,39 @@ def from_labelled(data: Any, axes: Any, structural_zeros: Any) -> Cells:
     if data.ndim == 2 and "All" in data.index[-1:] and "All" in data.columns[-1:]:
         raise ValueError("The crosstab holds its totals as the level 'All'. Make it with margins=False.")
     order = {k: [v for v in dict.fromkeys(frame[k]) if v == v] if g is None else g for k, g in named.items()}
+    for name in (name for name, given in named.items() if given is None):
+        _check_spelling(name, order[name])
     values = data.to_numpy(float, na_value=np.nan).ravel()
-    if structural_zeros is not None and getattr(structural_zeros, "shape", None) == data.shape:
+    if _has_labels(structural_zeros):
+        structural_zeros = _aligned(structural_zeros, data).to_numpy().ravel()
+    elif getattr(structural_zeros, "shape", None) == data.shape:
         structural_zeros = np.ravel(structural_zeros)
     return from_frame(frame, order, values, structural_zeros)._replace(rows=None, of_row=None)
+
+
+def _aligned(flags: Any, data: Any) -> Any:
+    """Labelled structural zeros in the layout of the labelled counts `data`."""
+    if flags.ndim == data.ndim == 2 and flags.index.names == data.columns.names != data.index.names:
+        flags = flags.T
+    pairs = zip(flags.axes, data.axes, strict=False)
+    if flags.ndim != data.ndim or any(a.nlevels != b.nlevels or not a.isin(b).all() for a, b in pairs):
+        raise ValueError(
+            "`structural_zeros` has labels that the counts lack. Label both alike, or pass .to_numpy() to "
+            "pair their cells by position."
+        )
+    return flags.reindex(**dict(zip(("index", "columns"), data.axes, strict=False)), fill_value=False)
+
+
+def _check_spelling(name: str, levels: Any) -> None:
+    check_spelling(name, levels, f"list the levels, as in jc.Table(data, {{{name!r}: [...], ...}})")
 
 
 def _coded(column: Column, name: str, given: Any) -> tuple[tuple[Any, ...], np.ndarray]:
     column.check_finite(name)
     column = column.coded()
     levels = column.observed() if given is None else whole(checked_levels(given, column.observed(), name))
+    if given is None:
+        _check_spelling(name, levels)
     return levels, column.codes_in(levels)
 
 
@@ -226,9 +280,7 @@ def from_frame(data: Any, axes: Any, counts: Any, structural_zeros: Any, cases: 
     of_row = np.ravel_multi_index([codes for _, codes in coded.values()], shape)
 
     def numbers(spec: Any, label: str) -> np.ndarray:
-        column = source.read(spec) if isinstance(spec, str) else source.given(spec, label)
-        values = column.numbers(spec if isinstance(spec, str) else label)
-        values = values if column.missing is None else np.where(column.missing, np.nan, values)
+        values = source.numbers(spec, label)
         return values if used.kept is None else values[used.kept]
 
     by_row = isinstance(structural_zeros, str) or len(getattr(structural_zeros, "shape", ())) == 1

@@ -53,9 +53,10 @@ class Predicting(Fit):
     ) -> "pd.DataFrame":
         """Average marginal effects, with standard errors by the delta method.
 
-        A numeric variable gives the average derivative, through all its transforms and interactions. A factor
-        or a 0/1 variable gives the average change from its first level. `at` fixes variables in all rows, at
-        each combination of values such as `{"age": [30, 50]}`; "mean" fixes the numeric ones at their means.
+        A numeric variable gives the average derivative, through all its smooth transforms and interactions. A
+        factor, a 0/1 variable or one that enters only through steps, as in `I(age >= 65)`, gives the average
+        change from its first level. `at` fixes variables in all rows, at each combination of values such as
+        `{"age": [30, 50]}`; "mean" fixes the numeric ones at their means, unless they have only steps.
         """
         with float64():
             return effects.marginal_effects(self._surface(kind), variables, at, alpha)

@@ -139,9 +139,6 @@ def patterns(designs: Sequence[Design], columns: Iterable[Any] = ()) -> np.ndarr
 
     A column may be a matrix, or None.
     """
-    import pandas as pd
-
-    n = designs[0].n_rows
 
     def parts() -> Iterator[Key | np.ndarray]:
         for design in designs:
@@ -150,8 +147,15 @@ def patterns(designs: Sequence[Design], columns: Iterable[Any] = ()) -> np.ndarr
             if column is not None:
                 yield from np.atleast_2d(np.asarray(column).T)
 
+    return row_patterns(parts(), designs[0].n_rows)
+
+
+def row_patterns(parts: Iterable[Key | np.ndarray], n: int) -> np.ndarray:
+    """An integer for each of `n` rows, equal where all `parts` are, numbered by first appearance."""
+    import pandas as pd
+
     joint, size = np.zeros(n, np.int64), 1
-    for part in parts():
+    for part in parts:
         if not isinstance(part, tuple):
             codes, levels = pd.factorize(part, use_na_sentinel=False)
             if len(levels) == n:

@@ -35,10 +35,20 @@ class FittedRows:
         """
         if n == self.n and all(_identical(columns[name], own) for name, own in self.columns.items()):
             return self.value
-        after = evaluate({k: _joined(own, columns[k], k) for k, own in self.columns.items()}, self.n + n)
+
+        def together(first: dict[str, Column], second: dict[str, Column]) -> Value:
+            try:
+                return evaluate({k: _joined(first[k], second[k], k) for k in self.columns}, self.n + n)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} (In case it depends on the other rows, it was given the new rows together with "
+                    f"the {self.n:,} of the fit.)"
+                ) from error
+
+        after = together(self.columns, columns)
         value = in_rows(after, slice(self.n, None))
         if _agree(in_rows(after, slice(self.n)), self.value):
-            before = evaluate({k: _joined(columns[k], own, k) for k, own in self.columns.items()}, n + self.n)
+            before = together(columns, self.columns)
             kept = _agree(in_rows(before, slice(n, None)), self.value)
             if kept and _agree(in_rows(before, slice(n)), value):
                 return value

@@ -87,10 +87,14 @@ class Predictor:
                 single = listed(repr(text) for text in term if len(codings[text].levels or ()) == 1)
                 message = f"The term {label!r} is left out, since {single} has one level in the rows used."
                 warn(message, AliasedWarning)
-        return self.layout.design(values, n, self.variables)
+        return self.design(values, n)
 
     def apply(self, columns: dict[str, Column], n: int) -> Design:
         values = {text: self.codings[text].apply(defined(e, columns, n)) for text, e in self.factors.items()}
+        return self.design(values, n)
+
+    def design(self, values: dict[str, np.ndarray], n: int) -> Design:
+        """The design of `n` rows, given the codes or numbers of each factor."""
         return self.layout.design(values, n, self.variables)
 
     def usable(self, columns: dict[str, Column], n: int) -> np.ndarray:

@@ -108,8 +108,8 @@ class _Reading:
             return True
         import pandas as pd
 
-        bins = call.keywords.get("bins", arguments[1:2] and arguments[1])
-        return function is pd.cut and not is_scalar(self.value(bins))  # a number of bins spans the rows
+        # Given a number of bins instead of their edges, `cut` takes the range of the rows.
+        return function is pd.cut and not is_scalar(self.value(call.keywords.get("bins", arguments[1])))
 
     def _method(self, call: Call) -> bool:
         arguments = [*call.args, *call.keywords.values()]

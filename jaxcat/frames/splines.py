@@ -32,10 +32,12 @@ def ns(x: Any, df: int | None = None, knots: Any = None, *, _state: dict[str, An
         _state["knots"] = _knots(x, df, knots)
     knots = _state["knots"]
     ends, each = knots[[0, -1]], np.eye(len(knots) + 2)[:, 1:]
-    bends = BSpline(np.pad(knots, 3, "edge"), each, 3)(ends, 2)
-    straight = np.linalg.qr(bends.T, "complete")[0][:, 2:]
+    curvature = BSpline(np.pad(knots, 3, "edge"), each, 3)(ends, 2)
+    straight = np.linalg.qr(curvature.T, "complete")[0][:, 2:]
     basis, inside = BSpline(np.pad(knots, 3, "edge"), each @ straight, 3), np.clip(x, *ends)
-    return dict(enumerate((basis(inside) + (x - inside)[:, None] * basis(inside, 1)).T, 1))
+    values, beyond = basis(inside), np.flatnonzero(x != inside)
+    values[beyond] += (x - inside)[beyond, None] * basis(inside[beyond], 1)
+    return dict(enumerate(values.T, 1))
 
 
 ns.__is_stateful_transform__ = True  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from jaxcat.frames.design import first_rows, patterns
-from jaxcat.inference.effects import pulled
+from jaxcat.inference.averages import pulled
 from jaxcat.inference.residuals import Diagnostics
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.models.glm.likelihood import GLM

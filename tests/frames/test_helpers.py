@@ -87,7 +87,7 @@ def test_new_rows_get_the_values_of_the_fit(term):
     ],
 )
 def test_new_rows_that_would_change_those_of_the_fit_are_refused(term):
-    with pytest.raises(ValueError, match=r"depends on the other rows|cannot be evaluated|one for each row"):
+    with pytest.raises(ValueError, match="depends on the other rows"):
         columns(term, DATA[::-1].assign(year=2000), DATA)
 
 

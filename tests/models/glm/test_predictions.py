@@ -146,7 +146,7 @@ def test_splines_offsets_and_jumps():
     close(spline[FIGURES], jc.glm("yes ~ poly(x, 3)", DATA).marginal_effects()[FIGURES].to_numpy(), 1e-5)
     rate = jc.glm("count ~ x", DATA, "poisson", offset="log(t)")
     close(rate.marginal_effects("t").estimate, [(rate.predict() / DATA.t).mean()])
-    for formula in ("yes ~ I(1.0 * (m > 5))", "yes ~ sqrt(m - 3)"):
+    for formula in ("yes ~ I(m + (m == 5))", "yes ~ sqrt(m - 3)"):
         with pytest.raises(ValueError, match="no derivative in 'm'"):
             jc.glm(formula, DATA).marginal_effects()
     with pytest.raises(ValueError, match="no variable 'nope'"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
-from jaxcat.frames.columns import Column, infinite_error, library, native, read_column
+from jaxcat.frames.columns import Column, as_array, infinite_error, library, native, read_column
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.rows import index_of
 from jaxcat.frames.source import Source, is_frame
@@ -87,7 +87,7 @@ def _from_array(x: Any, label: str) -> Any:
     elif library(x) in ("pandas", "polars", "pyarrow"):
         return _stack({label: read_column(x, label)})
     else:
-        x = x if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
+        x = as_array(x)
         x = x[:, None] if x.ndim == 1 else x
         if x.ndim == 2 and x.size and (type(x) is not np.ndarray or x.dtype.kind not in "fiub"):
             x = _stack({f"x{j}": read_column(column, f"x{j}") for j, column in enumerate(x.T)})

@@ -194,6 +194,13 @@ def library(value: Any) -> str:
     return ""
 
 
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, but the mask of a masked array is kept, and so are those of a list of them."""
+    rows = values if isinstance(values, list | tuple) else [values]
+    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows)))
+    return np.ma.asarray(values) if masked else np.asarray(values)
+
+
 def read_column(values: Any, label: str) -> Column:
     """A `Column`, which may share memory with `values`."""
     if type(values) is np.ndarray:

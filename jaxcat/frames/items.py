@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.errors import listed
-from jaxcat.frames.columns import Column, read_column
+from jaxcat.frames.columns import Column, as_array, read_column
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import Source, is_frame
 
@@ -67,14 +67,14 @@ def _array_codes(x: np.ndarray, names: list[str]) -> np.ndarray:
 
 def _as_matrix(responses: Any) -> np.ndarray:
     try:
-        x = responses if isinstance(responses, np.ma.MaskedArray) else np.asarray(responses)
+        x = as_array(responses)
     except ValueError:
         raise ValueError(
             "The persons' rows differ in length. Put NaN or None for a missing response."
         ) from None
     if x.ndim != 2:
         raise ValueError(f"The responses must be a table of persons by items, not of the shape {x.shape}.")
-    return np.array(responses, object) if x.dtype.kind == "U" else x
+    return np.array(responses, object) if x.dtype.kind == "U" and type(x) is np.ndarray else x
 
 
 def _weights(source: Source, weights: Any) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxcat.errors import listed
 
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))  # spaces of zero width, and the byte-order mark
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u2060\ufeff"))  # padding, zero-width spaces, byte-order mark
 
 
 def folded(text: str) -> str:

@@ -53,7 +53,7 @@ def find_parts(paths: list[Any]) -> list[ParquetPart]:
             "Parquet paths are read by pyarrow. Install it, or pass polars.scan_parquet(path)."
         ) from error
 
-    roots, files = [], []
+    roots, files = list[Path](), list[str]()
     for path in paths:
         root, matches = _matches(Path(os.path.abspath(path)))
         # Given a schema, pyarrow only lists the files. Those of "**" are listed once, not for each folder.

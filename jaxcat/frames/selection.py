@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.frames.columns import Column
+from jaxcat.frames.columns import Column, as_array
 from jaxcat.frames.expressions import Expression
 from jaxcat.frames.formula import split_response
 from jaxcat.frames.predictor import one_column
@@ -107,7 +107,7 @@ def read_response(given: Any, source: Source, store: dict[str, Column]) -> tuple
         return next(iter(parts)) if len(parts) == 1 else "y", parts
     shape = given.shape if hasattr(given, "shape") else np.shape(given)
     if len(shape) == 2 and shape[1] > 1:
-        columns = np.asanyarray(given).T
+        columns = as_array(given).T
         return "y", {f"y{j}": owned(source.given(column, f"y{j}")) for j, column in enumerate(columns)}
     name = getattr(given, "name", None)
     name = name if isinstance(name, str) and name else "y"

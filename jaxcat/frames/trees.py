@@ -77,7 +77,8 @@ class DataTree:
 
     def __init__(self, data: PyTree, eager: bool, keep_types: bool = False) -> None:
         given, outer = jax.tree.flatten_with_path(data, is_leaf=_is_list_of_numbers)
-        paths, self.tree = jax.tree.flatten_with_path(outer.unflatten(_plain(leaf) for _, leaf in given))
+        plain = jax.tree.unflatten(outer, [_plain(leaf) for _, leaf in given])
+        paths, self.tree = jax.tree.flatten_with_path(plain)
         self.leaves = [leaf for _, leaf in paths]
         arrays = [
             i
@@ -143,7 +144,7 @@ class DataTree:
             if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "Mm"
         }
         pairs = zip(self.keys, self.leaves, strict=True)
-        return self.tree.unflatten(np.asarray(x, units[key]) if key in units else x for key, x in pairs)
+        return jax.tree.unflatten(self.tree, [np.asarray(x, units[k]) if k in units else x for k, x in pairs])
 
     def _scan(self) -> list[bytes]:
         return [scan(x.reshape(len(x), -1))[0].tobytes() for x in self._large]

@@ -100,7 +100,7 @@ def _rows(given: Any, names: Sequence[str]) -> Array:
         return np.vstack(rows)
     if index_of(given) is not None and given.ndim == 1:
         given = given.to_frame().T
-    if not is_frame(given):
+    if not is_frame(given) or not len(given):
         return np.atleast_2d(_floats(given))
     source = Source(given)
     columns = {name: source.numbers(name, "C") for name in source.keys}

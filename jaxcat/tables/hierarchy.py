@@ -69,6 +69,15 @@ def margin_names(model: Any, columns: Iterable[str], coding: str = "Sum") -> lis
     return [tuple(map(variable, term)) for term in [*parsed.terms, *offsets]]
 
 
+def marked_names(model: Any) -> set[str]:
+    """The variables that a formula wraps in `C()`.
+
+    >>> marked_names("count ~ C(gene) * ill")
+    {'gene'}
+    """
+    return set(re.findall(r"\bC\(\s*`?([^,`]+?)`?\s*[,)]", model)) if isinstance(model, str) else set()
+
+
 def _subsets(axes: Axes) -> Iterator[Axes]:
     return itertools.chain(*(itertools.combinations(axes, k) for k in range(len(axes) + 1)))
 

@@ -236,8 +236,6 @@ def _coded(column: Column, name: str, given: Any) -> tuple[tuple[Any, ...], np.n
     column.check_finite(name)
     column = column.coded()
     levels = column.observed() if given is None else whole(checked_levels(given, column.observed(), name))
-    if given is None:
-        _check_spelling(name, levels)
     return levels, column.codes_in(levels)
 
 
@@ -255,10 +253,18 @@ def other_columns(source: Source, *taken: Any) -> list[str]:
     return [name for name in source.keys if name not in [t for t in taken if isinstance(t, str)]]
 
 
-def from_frame(data: Any, axes: Any, counts: Any, structural_zeros: Any, cases: bool = False) -> Cells:
+def from_frame(
+    data: Any,
+    axes: Any,
+    counts: Any,
+    structural_zeros: Any,
+    cases: bool = False,
+    verbatim: Collection[str] = (),
+) -> Cells:
     """Add up the rows by cell. Rows with a missing level are left out, and absent cells are zero.
 
-    `cases` says that the caller has declared each row to be one case.
+    `cases` says that the caller has declared each row to be one case, and `verbatim` names the variables
+    whose levels are meant as they are spelt.
     """
     source = Source(data)
     named = _named(other_columns(source, counts, structural_zeros) if axes is None else axes)
@@ -275,6 +281,8 @@ def from_frame(data: Any, axes: Any, counts: Any, structural_zeros: Any, cases: 
         raise ValueError(f"No rows are left, since each has a missing value in one of {gaps}.")
     coded = {name: _coded(used.columns[name], name, given) for name, given in named.items()}
     levels = {name: found for name, (found, _) in coded.items()}
+    for name in (name for name, given in named.items() if given is None and name not in verbatim):
+        _check_spelling(name, levels[name])
     check_size({name: len(found) for name, found in levels.items()})
     shape = tuple(map(len, levels.values()))
     of_row = np.ravel_multi_index([codes for _, codes in coded.values()], shape)

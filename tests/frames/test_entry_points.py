@@ -103,6 +103,12 @@ def test_missing_labels_and_none_reach_a_loglik_as_missing():
     assert_allclose(jc.fit(lambda b, y: -((y - b) ** 2), 0.0, [1, None, 6]).params, 3.5)
 
 
+def test_a_list_of_masked_rows():
+    assert_allclose(jc.glm(Z, list(masked(X)), "gaussian", weights=W).params, least_squares(~HIDDEN))
+    rows = list(np.ma.masked_equal([[1, 0], [0, 1], [9, 1]], 9))
+    assert_allclose(jc.rasch(rows, weights=[30, 10, 99]).params.iloc[1], np.log(3) / 2)
+
+
 def test_a_person_with_a_masked_weight_is_left_out():
     weights = np.ma.array([30, 10, 99], mask=[0, 0, 1])
     assert_allclose(jc.rasch([[1, 0], [0, 1], [0, 1]], weights=weights).params.iloc[1], np.log(3) / 2)

@@ -14,10 +14,9 @@ from jaxcat.fitting.members import Members
 from jaxcat.frames.clusters import cluster_codes
 from jaxcat.inference import bootstrap as core
 from jaxcat.inference.delta import entry_labels
-from jaxcat.inference.nesting import Nesting, nest
 from jaxcat.inference.refits import OK, UNCONVERGED, check_count
 from jaxcat.inference.results import TestResult, critical_value
-from jaxcat.inference.testing import restricted_optimum
+from jaxcat.inference.testing import likelihood_ratio
 from jaxcat.models.loglinear.fit import LoglinearFit
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
@@ -250,12 +249,15 @@ def bootstrap_test(
     import pandas as pd
 
     n, seed = _checked(fit, n, seed)
-    asymptotic = fit.lr_test(hypothesis)
-    found = nest(fit, hypothesis) if isinstance(hypothesis, Fit) else Nesting(*fit._restriction(hypothesis))
-    null = restricted_optimum(fit, found.matrix, found.values, found.near)
-    draw = _model_draw(replace(fit, _optimum=null))
+    fit._need_likelihood("The likelihood-ratio test")
+    null = fit._null(hypothesis)
+    asymptotic = (
+        fit.lr_test(hypothesis) if null.identified else replace(likelihood_ratio(null), pvalue=np.nan)
+    )
+    optimum = null.whole_optimum()
+    draw = _model_draw(replace(fit, _optimum=optimum))
     with float64():
-        statistics = core.null_statistics(fit, null, bool(found.on_boundary), draw, n, seed, progress)
+        statistics = core.null_statistics(null, optimum, draw, n, seed, progress)
     statistics /= 1 if asymptotic.df_denom is None else asymptotic.df
     status = pd.Series(np.where(np.isnan(statistics), UNCONVERGED, OK), name="status", dtype=object)
     result = BootstrapTest(status, asymptotic, statistics)

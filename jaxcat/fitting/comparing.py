@@ -11,7 +11,8 @@ from jaxcat.inference import anova as tables
 from jaxcat.inference import delta, link_tests, power, submodels, testing
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.hypotheses import independent_rows, restriction
-from jaxcat.inference.nesting import Nesting, nest
+from jaxcat.inference.nesting import nest
+from jaxcat.inference.nulls import Null, null_model
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.runtime.backend import Array
 
@@ -25,54 +26,41 @@ class Comparing(Fitted):
     def _restriction(self, hypothesis: Any) -> tuple[Array, Array]:
         return restriction(self, hypothesis)
 
-    def _interior(self, hypothesis: Any, test: str) -> Nesting:
-        """The hypothesis, which must not lie on a boundary."""
-        if not isinstance(hypothesis, Fitted):
-            return Nesting(*self._restriction(hypothesis))
-        if (found := nest(self, hypothesis)).on_boundary:
-            raise ValueError(
-                f"The smaller model has {', '.join(found.on_boundary)} at the end of its range, where {test} "
-                "does not hold. Use lr_test."
-            )
-        if not len(found.matrix):
-            raise ValueError("The two fits are the same model, so there is nothing to test.")
-        return found
+    def _null(self, hypothesis: Any) -> Null:
+        """Text, a matrix or a smaller fit, in the one form that all tests take."""
+        if isinstance(hypothesis, Fitted):
+            return nest(self, hypothesis)
+        return Null(self, *self._restriction(hypothesis))
 
     def lr_test(self, hypothesis: Any) -> TestResult:
         """The likelihood-ratio test of text such as "x1 = x2, x3 = 0.5", a pair `(C, xi)`, or a smaller fit.
 
-        A smaller fit must be nested in this one, on the same rows. If it lies on a boundary, as the Poisson
-        does in the negative binomial, the p-value is from a mixture of chi-squares.
+        A smaller fit must be nested in this one, on the same rows. If the hypothesis lies on a boundary, as
+        "theta = inf" does in the negative binomial, the p-value is from a mixture of chi-squares. One under
+        which a parameter has no effect is refused; `jaxcat.bootstrap_test` takes it.
         """
         self._need_likelihood("The likelihood-ratio test")
-        if isinstance(hypothesis, Fitted):
-            return testing.nested_lr_test(self, hypothesis, nest(self, hypothesis))
-        return testing.lr_test(self, *self._restriction(hypothesis))
+        return testing.lr_test(self._null(hypothesis))
 
     def wald_test(self, hypothesis: Any, information: str | None = None) -> TestResult:
         """The Wald test of a hypothesis as for `lr_test`, or that a function as for `delta` is zero."""
         if not callable(hypothesis):
-            found = self._interior(hypothesis, "the Wald test")
-            return testing.wald_test(self, found.matrix, found.values, self._root(information))
+            return testing.wald_test(self._null(hypothesis), information)
         _, values, slopes, regular = delta.linearised(self, hypothesis)
         if not regular.all():
             raise ValueError(
                 "The function has no finite value and slope at the estimate, so it has no Wald test."
             )
         linear = independent_rows(slopes, slopes @ self._optimum.theta - values)
-        return testing.wald_test(self, *linear, self._root(information))
+        return testing.wald_test(Null(self, *linear), information)
 
     def score_test(self, hypothesis: Any, information: str | None = None) -> TestResult:
         """Rao's score test. See `lr_test` for the hypothesis."""
         self._need_likelihood("The score test")
-        found = self._interior(hypothesis, "the score test")
-        return testing.score_test(
-            self, found.matrix, found.values, information or self.information, found.near
-        )
+        return testing.score_test(self._null(hypothesis), information)
 
-    def link_test(self, against: Any = None) -> Any:
+    def link_test(self, against: Any = None) -> TestResult:
         """The likelihood-ratio test of an estimated link against the standard links that it contains."""
-        self._need_likelihood("The link test")
         return link_tests.link_test(self, against)
 
     def anova(self, test: str | None = None) -> "pd.DataFrame":
@@ -109,19 +97,21 @@ class Comparing(Fitted):
         """The test of all slopes at once: by the likelihood ratio, or by Wald's if the fit is robust."""
         if not self.df_model:
             return chi_square_test("Likelihood-ratio test", 0.0, 0)
+        null = null_model(self)
         if self._sandwich is not None:
-            return testing.wald_test(self, submodels.keeping(self), np.zeros(self.df_model), self._root())
-        plain = self._problem.objective.penalty is None
-        null = self._null_loglik if plain else submodels.null_optimum(self, penalised=True).value
-        return testing.from_fall(self, self._optimum.value - null, self.df_model)
+            return testing.wald_test(null)
+        if self._problem.objective.penalty is None and not self._parameters.positions(Role.LINK_SHAPE):
+            null.known_maximum = self._null_loglik
+        return testing.lr_test(null)
 
     def pseudo_rsquared(self, kind: str = "mcfadden") -> float:
         """The R squared of "mcfadden", "cox_snell" or "nagelkerke", from `llf`, `llnull` and `nobs`."""
         return submodels.pseudo_rsquared(kind, self.llf, self.llnull, self.nobs)
 
     def _study(self, hypothesis: Any, params: Any) -> power.Study:
-        found = self._interior(hypothesis, "the non-central chi-square")
-        return power.study(self, found.matrix, found.values, params)
+        null = self._null(hypothesis)
+        null.require_regular("the non-central chi-square")
+        return power.study(self, null.matrix, null.values, params)
 
     def power(self, hypothesis: Any, n: Any = None, alpha: float = 0.05, params: Any = None) -> Any:
         """The chance of rejecting `hypothesis` with `n` observations whose covariates are like the fit's.

@@ -9,11 +9,9 @@ from scipy.linalg import solve_triangular
 from jaxcat.errors import listed
 from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.ridge import named, no_slopes
-from jaxcat.inference.testing import restricted_optimum
+from jaxcat.inference.submodels import restricted_optimum, with_information
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
-from jaxcat.solve.estimation import solve_from
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,8 +140,6 @@ def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentF
         matrix = np.zeros((len(dropped), len(optimum.theta)))
         matrix[:, slopes] = axes[dropped] * scale
         optimum = restricted_optimum(fit, matrix, np.zeros(len(dropped)))
-        if fit._optimum.expected:
-            with float64():
-                optimum = solve_from(fit._problem, optimum.model, optimum.w, True)
+        optimum = with_information(optimum, fit._optimum.expected)
     components = information_components(fit, exclude)
     return ComponentFit(replace(fit, _optimum=optimum), components, np.unique(kept).tolist())

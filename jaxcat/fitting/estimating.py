@@ -40,27 +40,42 @@ class Estimating(Fitted):
             found += [position[name]] if name in position else self.terms[name]
         return found
 
+    def _profile_of(self, contrast: Array, label: str) -> Profile:
+        return Profile(self, contrast, label)
+
     def _inference_table(
-        self, found: delta.Estimates, errors: Array, alpha: float, method: str = "wald", shift: Array = 0.0
+        self,
+        found: delta.Estimates,
+        errors: Array,
+        alpha: float,
+        method: str = "wald",
+        shift: Array = 0.0,
+        null: Array = 0.0,
     ) -> "pd.DataFrame":
-        """Estimates with their Wald inference, and with intervals by `method`."""
+        """Estimates with their intervals by `method`, and with its tests against `null` unless that is None.
+
+        The estimates of a profile are their slopes times the parameters, plus `shift`.
+        """
         if method not in ("wald", "profile"):
             raise ValueError(f'method must be "wald" or "profile", not {method!r}.')
-        columns = wald_columns(found.values, np.where(found.regular, errors, np.nan), alpha, self._wald_df)
+        errors, tested = np.where(found.regular, errors, np.nan), null is not None
+        columns = wald_columns(found.values, errors, alpha, self._wald_df, null if tested else 0.0)
         if method == "profile":
             self._need_likelihood("A profile interval")
-            ends = [
-                Profile(self, *pair).interval(alpha) for pair in zip(found.slopes, found.labels, strict=True)
-            ]
-            columns["lower"], columns["upper"] = np.reshape(ends, (-1, 2)).T + shift
+            shifts = np.broadcast_to(shift, len(errors))
+            for i, curve in enumerate(map(self._profile_of, found.slopes, found.labels)):
+                columns["lower"][i], columns["upper"][i] = np.add(curve.interval(alpha), shifts[i])
+                if tested:
+                    columns["statistic"][i], columns["pvalue"][i] = curve.test(null - shifts[i])
+        if not tested:
+            del columns["statistic"], columns["pvalue"]
         return _frame(columns, found.labels)
 
-    def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
+    def _parameter_table(self, at: list[int], alpha: float, method: str, null: Array = 0.0) -> "pd.DataFrame":
         labels, (values, regular) = [self._problem.names[j] for j in at], self._reported
         slopes = submodels.units(self, at).T if method == "profile" else None
-        return self._inference_table(
-            delta.Estimates(labels, values[at], slopes, regular[at]), self._standard_errors[at], alpha, method
-        )
+        found = delta.Estimates(labels, values[at], slopes, regular[at])
+        return self._inference_table(found, self._standard_errors[at], alpha, method, null=null)
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":
         """Intervals of level `1 - alpha`, as columns `lower` and `upper`, for the `params` or terms named.
@@ -68,7 +83,7 @@ class Estimating(Fitted):
         A "profile" interval holds the values that `lr_test` does not reject. It is open-ended where the
         likelihood is, and exists for infinite and boundary estimates too.
         """
-        return self._parameter_table(self._named_positions(params), alpha, method)[["lower", "upper"]]
+        return self._parameter_table(self._named_positions(params), alpha, method, None)[["lower", "upper"]]
 
     def profile(
         self, params: Names = None, values: Any = None, alpha: float = 0.01, points: int = 21
@@ -82,7 +97,7 @@ class Estimating(Fitted):
         for j in self._named_positions(params):
             if params is None and self._optimum.aliased[j]:
                 continue
-            curve = Profile(self, submodels.units(self, [j])[:, 0], self._problem.names[j])
+            curve = self._profile_of(submodels.units(self, [j])[:, 0], self._problem.names[j])
             for at in curve.grid(alpha, points) if values is None else np.ravel(values).astype(float):
                 statistic = curve.statistic(at)
                 rows.append((curve.name, at, statistic, np.sign(at - curve.estimate) * np.sqrt(statistic)))
@@ -93,18 +108,23 @@ class Estimating(Fitted):
     def _delta_errors(self, found: delta.Estimates) -> Array:
         return np.linalg.norm(found.slopes @ self._root(), axis=1)
 
-    def delta(self, function: Callable[[PyTree], Any], alpha: float = 0.05) -> "pd.DataFrame":
+    def delta(
+        self, function: Callable[[PyTree], Any], alpha: float = 0.05, null: Any = None
+    ) -> "pd.DataFrame":
         """Any JAX function of `estimate`, with standard errors and intervals by the delta method.
 
         It may return a number, an array or a dict. For a named model it may index its argument by name.
+        There are tests only against a `null` value: a number, one for each entry, or a dict by label.
         """
         found = delta.linearised(self, function)
-        return self._inference_table(found, self._delta_errors(found), alpha)
+        null = None if null is None else delta.null_values(null, found.labels)
+        return self._inference_table(found, self._delta_errors(found), alpha, null=null)
 
     def contrast(self, contrasts: Any, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
         """Linear combinations of parameters: text such as "a - b, a + 2 * c", a matrix, or a dict of those.
 
-        One that the data determine has a finite estimate, even if its parameters are infinite.
+        One that the data determine has a finite estimate, even if its parameters are infinite. Each is
+        tested against zero, by the test that goes with the `method` of its interval.
         """
         parts = contrasts.items() if isinstance(contrasts, Mapping) else [(None, contrasts)]
         labels: list[Any] = []
@@ -128,7 +148,7 @@ class Estimating(Fitted):
                 f"{'logit' if kind == 'odds' else 'log'} link, and this fit is: {self._title}. Use {instead}."
             )
         slopes = submodels.slope_terms(self)
-        if "scale" in getattr(self._prepared, "designs", {}):
+        if any(row.predictor == "scale" for row in self._parameters.rows):
             raise ValueError(f"With scale= the {kind} ratios differ from row to row. Use marginal_effects.")
         at = (
             sorted({j for each in slopes.values() for j in each})
@@ -141,7 +161,7 @@ class Estimating(Fitted):
         return ratios.assign(pvalue=table["pvalue"]).rename(columns={"estimate": f"{kind}_ratio"})
 
     def odds_ratios(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":
-        """`exp` of the slopes of a logit model, with intervals as in `conf_int` and Wald p-values."""
+        """`exp` of the slopes of a logit model, with the intervals and the p-values of `method`."""
         return self._ratios("odds", alpha, method, params)
 
     def rate_ratios(self, alpha: float = 0.05, method: str = "wald", params: Names = None) -> "pd.DataFrame":

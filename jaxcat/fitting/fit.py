@@ -103,14 +103,14 @@ class Fit(Comparing, Estimating, Covariances):
         raise MissingHookError("residuals need the mean of the response. Pass mean= to the fit.")
 
     def to_frame(self, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
-        """The coefficient table as a tidy frame, with one row a parameter. `method` is that of `conf_int`."""
-        columns = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "pvalue": self.pvalues}
-        ends = self.conf_int(alpha, method)
-        return (
-            self._frame({**columns, "lower": ends["lower"], "upper": ends["upper"]})
-            .rename_axis("term")
-            .reset_index()
-        )
+        """The coefficient table as a tidy frame, with one row a parameter.
+
+        With the `method` "profile" the tests are likelihood-ratio tests, and `statistic` is the signed root.
+        """
+        table = self._parameter_table(self._named_positions(None), alpha, method)
+        if method == "wald":
+            table = table.assign(statistic=self.tvalues.to_numpy(), pvalue=self.pvalues.to_numpy())
+        return table.rename_axis("term").reset_index()
 
     def _facts(self) -> list[tuple[str, Any]]:
         """The figures above the table. A model adds its own."""
@@ -156,5 +156,9 @@ class Fit(Comparing, Estimating, Covariances):
             f"[{alpha / 2:g}",
             f"{1 - alpha / 2:g}]",
         ]
-        intervals = ["The intervals are from the profile likelihood."] if method == "profile" else []
+        profiled = (
+            f"The intervals are from the profile likelihood, and {letter} is the signed root of the "
+            "likelihood-ratio statistic."
+        )
+        intervals = [profiled] if method == "profile" else []
         return Summary(self._title, self._facts(), table, [*self._overall(), *intervals, *self._notes()])

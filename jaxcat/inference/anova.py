@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from jaxcat.errors import ConvergenceError, listed
 from jaxcat.inference import submodels, testing
 from jaxcat.inference.fitted import Fitted, MissingHookError
+from jaxcat.inference.hypotheses import independent_rows
+from jaxcat.inference.identification import may_lose_parameters
+from jaxcat.inference.nulls import IrregularError, Null, null_model, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test
-from jaxcat.runtime.backend import Array
-from jaxcat.solve.estimation import Optimum
 
 Row = dict[str, Any]
 _METHODS = {
@@ -23,6 +25,23 @@ _METHODS = {
     "score": "score",
     "rao": "score",
 }
+_COLUMNS = ("df_resid", "deviance", "loglik", "aic", "df", "statistic", "pvalue", "law", "note")
+_UNFITTED = {"note": "a submodel could not be fitted"}
+
+
+@dataclass(eq=False, repr=False)
+class _Submodel(Fitted):
+    """A submodel of the fit `whole`, whose dispersion it keeps."""
+
+    whole: Fitted = field(kw_only=True)
+
+    @property
+    def dispersion(self) -> float:
+        return self.whole.dispersion
+
+    @property
+    def _dispersion_df(self) -> float | None:
+        return self.whole._dispersion_df
 
 
 def choose(fit: Fitted, test: str | None) -> tuple[str, float | None]:
@@ -41,36 +60,61 @@ def choose(fit: Fitted, test: str | None) -> tuple[str, float | None]:
     return _METHODS[key], None if key == "chisq" else fit._dispersion_df
 
 
-def _columns(test: TestResult, df_denom: float | None, factor: float = 1.0) -> Row:
-    """The test's columns, with its chi-square statistic times `factor` and referred to `df_denom`."""
-    if test.df_denom is not None:
-        test = chi_square_test(test.name, test.statistic * test.df * factor, test.df, df_denom)
-    law = "F" if test.df_denom is not None else "mixture" if "mixture" in test.name else "chi2"
-    return {"df": test.df, "statistic": test.statistic, "pvalue": test.pvalue, "law": law}
+def _columns(test: TestResult) -> Row:
+    return {"df": test.df, "statistic": test.statistic, "pvalue": test.pvalue, "law": test.law}
 
 
-def _figures(fit: Fitted, kernel: float | None = None, fewer: int = 0) -> Row:
-    """The figures of the fit, or of its submodel with the log-likelihood `kernel` and `fewer` parameters."""
-    loglik = fit.llf if kernel is None else fit._full_loglik(kernel)
+def _rescaled(test: TestResult, df_denom: float | None, factor: float = 1.0) -> TestResult:
+    """A test over a dispersion, with its chi-square statistic times `factor` and referred to `df_denom`."""
+    if test.df_denom is None:
+        return test
+    return chi_square_test(test.name, test.statistic * test.df * factor, test.df, df_denom)
+
+
+def _figures(fit: Fitted, null: Null | None = None) -> Row:
+    """The figures of the fit, or of its submodel under `null`; none if that cannot be fitted."""
     try:
-        deviance = fit.deviance + (0.0 if kernel is None else 2 * (fit._optimum.loglik - kernel))
+        kernel = fit._optimum.loglik if null is None else null.optimum.loglik
+    except ConvergenceError:
+        return {}
+    fewer: float = 0 if null is None else null.df
+    if null is not None and fit._shrunken:
+        optimum = submodels.with_information(null.optimum, fit._optimum.expected)
+        fewer = fit.edf - Fitted(fit._problem, optimum, fit._title).edf
+    loglik = fit.llf if null is None else fit._full_loglik(kernel)
+    try:
+        deviance = fit.deviance + 2 * (fit._optimum.loglik - kernel)
     except MissingHookError:
         deviance = np.nan
     aic = -2 * loglik + 2 * (fit.n_params - fewer)
     return {"df_resid": fit.df_resid + fewer, "deviance": deviance, "loglik": loglik, "aic": aic}
 
 
+def _tested(null: Null, method: str, df_denom: float | None) -> Row:
+    """The columns of a test. One that does not hold or cannot be had has a note in place of its p-value."""
+    row: Row = {"df": null.df, "statistic": np.nan, "pvalue": np.nan, "law": ""}
+    try:
+        if method == "wald" and null.df:
+            return _columns(testing.wald_test(null))
+        if method == "score" and null.df:
+            return _columns(_rescaled(testing.score_test(null), df_denom))
+        test = _rescaled(testing.likelihood_ratio(null), df_denom)
+        row["statistic"] = test.statistic
+        null.require_identified()
+        return _columns(test)
+    except IrregularError as error:
+        return row | {"note": error.cause}
+    except ConvergenceError:
+        return row | _UNFITTED
+
+
 def _table(rows: Sequence[Row], labels: Iterable[Any], name: str) -> Any:
     import pandas as pd
 
-    keys = dict.fromkeys(key for row in rows for key in row)
-    columns = {key: [row.get(key, "" if key == "law" else np.nan) for row in rows] for key in keys}
-    absent = [key for key in ("deviance", "loglik", "aic") if np.isnan(columns[key]).all()]
-    kept = {
-        key: values if key == "law" else np.array(values)
-        for key, values in columns.items()
-        if key not in absent
-    }
+    keys = [key for key in _COLUMNS if any(key in row for row in rows)]
+    columns = {key: [row.get(key, "" if key in ("law", "note") else np.nan) for row in rows] for key in keys}
+    absent = [key for key in ("deviance", "loglik", "aic") if np.isnan(columns.get(key, np.nan)).all()]
+    kept = {key: values for key, values in columns.items() if key not in absent}
     return pd.DataFrame(kept, pd.Index(list(labels), name=name))
 
 
@@ -78,21 +122,29 @@ def between(fits: Sequence[Fitted], run: Callable[[Any, str, Any], TestResult], 
     """Each fit against the next smaller, by `run(larger, method, smaller)`, at the largest's dispersion."""
     order = sorted(range(len(fits)), key=lambda i: fits[i]._optimum.rank)
     top = fits[order[-1]]
+    if len({fits[i]._sandwich is None for i in order[1:]}) > 1:
+        raise ValueError("Only some of the larger fits are robust. Call robust() on all of them, or on none.")
     (method, df_denom), rows = choose(top, test), [_figures(fits[order[0]])]
     for small, large in itertools.pairwise(fits[i] for i in order):
-        factor = 1.0 if large._sandwich is not None else large.dispersion / top.dispersion
-        rows.append(_figures(large) | _columns(run(large, method, small), df_denom, factor))
+        found = run(large, method, small)
+        if large._sandwich is None:
+            found = _rescaled(found, df_denom, large.dispersion / top.dispersion)
+        rows.append(_figures(large) | _columns(found))
     return _table(rows, order, "model")
 
 
-def _submodel(fit: Fitted, matrix: Array) -> Optimum:
+def _step(fit: Fitted, before: Null, after: Null, df_denom: float | None) -> Row:
+    """The test between two submodels of `fit`, at its dispersion."""
+    df = before.df - after.df
     try:
-        return submodels.refit(fit, matrix, np.zeros(len(matrix)))
+        larger, maximum = _Submodel(fit._problem, after.optimum, fit._title, whole=fit), before.maximum
     except ConvergenceError:
-        held = submodels.holding_link(fit, matrix)
-        if len(held[0]) == len(matrix):
-            raise
-        return submodels.refit(fit, *held)  # too few terms are left to identify the link
+        return {"df": df} | _UNFITTED
+    matrix = before.matrix[:df]  # which rows matters only to the check of identification
+    if df and may_lose_parameters(fit):
+        both = np.vstack([after.matrix, before.matrix])
+        matrix = independent_rows(both, np.zeros(len(both)))[0][after.df :]
+    return _tested(zero_null(larger, matrix, known_maximum=maximum), "lr", df_denom)
 
 
 def in_sequence(fit: Fitted, test: str | None) -> Any:
@@ -102,15 +154,14 @@ def in_sequence(fit: Fitted, test: str | None) -> Any:
         raise ValueError("Terms in sequence have likelihood-ratio tests only. Use drop1 or jc.anova.")
     terms = submodels.slope_terms(fit)
     kept: list[int] = []
-    before, lacking = submodels.null_optimum(fit, penalised=True), len(submodels.keeping(fit))
-    rows = [_figures(fit, before.loglik, lacking)]
+    before = null_model(fit)
+    rows = [_figures(fit, before)]
     for at in terms.values():
         kept += at
         matrix = submodels.keeping(fit, kept)
-        after = before if len(matrix) == lacking else _submodel(fit, matrix)
-        found = testing.from_fall(fit, after.value - before.value, lacking - len(matrix))
-        rows.append(_figures(fit, after.loglik, len(matrix)) | _columns(found, df_denom))
-        before, lacking = after, len(matrix)
+        after = before if len(matrix) == before.df else zero_null(fit, matrix)
+        rows.append(_figures(fit, after) | _step(fit, before, after, df_denom))
+        before = after
     return _table(rows, ["(null)", *terms], "term")
 
 
@@ -131,17 +182,7 @@ def without_each(fit: Fitted, terms: str | Sequence[str] | None, test: str | Non
     rows, every = [_figures(fit)], set(range(len(fit._optimum.theta)))
     for label in labels:
         kept = submodels.units(fit, sorted(every - set(fit.terms[label])))
-        matrix, figures = submodels.complement(fit, np.column_stack([kept, *fit._parameters.constants])), {}
-        zeros = np.zeros(len(matrix))
-        if method == "lr" or not len(matrix):
-            smaller = _submodel(fit, matrix)
-            figures = _figures(fit, smaller.loglik, len(matrix))
-            found = testing.from_fall(fit, fit._optimum.value - smaller.value, len(matrix))
-        elif method == "score":
-            found = testing.score_test(fit, matrix, zeros, fit.information)
-        elif fit._optimum.evaluate(matrix)[1].all():
-            found = testing.wald_test(fit, matrix, zeros, fit._root())
-        else:
-            found = chi_square_test("Wald test", np.nan, len(matrix), fit._dispersion_df)
-        rows.append(figures | _columns(found, df_denom))
+        null = zero_null(fit, submodels.complement(fit, np.column_stack([kept, *fit._parameters.constants])))
+        figures = _figures(fit, null) if method == "lr" or not null.df else {}
+        rows.append(figures | _tested(null, method, df_denom))
     return _table(rows, ["(none)", *labels], "dropped")

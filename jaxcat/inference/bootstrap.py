@@ -1,6 +1,7 @@
 """The bootstrap of any fit: resamples as frequency weights, their refits, and the intervals from them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.likelihood import Likelihood
+from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.refits import Refits, Refitter, groups
+from jaxcat.inference.nulls import Null
+from jaxcat.inference.refits import UNCONVERGED, Refits, Refitter, groups
+from jaxcat.inference.submodels import levelled_off
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import CHUNK
-from jaxcat.solve.estimation import Optimum
+from jaxcat.solve.estimation import Optimum, solve_from
 
 Draw = Callable[[np.random.Generator], Likelihood]
 
@@ -90,24 +94,44 @@ def replicate(fit: Fitted, draw: Draw, n: int, seed: Any, progress: bool | None)
 
 def dispersions(fit: Fitted, refitter: Refitter, refits: Refits, members: list[Any]) -> Array:
     """Each member's dispersion, estimated as that of `fit` is."""
-    out = np.ones(len(members))
+    out = np.full(len(members), 1.0 if fit._dispersion_df is None else np.nan)
     for j in np.flatnonzero(np.isfinite(refits.value)) if fit._dispersion_df is not None else ():
         optimum = refitter.optimum(refits, members, int(j))
         out[j] = replace(fit, _problem=refitter.problem_for(members[j]), _optimum=optimum).dispersion
     return out
 
 
+def _suprema(again: _Again, refits: Refits, members: list[Any]) -> Array:
+    """The members' maxima. Where the parameters drift or are not identified, the value still levels off."""
+    values, refitter = refits.value.copy(), again.refitter
+    for j in np.flatnonzero(np.isnan(values) & (refits.status != UNCONVERGED)):
+        objective = replace(refitter.model, likelihood=members[j])
+        problem = replace(refitter.problem_for(members[j]), unravel=None)
+        with suppress(ConvergenceError):
+            try:
+                values[j] = solve_from(problem, objective, again.start, False).value
+            except ConvergenceError as error:
+                values[j] = levelled_off(objective, error).value
+    return values
+
+
 def null_statistics(
-    fit: Fitted, null: Optimum, on_boundary: bool, draw: Draw, n: int, seed: Any, progress: bool | None
+    null: Null, optimum: Optimum, draw: Draw, n: int, seed: Any, progress: bool | None
 ) -> Array:
-    """The likelihood-ratio statistic of `n` draws, NaN where either fit failed. Call it under `float64`."""
-    smaller, larger, parts = _Again(fit, null, n), _Again(fit, fit._optimum, n), []
-    if not on_boundary:  # the draws lie around the null model, but a boundary is too flat to start from
+    """The likelihood-ratio statistic of `n` draws, NaN where either fit failed. Call it under `float64`.
+
+    `optimum` is the fit under the hypothesis.
+    """
+    fit, parts = null.fit, []
+    smaller, larger = _Again(fit, optimum, n), _Again(fit, fit._optimum, n)
+    if null.is_regular:  # the draws lie around the null model, but elsewhere that is too flat to start from
         larger.start, larger.finite = smaller.start, smaller.finite
     for members in groups(drawn(draw, n, seed), n, progress):
         full = larger(members)
-        gain = full.value - smaller(members).value
-        gain = np.where(gain < -1e-6, np.nan, np.maximum(gain, 0.0))  # a loss shows a local maximum
+        gain = _suprema(larger, full, members) - _suprema(smaller, smaller(members), members)
+        if null.is_regular:  # a loss shows a local maximum, since the search started at the null model
+            gain = np.where(gain < -1e-6, np.nan, gain)
+        gain = np.where(gain < 1e-6 * bool(null.ends), 0.0, gain)
         parts.append(2 * gain / dispersions(fit, larger.refitter, full, members))
     return np.concatenate(parts)
 

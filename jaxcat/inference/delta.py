@@ -62,6 +62,20 @@ def entry_labels(result: PyTree) -> list[str]:
     return labels
 
 
+def null_values(null: Any, labels: Sequence[str]) -> Array:
+    """The value to test each entry against. One that a dict leaves out is NaN, and so is not tested."""
+    if not hasattr(null, "keys"):
+        values = np.asarray(null, float).ravel()
+        if len(values) not in (1, len(labels)):
+            raise ValueError(f"null has {len(values)} values, but the function returns {len(labels)}.")
+        return values
+    tree = {key: np.asarray(value, float) for key, value in dict(null).items()}
+    given = dict(zip(entry_labels(tree), np.hstack([x.ravel() for x in jax.tree.leaves(tree)]), strict=True))
+    if unknown := [label for label in given if label not in labels]:
+        raise ValueError(f"null names {listed(unknown)}, but the function returns {listed(labels, 20)}.")
+    return np.array([given.get(label, np.nan) for label in labels])
+
+
 def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
     """Any JAX function of the estimate, flattened, with its Jacobian."""
     call, optimum = _of_theta(fit, function), fit._optimum

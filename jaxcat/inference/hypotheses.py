@@ -41,10 +41,13 @@ def _linear(node: ast.expr, size: int) -> Array:
 def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
     """`(C, xi)` from equations such as "x1 = x2, x3 = 0.5". An expression alone is set to zero.
 
+    `inf` is infinity, unless it names a parameter.
+
     >>> parse("a = 2 * `b c` + 1", ["a", "b c"])
     (array([[ 1., -2.]]), array([1.]))
     """
-    position = {name: j for j, name in enumerate(names)}
+    size = len(names)  # infinity is read as one more parameter
+    position = dict.fromkeys(("inf", "Inf"), size) | {name: j for j, name in enumerate(names)}
     bare = "|".join(
         re.escape(name)
         for name in sorted(position, key=len, reverse=True)
@@ -57,7 +60,7 @@ def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
         )
         for equation in re.split(r"[,;\n]", code):
             sides = [
-                _linear(ast.parse(side.strip(), mode="eval").body, len(names))
+                _linear(ast.parse(side.strip(), mode="eval").body, size + 1)
                 for side in re.split("==?", equation)
             ]
             rows += [a - b for a, b in zip(sides, sides[1:] or [0 * sides[0]], strict=False)]
@@ -72,7 +75,8 @@ def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
             f"names. The parameters are {listed(names, 20)}. To test a whole term, such as a factor, "
             "use drop1."
         ) from None
-    return np.array(rows)[:, :-1], -np.array(rows)[:, -1] + 0.0
+    matrix, (infinity, constants) = np.array(rows)[:, :size], np.array(rows)[:, size:].T
+    return matrix, np.where(infinity == 0, -constants + 0.0, np.copysign(np.inf, -infinity))
 
 
 def written(row: Array, constant: float, names: Sequence[str]) -> str:
@@ -162,8 +166,9 @@ def independent_rows(matrix: Array, values: Array) -> tuple[Array, Array]:
     size = np.abs(matrix).max(axis=0, initial=0.0)
     scaled = matrix / np.where(size > 0, size, 1.0)
     redundant, regression = split_dependent(scaled @ scaled.T, 1e-13)
+    sides = np.clip(values, -1e100, 1e100)  # an infinite value must not spoil the other equations
     if (
-        np.abs(values[redundant] - values @ regression) > 1e-8 * (np.abs(values) @ np.abs(regression)) + 1e-12
+        np.abs(sides[redundant] - sides @ regression) > 1e-8 * (np.abs(sides) @ np.abs(regression)) + 1e-12
     ).any():
         raise ValueError("The equations of the hypothesis contradict each other.")
     if redundant.all():

@@ -13,7 +13,7 @@ from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import unaliased
-from jaxcat.inference.testing import quadratic_form, wald_test
+from jaxcat.inference.testing import quadratic_form, wald_statistic
 from jaxcat.runtime.backend import HOST, Array
 from jaxcat.runtime.chunks import float64, serial_blas
 
@@ -77,8 +77,7 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
     """The test of `matrix @ theta = values` in data like the fit's, at `params` or else the estimate."""
     model = fit._optimum.model
     if params is None:
-        test = wald_test(fit, matrix, values, fit._root())
-        shift = test.statistic * (1 if test.df_denom is None else test.df)
+        shift = wald_statistic(fit, matrix, values, fit._root())
     else:
         fit._need_likelihood("Power at other parameters")
         if not model.likelihood.has_expectation:

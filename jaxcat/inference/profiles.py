@@ -1,7 +1,8 @@
 """Profile likelihoods of a parameter or a contrast, and intervals that invert the likelihood-ratio test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,20 +12,22 @@ from jaxcat.engine.likelihood import along
 from jaxcat.engine.point import Sweep
 from jaxcat.errors import ConvergenceError, warn
 from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.nulls import Null
 from jaxcat.inference.results import critical_value
+from jaxcat.inference.submodels import restricted_optimum
+from jaxcat.inference.testing import lr_test
 from jaxcat.runtime.backend import HOST, Array
 from jaxcat.runtime.chunks import float64, serial_blas
 from jaxcat.solve.newton import Status
-from jaxcat.solve.restricted import estimate_restricted
 
 _COSTLY = 3e7  # from this many products in the information on, a value and a score are the cheaper sweeps
 _EDGE = 30.0  # a bounded parameter's free coordinate, beyond which it counts as at its bound
 
 
-def _direct(fit: Fitted, slope: Array, reach: float, bend: Array = 0.0) -> tuple[float, Array] | None:
+def _direct(fit: Fitted, slope: Array, reach: float, correction: Array = 0.0) -> tuple[float, Array] | None:
     """The `slope @ w` at which the profile's signed root is `reach`, or None if the steps do not get there.
 
-    Also returns how far that point lies from Wald's. It is about the same at the other end, as its `bend`.
+    Also returns how far that point lies from Wald's, which is a good `correction` at the other end too.
     Each step goes to the furthest point at which a quadratic model has the wanted value (Venzon and
     Moolgavkar). The end point is stationary, so its error is of second order in the last step.
     """
@@ -44,7 +47,7 @@ def _direct(fit: Fitted, slope: Array, reach: float, bend: Array = 0.0) -> tuple
         move = uphill + np.sign(reach) * np.sqrt(max(room, 0.0) / (outward @ outward)) * outward
         w = w + (root @ move if space is None else space.directions @ (root @ move))
         if wald is None:
-            wald, w = w, w + bend
+            wald, w = w, w + correction
         size = move @ move / fit.dispersion
         if not np.isfinite(objective.constraints.free(w)).all() or size > 100 * reach**2 + 1:
             return None
@@ -102,7 +105,7 @@ class Profile:
         self.solved: dict[
             float, tuple[float, Array]
         ] = {}  # each value's maximum, and a start for its neighbours
-        self.bends: list[Array] = []
+        self.corrections: list[Array] = []
         self.slope = self.contrast if self.model.basis is None else self.contrast @ self.model.basis.matrix
         single = len(touched) == 1 and self.contrast[touched[0]] == 1
         values, regular = optimum.evaluate(self.contrast[None]) if not single else self.fit._reported
@@ -144,16 +147,12 @@ class Profile:
             if self.regular:
                 path = optimum.working_root @ (self.slope @ optimum.working_root)
                 near = near + path * (at - nearest) / (self.slope @ path)
-        problem = replace(self.fit._problem, unravel=None)
         try:
-            found = estimate_restricted(problem, optimum, self.contrast[None], np.array([at]), near)
+            found = restricted_optimum(self.fit, self.contrast[None], np.array([at]), near)
         except ConvergenceError as error:
             if error.status == Status.BAD_START:  # outside the model's domain
                 return -np.inf
-            if error.status not in (Status.DRIFTING, Status.SINGULAR):
-                raise
-            # Another parameter runs off, and the value has levelled out on the way.
-            return float(self.model.sweep_working(self.model.to_working(error.last_iterate)).value)
+            raise
         self.solved[at] = found.value, None if found.limit or found.bounds or found.on_edge else found.w
         return found.value
 
@@ -209,9 +208,9 @@ class Profile:
         if self.fit.dispersion == 0:
             return self.estimate
         with float64(), serial_blas():
-            for bend in [*self.bends[-1:], 0.0] if self._smooth else ():
-                if (found := _direct(self.fit, self.slope, reach, bend)) is not None:
-                    self.bends.append(found[1])
+            for correction in [*self.corrections[-1:], 0.0] if self._smooth else ():
+                if (found := _direct(self.fit, self.slope, reach, correction)) is not None:
+                    self.corrections.append(found[1])
                     return found[0]
             try:
                 return self._bracketed(reach)
@@ -222,6 +221,14 @@ class Profile:
     def interval(self, alpha: float) -> tuple[float, float]:
         reach = critical_value(alpha, self.fit._dispersion_df)
         return self.end(-reach), self.end(reach)
+
+    def test(self, at: float) -> tuple[float, float]:
+        """The signed root and the p-value of `lr_test` that the contrast is `at`; NaN where it has none."""
+        if self.known and self._movable(self.slope):
+            with suppress(ValueError, ConvergenceError):
+                found = lr_test(Null(self.fit, self.contrast[None], np.array([at])))
+                return np.copysign(np.sqrt(found.statistic), self.estimate - at), found.pvalue
+        return np.nan, np.nan
 
     def grid(self, alpha: float, points: int) -> Array:
         """Values that span the interval of level `1 - alpha`, and some way into an open end."""

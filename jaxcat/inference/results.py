@@ -1,6 +1,6 @@
 """The result of a test, and the reference distributions."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from jaxcat.runtime.backend import Array
 
 @dataclass(frozen=True)
 class TestResult:
-    """A test `statistic` on `df` degrees of freedom, and its `pvalue`. An F test has `df_denom` too."""
+    """A test `statistic` on `df` degrees of freedom, and its `pvalue`. An F test has `df_denom` too.
+
+    If the hypothesis puts some parameters `on_boundary`, the `law` is a mixture of chi-squares.
+    """
 
     __test__ = False  # for pytest, which would collect the name
 
@@ -20,6 +23,12 @@ class TestResult:
     df: float
     pvalue: float
     df_denom: float | None = None
+    on_boundary: int = 0
+
+    @property
+    def law(self) -> str:
+        """The reference distribution of a test of a fit: "chi2", "F" or "mixture"."""
+        return "mixture" if self.on_boundary else "chi2" if self.df_denom is None else "F"
 
     def __repr__(self) -> str:
         df = f"{self.df:g}" if self.df_denom is None else f"{self.df:g} and {self.df_denom:g}"
@@ -30,7 +39,8 @@ class TestResult:
         """The test as a frame of one row."""
         import pandas as pd
 
-        return pd.DataFrame([{key: np.nan if x is None else x for key, x in asdict(self).items()}])
+        figures = {"name": self.name, "statistic": self.statistic, "df": self.df, "pvalue": self.pvalue}
+        return pd.DataFrame([figures | {"df_denom": np.nan if self.df_denom is None else self.df_denom}])
 
 
 def chi_square_test(name: str, statistic: float, df: float, df_denom: float | None = None) -> TestResult:
@@ -58,11 +68,13 @@ def critical_value(alpha: float, df: float | None = None) -> float:
     return float(-special.ndtri(alpha / 2) if df is None else -special.stdtrit(df, alpha / 2))
 
 
-def wald_columns(values: Array, errors: Array, alpha: float, df: float | None = None) -> dict[str, Array]:
-    """The columns of a tidy table of estimates: their tests against zero, and their intervals."""
+def wald_columns(
+    values: Array, errors: Array, alpha: float, df: float | None = None, null: Array = 0.0
+) -> dict[str, Array]:
+    """The columns of a tidy table of estimates: their tests against `null`, and their intervals."""
     reach = critical_value(alpha, df) * errors
     with np.errstate(all="ignore"):
-        z = values / errors
+        z = (values - null) / errors
     tests = {"estimate": values, "se": errors, "statistic": z, "pvalue": two_sided(z, df)}
     return tests | {"lower": values - reach, "upper": values + reach}
 
@@ -79,4 +91,5 @@ def mixture_test(name: str, statistic: float, df: float, on_boundary: int = 1) -
     statistic, lost = float(np.maximum(statistic, 0.0)), np.arange(on_boundary + 1)
     tails = np.where(df > lost, special.chdtrc(np.maximum(df - lost, 0.5), statistic), statistic < 1e-9)
     pvalue = special.binom(on_boundary, lost) @ tails / 2**on_boundary
-    return TestResult(f"{name} (chi-square mixture)" if on_boundary else name, statistic, df, float(pvalue))
+    name = f"{name} (chi-square mixture)" if on_boundary else name
+    return TestResult(name, statistic, df, float(pvalue), None, on_boundary)

@@ -8,12 +8,15 @@ import numpy as np
 from scipy.linalg import qr
 
 from jaxcat.engine.design import Block, Term
+from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
-from jaxcat.solve.estimation import Optimum
+from jaxcat.solve.estimation import Optimum, Problem
+from jaxcat.solve.newton import Status
 from jaxcat.solve.restricted import estimate_restricted
 
 
@@ -30,6 +33,13 @@ def unaliased(fit: Fitted, theta: Array) -> Array:
     moved = theta - basis.null @ np.linalg.solve(basis.null[aliased], theta[aliased])
     moved[aliased] = 0.0
     return moved
+
+
+def inner_point(fit: Fitted, optimum: Optimum) -> Array:
+    """The parameters of `optimum`, with those that have run to a bound back at their starting values."""
+    theta, at = optimum.theta.copy(), list(optimum.bounds)
+    theta[at] = fit._problem.start[at]
+    return theta
 
 
 def _lengths(fit: Fitted) -> Array:
@@ -92,8 +102,51 @@ def _thinned(term: Term, zero: Array) -> list[Term]:
     return [replace(term, block=Block(block.values[:, columns]), index=term.index[columns])]
 
 
+def restricted(fit: Fitted, matrix: Array, values: Array) -> Objective:
+    """The fit's objective on `matrix @ theta = values`."""
+    model = fit._optimum.model
+    return model.restricted(matrix if model.basis is None else matrix @ model.basis.matrix, values)
+
+
+def levelled_off(objective: Objective, error: ConvergenceError) -> Optimum:
+    """The supremum of a search whose value levelled off while its parameters drifted; or else `error`.
+
+    The search must have been of a problem with flat parameters. The result has no Wald inference.
+    """
+    if error.status not in (Status.DRIFTING, Status.SINGULAR) or error.last_iterate is None:
+        raise error
+    with float64(), serial_blas():
+        z = objective.free(objective.to_working(error.last_iterate))
+        point = objective.examine(z)
+    if not np.isfinite(point.sweep.value):
+        raise error
+    return Optimum(objective, objective, point, z, on_edge=True)
+
+
+def flat_problem(fit: Fitted) -> Problem:
+    """The fit's problem, whose errors give the last iterate as a vector."""
+    return fit._problem if fit._problem.unravel is None else replace(fit._problem, unravel=None)
+
+
+def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array = None) -> Optimum:
+    """The supremum on `matrix @ theta = values`. `near` is a guess in working coordinates."""
+    fit._check_data()
+    try:
+        return estimate_restricted(flat_problem(fit), fit._optimum, matrix, values, near)
+    except ConvergenceError as error:
+        return levelled_off(restricted(fit, matrix, values), error)
+
+
+def with_information(optimum: Optimum, expected: bool) -> Optimum:
+    """A restricted `optimum`, which holds the observed information, with the `expected` if that is asked."""
+    if optimum.expected or not expected:
+        return optimum
+    with float64(), serial_blas():
+        return replace(optimum, point=optimum.objective.examine(optimum.z, True), expected=True)
+
+
 def refit(fit: Fitted, matrix: Array, values: Array, near: Array = None, penalised: bool = True) -> Optimum:
-    """The maximum on `matrix @ theta = values`, for its value alone.
+    """`restricted_optimum`, for its figures alone.
 
     Columns that are held at zero are left out of the sweeps, so a small submodel costs a small fit.
     """
@@ -105,20 +158,17 @@ def refit(fit: Fitted, matrix: Array, values: Array, near: Array = None, penalis
         model = replace(model, likelihood=replace(model.likelihood, terms=terms or model.likelihood.terms))
     if not len(matrix) and model.penalty is fit._optimum.model.penalty:
         return fit._optimum
-    return estimate_restricted(fit._problem, replace(fit._optimum, model=model), matrix, values, near)
+    thinned = Fitted(fit._problem, replace(fit._optimum, model=model), fit._title)
+    return restricted_optimum(thinned, matrix, values, near)
 
 
-def holding_link(fit: Fitted, matrix: Array, every_shape: bool = False) -> tuple[Array, Array]:
-    """The null model's `matrix`, with the link's shapes held, since intercepts cannot identify them."""
-    held = fit._parameters.positions(Role.LINK_SHAPE, *[Role.SHAPE] * every_shape)
-    return np.vstack([matrix, units(fit, held).T]), np.append(np.zeros(len(matrix)), fit._optimum.theta[held])
-
-
-def null_optimum(fit: Fitted, every_shape: bool = False, penalised: bool = False) -> Optimum:
-    """The fit of the null model, which keeps the offset."""
+def null_optimum(fit: Fitted, every_shape: bool = False) -> Optimum:
+    """The unpenalised fit of the null model. It keeps the offset, and holds the link's shapes."""
     slope_terms(fit)  # refuses a model that has no terms
+    matrix, held = keeping(fit), fit._parameters.positions(Role.LINK_SHAPE, *[Role.SHAPE] * every_shape)
+    values = np.append(np.zeros(len(matrix)), fit._optimum.theta[held])
     start = fit._optimum.model.to_working(fit._problem.start)
-    return refit(fit, *holding_link(fit, keeping(fit), every_shape), start, penalised)
+    return refit(fit, np.vstack([matrix, units(fit, held).T]), values, start, penalised=False)
 
 
 def pseudo_rsquared(kind: str, loglik: float, null: float, n: float) -> float:

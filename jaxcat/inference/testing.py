@@ -1,83 +1,70 @@
-"""The likelihood-ratio, Wald and score tests of `C b = xi`, for any fit.
-
-Each takes independent rows over all parameters, as `hypotheses.restriction` gives them.
-"""
+"""The likelihood-ratio, Wald and score tests of a `Null`, for any fit."""
 
 import numpy as np
 
 from jaxcat.errors import listed
-from jaxcat.inference import link_tests
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.nesting import Nesting
+from jaxcat.inference.nulls import IrregularError, Null
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.inference.sandwich import outer_products
-from jaxcat.inference.submodels import refit
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
-from jaxcat.solve.estimation import Optimum, check_information
-from jaxcat.solve.restricted import estimate_restricted
+from jaxcat.solve.estimation import check_information
 
 
-def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array = None) -> Optimum:
-    fit._check_data()
-    return estimate_restricted(fit._problem, fit._optimum, matrix, values, near)
-
-
-def from_fall(fit: Fitted, fall: float, df: int, on_boundary: int = 0) -> TestResult:
-    """The test of `df` restrictions under which the maximum is lower by `fall`."""
-    if fall < -1e-6 - 1e-10 * abs(fit._optimum.value):
-        raise ValueError(
-            "The likelihood is higher under the hypothesis, so the fit is only a local maximum. "
-            "Start it elsewhere."
+def likelihood_ratio(null: Null) -> TestResult:
+    """The likelihood-ratio statistic, referred to the law that it has if all parameters are identified."""
+    fit, on_boundary = null.fit, len(null.ends)
+    fall = fit._optimum.value - null.maximum
+    if fall < -(1e-4 if on_boundary else 5e-6) - 1e-10 * abs(fit._optimum.value):
+        raise IrregularError(
+            "the likelihood is higher under the hypothesis, so the fit is only a local maximum",
+            "Start it elsewhere.",
         )
-    name = (
-        "Likelihood-ratio test"
-        if fit._problem.objective.penalty is None
-        else "Penalised likelihood-ratio test"
-    )
+    plain = fit._problem.objective.penalty is None
+    name = "Likelihood-ratio test" if plain else "Penalised likelihood-ratio test"
     with np.errstate(all="ignore"):
         statistic = np.divide(2 * fall, fit.dispersion)
     if on_boundary:
-        return mixture_test(name, statistic if fall > 1e-6 else 0.0, df, on_boundary)
-    return chi_square_test(name, statistic, df, fit._dispersion_df)
+        return mixture_test(name, statistic if fall > 1e-6 else 0.0, null.df, on_boundary)
+    return chi_square_test(name, statistic, null.df, fit._dispersion_df)
 
 
-def lr_test(fit: Fitted, matrix: Array, values: Array) -> TestResult:
-    return from_fall(fit, fit._optimum.value - refit(fit, matrix, values).value, len(matrix))
-
-
-def nested_lr_test(fit: Fitted, smaller: Fitted, nesting: Nesting) -> TestResult:
-    """A penalty depends on the model, so a penalised hypothesis is fitted anew under the larger one's."""
-    penalised = fit._problem.objective.penalty is not None
-    null = refit(fit, nesting.matrix, nesting.values, nesting.near) if penalised else smaller._optimum
-    return from_fall(fit, fit._optimum.value - null.value, len(nesting.matrix), len(nesting.on_boundary))
+def lr_test(null: Null) -> TestResult:
+    null.require_identified()
+    return likelihood_ratio(null)
 
 
 def quadratic_form(root: Array, gap: Array) -> float:
     """`gap' (root root')^-1 gap`, without forming the product."""
     size = np.linalg.norm(root, axis=1)
     if len(gap) > root.any(axis=0).sum() or not size.all():
-        raise ValueError(
-            "The covariance is singular for this hypothesis, as when there are too few clusters or no "
-            "residual variation. Test fewer equations."
+        raise IrregularError(
+            "the covariance is singular for this hypothesis, as when there are too few clusters or no "
+            "residual variation",
+            "Test fewer equations.",
         )
     triangle = np.asarray(np.linalg.qr((root / size[:, None]).T, mode="r"))
     return float((np.linalg.solve(triangle.T, gap / size) ** 2).sum())
 
 
-def wald_test(fit: Fitted, matrix: Array, values: Array, root: Array) -> TestResult:
-    """`root` is that of the covariance to use."""
-    link_tests.refuse_singular(fit, matrix, values)
+def wald_statistic(fit: Fitted, matrix: Array, values: Array, root: Array) -> float:
+    """Wald's chi-square statistic. `root` is that of the covariance to use."""
     estimates, regular = fit._optimum.evaluate(matrix)
     if not regular.all():
         involved = np.flatnonzero(matrix[~regular].any(axis=0) & ~fit._reported[1])
-        raise ValueError(
-            f"The Wald test does not hold for {listed(fit._problem.names[int(j)] for j in involved)}, whose "
-            "estimate is infinite or on a boundary. Use lr_test."
+        raise IrregularError(
+            f"the Wald test does not hold for {listed(fit._problem.names[int(j)] for j in involved)}, whose "
+            "estimate is infinite or on a boundary",
+            "Use lr_test.",
         )
-    return chi_square_test(
-        "Wald test", quadratic_form(matrix @ root, estimates - values), len(matrix), fit._wald_df
-    )
+    return quadratic_form(matrix @ root, estimates - values)
+
+
+def wald_test(null: Null, information: str | None = None) -> TestResult:
+    null.require_regular("the Wald test")
+    statistic = wald_statistic(null.fit, null.matrix, null.values, null.fit._root(information))
+    return chi_square_test("Wald test", statistic, null.df, null.fit._wald_df)
 
 
 def inverse_form(information: Array, score: Array) -> float:
@@ -93,25 +80,28 @@ def inverse_form(information: Array, score: Array) -> float:
     )
 
 
-def score_test(fit: Fitted, matrix: Array, values: Array, information: str, near: Array = None) -> TestResult:
-    check_information(information)
-    link_tests.refuse_singular(fit, matrix, values)
-    null, name = restricted_optimum(fit, matrix, values, near), "Score test"
-    if null.on_edge:
-        raise ValueError(
-            "Under the hypothesis the maximum is on the boundary, where the score test does not hold. "
-            "Use lr_test."
+def score_test(null: Null, information: str | None = None) -> TestResult:
+    fit = null.fit
+    check_information(information := information or fit.information)
+    null.require_regular("the score test")
+    optimum, name = null.whole_optimum(), "Score test"
+    if optimum.on_edge:
+        raise IrregularError(
+            "under the hypothesis the maximum is on the boundary, where the score test does not hold",
+            "Use lr_test.",
         )
-    own = np.arange(len(null.w)) if null.model.basis is None else null.model.basis.own
-    free = ~np.isin(own, list(null.bounds))
+    own = np.arange(len(optimum.w)) if optimum.model.basis is None else optimum.model.basis.own
+    free = ~np.isin(own, list(optimum.bounds))
     with float64(), serial_blas():
-        _, score, curvature, _ = null.objective.sweep_working(null.w, 2, information == "expected")
-        likelihood, basis = null.objective.likelihood, null.objective.basis
-        if null.objective.penalty is not None and not fit._shrunken:
-            curvature = likelihood.sweep(null.w, 2, information == "expected", basis).information
+        _, score, curvature, _ = optimum.objective.sweep_working(optimum.w, 2, information == "expected")
+        likelihood, basis = optimum.objective.likelihood, optimum.objective.basis
+        if optimum.objective.penalty is not None and not fit._shrunken:
+            curvature = likelihood.sweep(optimum.w, 2, information == "expected", basis).information
         statistic = inverse_form(curvature[free][:, free], score[free])
         if np.isnan(statistic):
             # Far from the maximum the observed information can be indefinite. This estimate never is.
             name = "Score test (outer-product information)"
-            statistic = inverse_form(outer_products(likelihood, null.w, basis)[1][free][:, free], score[free])
-    return chi_square_test(name, statistic / fit.dispersion, len(matrix), fit._dispersion_df)
+            statistic = inverse_form(
+                outer_products(likelihood, optimum.w, basis)[1][free][:, free], score[free]
+            )
+    return chi_square_test(name, statistic / fit.dispersion, null.df, fit._dispersion_df)

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxcat.errors import ConvergenceError, listed
+from jaxcat.inference import submodels, testing
+from jaxcat.inference.nulls import IrregularError, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test
-from jaxcat.inference.testing import inverse_form
 from jaxcat.models.categorical.fit import CategoricalFit
-from jaxcat.models.categorical.layout import Layout
 from jaxcat.models.categorical.order import solve
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
-from jaxcat.solve.estimation import Problem
+from jaxcat.solve.estimation import Optimum, Problem, check_information
+
+_ON_BOUNDARY = "the larger model is on its boundary"
 
 
 def _shared_terms(fit: CategoricalFit) -> list[str]:
@@ -28,85 +31,133 @@ def _shared_terms(fit: CategoricalFit) -> list[str]:
     return terms
 
 
-def _larger(fit: CategoricalFit, terms: Sequence[str]) -> tuple[Layout, Problem, Array]:
-    """The model with a slope for each cut in `terms`, and the fit as a point in it."""
-    layout = replace(fit._layout, freed=(*fit._layout.freed, *terms))
-    problem, _ = layout.problem(fit._frames, fit._outcomes, max_iter=fit._problem.max_iter)
-    values = dict(zip(fit.names, fit._optimum.theta, strict=True))
-    shared = fit._layout.split(fit._frames.designs)[1].names
-    values |= {f"{level}:{name}": values[name] for name in shared for level in fit.levels}
-    return layout, problem, np.array([values[name] for name in problem.names])
+def _is_ordinary(optimum: Optimum) -> bool:
+    return optimum.limit is None and not optimum.on_edge and not optimum.bounds
 
 
-def _is_ordinary(fit: CategoricalFit) -> bool:
-    return fit._optimum.limit is None and not fit._optimum.on_edge and not fit._optimum.bounds
+class _Freed:
+    """The model of `fit` with a slope for each cut in `terms`. Use it under `float64`.
+
+    An interaction takes the terms that it contains with it, or the test would depend on how they are coded.
+    """
+
+    def __init__(self, fit: CategoricalFit, terms: Sequence[str]) -> None:
+        table = fit._parameters
+        freed = [t for t in _shared_terms(fit) if t in terms or any(table.contains(u, t) for u in terms)]
+        self.fit, self.layout = fit, replace(fit._layout, freed=(*fit._layout.freed, *freed))
+        problem, _ = self.layout.problem(fit._frames, fit._outcomes, max_iter=fit._problem.max_iter)
+        self.problem: Problem = problem
+
+    @cached_property
+    def _span(self) -> Array:
+        """The matrix that takes the fit's parameters to those of the larger model."""
+        ours = self.fit._parameters.rows
+        by_name = {row.name: j for j, row in enumerate(ours)}
+        by_column = {(row.predictor, row.column): j for j, row in enumerate(ours)}
+        sources = [
+            by_name[row.name] if row.name in by_name else by_column[row.predictor, row.column]
+            for row in self.problem.parameters.rows
+        ]
+        return submodels.units(self.fit, sources).T
+
+    @cached_property
+    def larger(self) -> CategoricalFit:
+        """Its fit, which is robust if `fit` is."""
+        fit = self.fit
+        problem = replace(self.problem, information=fit._problem.information)
+        if _is_ordinary(fit._optimum) and fit._problem.barrier is None:
+            problem = replace(problem, start=self._span @ fit._optimum.theta)
+        problem, optimum = solve(self.layout, fit._frames, fit._outcomes, problem)[:2]
+        return replace(fit, _problem=problem, _optimum=optimum)
+
+    @property
+    def on_boundary(self) -> bool:
+        return self.larger._optimum.limit is not None or self.larger._optimum.on_edge
+
+    def lr(self, information: str | None) -> TestResult:
+        small, large = self.fit._optimum, self.larger._optimum
+        name = "Likelihood-ratio test of common slopes" + f" ({_ON_BOUNDARY})" * self.on_boundary
+        return chi_square_test(name, 2 * (large.value - small.value), large.rank - small.rank)
+
+    def wald(self, information: str | None) -> TestResult:
+        larger = self.larger
+        if self.on_boundary or len(larger._weights) != len(self.fit._weights):
+            remedy = "Merge levels, or test fewer terms."
+            raise IrregularError(f"{_ON_BOUNDARY}, where the Wald test does not hold", remedy)
+        null = zero_null(larger, submodels.complement(larger, self._span))
+        test = testing.wald_test(null, information)
+        return replace(test, name="Wald test of common slopes")
+
+    def score(self, information: str | None) -> TestResult:
+        fit, objective = self.fit, self.problem.objective
+        if not _is_ordinary(fit._optimum):
+            raise IrregularError(
+                "the score test does not hold at infinite or boundary estimates", 'Use test="lr".'
+            )
+        check_information(information := information or fit.information)
+        theta = self._span @ fit._optimum.theta
+        basis = objective.likelihood.conditioned(
+            theta, objective.constraints.involved, np.zeros(len(theta), bool)
+        )
+        objective = objective.rebased(basis)
+        w, name = objective.to_working(theta), "Score test of common slopes"
+        _, score, curvature, _ = objective.sweep_working(w, 2, information == "expected")
+        statistic = testing.inverse_form(curvature, score)
+        if np.isnan(statistic):  # the observed information can be indefinite
+            statistic = testing.inverse_form(objective.sweep_working(w, 2, True).information, score)
+            name += " (expected information)"
+        return chi_square_test(name, statistic, len(w) - fit._optimum.rank)
 
 
-@float64()
-def _lr_test(fit: CategoricalFit, terms: Sequence[str]) -> TestResult:
-    layout, problem, theta = _larger(fit, terms)
-    if _is_ordinary(fit) and fit._origin is fit._outcomes.origin:
-        problem = replace(problem, start=theta)
-    optimum = solve(layout, fit._frames, fit._outcomes, problem)[1]
-    odd = " (the larger model is on its boundary)" if optimum.limit is not None or optimum.on_edge else ""
-    gain, df = optimum.value - fit._optimum.value, optimum.rank - fit._optimum.rank
-    return chi_square_test(f"Likelihood-ratio test of common slopes{odd}", 2 * gain, df)
+_TESTS = {"lr": _Freed.lr, "score": _Freed.score, "wald": _Freed.wald}
 
 
-@float64()
-def _score_test(fit: CategoricalFit, terms: Sequence[str], information: str | None) -> TestResult:
-    _, problem, theta = _larger(fit, terms)
-    expected = replace(problem, information=information or fit.information).information == "expected"
-    objective, none = problem.objective, np.zeros(len(theta), bool)
-    objective = objective.rebased(
-        objective.likelihood.conditioned(theta, objective.constraints.involved, none)
-    )
-    w, name = objective.to_working(theta), "Score test of common slopes"
-    _, score, curvature, _ = objective.sweep_working(w, 2, expected)
-    if np.isnan(statistic := inverse_form(curvature, score)):  # the observed information can be indefinite
-        statistic = inverse_form(objective.sweep_working(w, 2, True).information, score)
-        name += " (expected information)"
-    return chi_square_test(name, statistic, len(w) - fit._optimum.rank)
+def _kinds(fit: CategoricalFit) -> tuple[str, ...]:
+    """The tests of the table, the default first. Only Wald's is robust."""
+    return ("lr", "score") if fit._sandwich is None else ("wald",)
 
 
 def test(
-    fit: CategoricalFit, terms: str | Sequence[str] | None, kind: str, information: str | None
+    fit: CategoricalFit, terms: str | Sequence[str] | None, kind: str | None, information: str | None
 ) -> TestResult:
-    shared = _shared_terms(fit)
+    shared, kind = _shared_terms(fit), kind or _kinds(fit)[0]
     terms = shared if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if not terms or (set(terms) - set(shared)):
         raise ValueError(
             f"Cannot test {terms}. The terms with one slope for all cuts are {listed(shared, 20)}."
         )
-    if kind not in ("lr", "score"):
-        raise ValueError(f'test must be "lr" or "score", not {kind!r}.')
-    if kind == "score" and not _is_ordinary(fit):
-        raise ValueError('The score test does not hold at infinite or boundary estimates. Use test="lr".')
-    return _lr_test(fit, terms) if kind == "lr" else _score_test(fit, terms, information)
+    if kind not in _TESTS:
+        raise ValueError(f'test must be "lr", "score" or "wald", not {kind!r}.')
+    if kind != "wald":
+        fit._need_likelihood(f'test="{kind}", unlike test="wald",')
+    with float64():
+        return _TESTS[kind](_Freed(fit, terms), information)
 
 
 def _line(fit: CategoricalFit, terms: Sequence[str], information: str | None) -> dict[str, Any]:
-    missing, note = TestResult("", np.nan, np.nan, np.nan), ""
-    try:
-        lr = _lr_test(fit, terms)
-    except ConvergenceError:
-        lr, note = missing, "the larger model did not converge"
-    score = _score_test(fit, terms, information) if _is_ordinary(fit) else missing
-    return {
-        "df": score.df if lr is missing else lr.df,
-        "lr": lr.statistic,
-        "lr_pvalue": lr.pvalue,
-        "score": score.statistic,
-        "score_pvalue": score.pvalue,
-        "note": note or lr.name.partition("(")[2].rstrip(")"),
-    }
+    line: dict[str, Any] = {"df": np.nan}
+    freed, notes = _Freed(fit, terms), []
+    for kind in _kinds(fit):
+        line |= {kind: np.nan, f"{kind}_pvalue": np.nan}
+        try:
+            found = _TESTS[kind](freed, information)
+        except ConvergenceError:
+            notes.append("the larger model did not converge")
+        except IrregularError as error:
+            notes.append(error.cause)
+        else:
+            df = found.df if np.isnan(line["df"]) else line["df"]
+            line |= {"df": df, kind: found.statistic, f"{kind}_pvalue": found.pvalue}
+            notes += [_ON_BOUNDARY] if kind == "lr" and freed.on_boundary else []
+    return line | {"note": notes[0] if notes else ""}
 
 
 def table(fit: CategoricalFit, information: str | None) -> Any:
     import pandas as pd
 
     shared = _shared_terms(fit)
-    lines = [_line(fit, shared, information)]
-    lines += lines if len(shared) == 1 else [_line(fit, [term], information) for term in shared]
+    with float64():
+        lines = [_line(fit, shared, information)]
+        lines += lines if len(shared) == 1 else [_line(fit, [term], information) for term in shared]
     frame = pd.DataFrame(lines, pd.Index(["(all)", *shared], name="term"))
     return frame if frame["note"].any() else frame.drop(columns="note")

@@ -280,25 +280,24 @@ class RaschFit(Fit):
                 "The hypothesis compares booklets that no responses link, so it cannot be tested."
             )
         fixed = rasch_solve.held_rows(self._model, linkage)
-        rows, targets = np.vstack([fixed, matrix]), np.append(np.zeros(len(fixed)), values)
+        rows, targets = (
+            np.vstack([fixed, matrix]),
+            np.append(np.zeros(len(fixed)), np.clip(values, -1e100, 1e100)),
+        )
         implied, regression = split_dependent(rows @ rows.T, 1e-11)
         if not np.allclose(targets[implied], targets @ regression) or implied.sum() == len(matrix):
             raise ValueError("The difficulties sum to zero by convention, so their sum cannot be tested.")
         return matrix[~implied[len(fixed) :]], values[~implied[len(fixed) :]]
 
-    def _parameter_table(self, at: list[int], alpha: float, method: str) -> "pd.DataFrame":
+    def _profile_of(self, contrast: Array, label: str) -> Profile:
         """The profile of an infinite difficulty needs the responses that the limit has set aside."""
-        table = super()._parameter_table(at, alpha, method)
+        items, linked = np.flatnonzero(contrast), self.method == "mml" or len(self._linkage.booklets) == 1
+        if not linked or len(items) != 1 or items[0] not in np.flatnonzero(np.isinf(self._linkage.limit)):
+            return super()._profile_of(contrast, label)
         solved = Solved(self._problem, self._optimum, self._linkage)
-        if method == "profile" and (self.method == "mml" or len(self._linkage.booklets) == 1):
-            for row in np.flatnonzero(np.isin(at, np.flatnonzero(np.isinf(self._linkage.limit)))):
-                with float64():
-                    wider = Fitted(
-                        *rasch_solve.with_item_finite(solved, self._responses.in_use()[0], at[row]), ""
-                    )
-                ends = Profile(wider, np.eye(len(self.names))[at[row]], self.names[at[row]]).interval(alpha)
-                table.iloc[row, table.columns.get_indexer(["lower", "upper"])] = ends
-        return table
+        with float64():
+            problem, optimum = rasch_solve.with_item_finite(solved, self._responses.in_use()[0], items[0])
+        return Profile(Fitted(problem, optimum, self._title), contrast, label)
 
     def _named(self, mask: Array) -> str:
         return listed(self._responses.items[j] for j in np.flatnonzero(mask))

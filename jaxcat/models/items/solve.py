@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from jaxcat.engine.constraints import Constraints, positive
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.parameters import Parameter, ParameterTable
+from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.parameters import Parameters
 from jaxcat.fitting.setup import user_start
@@ -167,7 +167,7 @@ def solve(
         )
     codes = linking.limiting_codes(codes, linkage, marginal)
     parameters = Parameters()
-    parameters.add(map(Parameter, items))
+    parameters.add(Parameter(item, Role.SLOPE) for item in items)
     parameters.add_shapes({"sigma": positive(1.0)} if "sigma" in model.extras else {})
     parameters.add_link_shapes(model.link.shape)
     parameters.add_shapes(ability_shape or {}, "ability:")

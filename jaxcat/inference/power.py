@@ -23,12 +23,14 @@ class Study:
     """A test on `df` degrees of freedom, with the non-centrality `effect` for each of `size` observations.
 
     With an estimated dispersion it is an F test, and the model uses up `spent` degrees of freedom.
+    In clustered data it takes a cluster of `per_df` observations to add one.
     """
 
     effect: float
     df: int
     size: float
     spent: float | None = None
+    per_df: float = 1.0
 
     def power(self, n: Array, alpha: float) -> Array:
         critical_value(alpha)  # checks alpha
@@ -37,7 +39,7 @@ class Study:
         shift = np.minimum(self.effect * np.asarray(n, float), 1e8)
         if self.spent is None:
             return 1 - special.chndtr(special.chdtri(self.df, alpha), self.df, shift)
-        rest = np.asarray(n, float) - self.spent
+        rest = (np.asarray(n, float) - self.spent) / self.per_df
         below = special.ncfdtr(self.df, rest, shift, special.fdtri(self.df, rest, 1 - alpha))
         return 1 - np.nan_to_num(below)  # SciPy gives NaN where it underflows
 
@@ -99,7 +101,10 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
         root = natural(model.basis, tangents @ HOST.lower_inverse(factor).T)
         shift = quadratic_form(matrix @ root, matrix @ theta - values) / fit.dispersion
     trials = getattr(model.likelihood, "data", {}).get("trials")
+    size = fit.nobs if trials is None or fit._dispersion_df is not None else float(fit._weights @ trials)
+    if fit._wald_df is not None and fit._wald_df != fit._dispersion_df:
+        cluster = size / (fit._wald_df + 1)
+        return Study(shift / size, len(matrix), size, cluster, cluster)
     if fit._dispersion_df is not None:
-        return Study(shift / fit.nobs, len(matrix), fit.nobs, fit.nobs - fit._dispersion_df)
-    size = fit.nobs if trials is None else float(fit._weights @ trials)
+        return Study(shift / size, len(matrix), size, size - fit._dispersion_df)
     return Study(shift / size, len(matrix), size)

@@ -122,7 +122,7 @@ def test_weights_and_clusters():
         close(errors(fit.cov_params(kind=kind, cluster="site")), expected[f"site_{kind}"], 1e-6)
     close(fit.robust(["site", "wave"]).bse, expected["crossed"], 1e-6)
     robust = pickle.loads(pickle.dumps(fit.robust("site " + gappy.site.astype(str))))
-    close(robust.drop1().statistic["g"], expected["wald_g"], 1e-6)
+    close(robust.drop1().statistic["g"], expected["wald_g"] / 2, 1e-6)  # F on 2 and 19 df
     origin = pd.DataFrame({"x": [0.0], "g": ["a"]})
     close(robust.predict(origin, "link", interval=True).se[0], expected["site_HC0"][0], 1e-6)
     assert "20 clusters" in " ".join(str(robust.summary()).split())

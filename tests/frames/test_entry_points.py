@@ -40,7 +40,7 @@ def squares(b, data):
 
 
 def normal_equations(b, data):
-    return list(data["X"].T * (data["y"] - line(b, data)))
+    return [x * (data["y"] - line(b, data)) for x in data["X"].T]
 
 
 def least_squares(rows):
@@ -99,7 +99,7 @@ def test_missing_labels_and_none_reach_a_loglik_as_missing():
         assert data["g"].tolist() == ["a", None, "b"]
         return -((data["y"] - b) ** 2)
 
-    assert_allclose(jc.fit(loglik, 0.0, {"g": pd.Series(["a", None, "b"]), "y": [1, 2, 6]}).params, 3)
+    assert_allclose(jc.fit(loglik, 0.0, {"g": pd.Series(["a", None, "b"]), "y": [1.0, 2, 6]}).params, 3)
     assert_allclose(jc.fit(lambda b, y: -((y - b) ** 2), 0.0, [1, None, 6]).params, 3.5)
 
 

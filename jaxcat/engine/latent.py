@@ -38,10 +38,10 @@ class _Latent(Snapshot):
         if order < 2:
             return super().sweep(theta, directions, rows, weights, order, expected)
         value, total, gram = self._complete(theta, rows, weights)
-        score, bends = jax.vmap(lambda v: jax.jvp(jax.grad(total), (theta,), (v,)), 0, (None, 0))(
+        score, columns = jax.vmap(lambda v: jax.jvp(jax.grad(total), (theta,), (v,)), 0, (None, 0))(
             self._seeds(theta)
         )
-        hessian = jnp.diag(bends[0]).at[self.own :].set(bends[1:]).at[:, self.own :].set(bends[1:].T)
+        hessian = jnp.diag(columns[0]).at[self.own :].set(columns[1:]).at[:, self.own :].set(columns[1:].T)
         return [value, score @ directions, -directions.T @ (hessian + gram) @ directions]
 
 
@@ -100,9 +100,11 @@ class Maximised(_Latent):
         def total(theta: Array) -> Array:
             return weights @ jax.vmap(model.given, (None, 0, 0))(theta, rows, best)
 
-        cross, bend = jax.vmap(jax.grad(jax.grad(model.given, 2), (0, 2)), (None, 0, 0))(theta, rows, best)
+        cross, curvature = jax.vmap(jax.grad(jax.grad(model.given, 2), (0, 2)), (None, 0, 0))(
+            theta, rows, best
+        )
         return (
             total(theta),
             total,
-            cross.T @ (cross * (weights / jnp.where(bend < 0, -bend, jnp.inf))[:, None]),
+            cross.T @ (cross * (weights / jnp.where(curvature < 0, -curvature, jnp.inf))[:, None]),
         )

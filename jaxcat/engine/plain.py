@@ -14,18 +14,11 @@ from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
 from jaxcat.engine.point import Sweep
 from jaxcat.runtime.backend import HOST, Array, backend_of
-from jaxcat.runtime.chunks import (
-    CHUNK,
-    aligned,
-    chunks_of,
-    float64,
-    gather,
-    jit_in_thread,
-    map_chunks,
-    scan_chunks,
-    sum_chunks,
-)
+from jaxcat.runtime.chunks import CHUNK, aligned, chunks_of, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.runtime.freeze import Frozen, freeze
+from jaxcat.runtime.independence import is_row_wise
+from jaxcat.runtime.precision import float64
+from jaxcat.runtime.threads import jit_in_thread
 
 Leaves = tuple[Array, ...]
 
@@ -47,8 +40,8 @@ class Snapshot:
         def slope(theta: Array) -> Array:
             return jax.grad(self.total)(theta, rows, weights)
 
-        bend = jax.vmap(lambda d: jax.jvp(slope, (theta,), (d,))[1], 1, 1)(directions)
-        information = -directions.T @ bend
+        curvature = jax.vmap(lambda d: jax.jvp(slope, (theta,), (d,))[1], 1, 1)(directions)
+        information = -directions.T @ curvature
         return (information + information.T) / 2
 
     def total(self, theta: Array, rows: Leaves, weights: Array) -> Array:
@@ -82,6 +75,10 @@ class Snapshot:
 
     def row_scores(self, theta: Array, rows: Leaves) -> Array:
         return jax.jacfwd(self.loglik)(theta, rows)
+
+    def total_chances(self, theta: Array, rows: Leaves) -> Array:
+        assert self.outcomes is not None
+        return self.outcomes(theta, rows)[0].sum(axis=0)
 
     def nonaffine(self, theta: Array, rows: Leaves, response: Any) -> Array:
         """Which parameters' scores are not affine in the leaf `response`."""
@@ -239,6 +236,10 @@ class PlainLikelihood:
     def row_values(self, theta: Array) -> Array:
         return self._by_row("row_values", theta)
 
+    def total_chances(self, theta: Array) -> Array:
+        """For each row, the sum of the chances of the outcomes that the expectation is taken over."""
+        return self._by_row("total_chances", theta)
+
     def row_scores(self, theta: Array) -> Array:
         if not self.independent:
             raise ValueError(NEEDS_ROWS)
@@ -249,55 +250,55 @@ class PlainLikelihood:
 
 
 NEEDS_ROWS = (
-    "This needs a loglik whose output i depends on row i of the data alone, but this one returns a total, "
-    "lets rows interact, or closes over arrays with one entry a row. Pass every such array in `data` and "
-    "return one log-likelihood for each independent unit."
+    "This needs a loglik whose output i is known to depend on row i of the data alone, but this one returns "
+    "a total, lets rows interact (as min(), mean() or len() of a column do), closes over arrays with one "
+    "entry a row, or hands rows to a callback. Compute such summaries beforehand, pass every array with rows "
+    "in `data`, and return one log-likelihood for each independent unit, as jax.vmap over rows does."
 )
 
 
-def _snapshot(functions: tuple[Any, Any], theta: Array, rows: Leaves, size: int | None) -> Snapshot:
-    if size is not None:
-        rows = tuple(jax.ShapeDtypeStruct((size, *leaf.shape[1:]), leaf.dtype) for leaf in rows)
-    loglik, outcomes = (None if f is None else freeze(f, theta, rows) for f in functions)
-    assert loglik is not None
-    return Snapshot(loglik, outcomes, loglik.output.shape[0])
-
-
-def _rows_interact(likelihood: PlainLikelihood, theta: Array) -> bool:
-    """Whether a row's value changes with its position and its neighbours, at some point near `theta`."""
-    rng, n = np.random.default_rng(0), min(likelihood.n_rows, likelihood.snapshot.size)
-    head = likelihood.take(slice(0, n))
-    order = rng.permutation(n)[: (n + 1) // 2]
-    noise = rng.uniform(0.2, 1.0, len(theta))
-    for scale in (0.1, 1e-3, 1e-6, 1e-10, 0.0):
-        point = theta + scale * noise * np.maximum(np.abs(theta), 1.0)
-        values = head.row_values(point)[order]
-        if np.isfinite(values).mean() > 0.9:
-            break
-    moved = head.take(order).row_values(point)
-    return not np.allclose(moved, values, rtol=1e-11, atol=0.0, equal_nan=True)
-
-
-def bind(loglik: Any, outcomes: Any, theta: Array, rows: Leaves) -> PlainLikelihood:
-    """Freeze `loglik(theta, rows)`, and find out whether its rows can be taken in chunks.
-
-    A trace cannot look at values, so there the function is taken whole and its rows count as dependent.
-    """
-    whole = _snapshot((loglik, outcomes), theta, rows, None)
-    n = whole.size
-    dependent = PlainLikelihood(whole, rows, len(theta), n, False)
-    if backend_of(theta) is not HOST or not rows or len(rows[0]) != n:
-        return dependent
-    # Few distinct sizes mean few compilations. An accelerator is fastest on all rows at once.
-    on_device = any(isinstance(leaf, jax.Array) for leaf in rows)
-    size = next(
-        (s for s in (256, 1024, 4096) if n < s), CHUNK if n < 32 * CHUNK or len(theta) > 32 else 2 * CHUNK
-    )
-    size = n if on_device else size
+def frozen_for(size: int, function: Any, theta: Array, rows: Leaves) -> Frozen | None:
+    """`function(theta, rows)` frozen for `size` rows, or None if it does not take that many."""
     try:
-        part = _snapshot((loglik, outcomes), theta, rows, size)
-    except (TypeError, ValueError, IndexError):  # it closes over an array with one entry a row
-        return dependent
-    chunked = PlainLikelihood(part, rows, len(theta), n, True)
-    same = part.size == size and part.loglik.literals == whole.loglik.literals
-    return chunked if same and not _rows_interact(chunked, theta) else dependent
+        return freeze(
+            function, theta, tuple(jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in rows)
+        )
+    except Exception:  # the function works on the caller's rows, so only their number is at fault
+        return None
+
+
+def row_wise(function: Any, whole: Frozen, theta: Array, rows: Leaves, size: int) -> Frozen | None:
+    """`function` frozen for `size` rows, if that is known to do to each row what `whole` does to `rows`."""
+    n = rows[0].shape[0]
+    part = whole if n == size else frozen_for(size, function, theta, rows)
+    # The axis of the rows shows only between two lengths, and broadcasting hides a length of one.
+    m, other = (size + 1, frozen_for(size + 1, function, theta, rows)) if n in (1, size) else (n, whole)
+    return part if part and other and size > 1 and is_row_wise(part, other, size, m) else None
+
+
+def _chunk_size(n: int, parameters: int) -> int:
+    """Few distinct sizes mean few compilations."""
+    large = CHUNK if n < 32 * CHUNK or parameters > 32 else 2 * CHUNK
+    return next((size for size in (256, 1024, 4096) if n < size), large)
+
+
+def bind(loglik: Any, outcomes: Any, theta: Array, rows: Leaves, drawn: bool = False) -> PlainLikelihood:
+    """Freeze `loglik(theta, rows)`, and read from its trace whether its rows can be taken in chunks.
+
+    Unless that is known, and under a trace, the function is taken whole and its rows count as dependent.
+    `outcomes` must treat rows independently too, unless they are `drawn` at random, which no trace shows.
+    """
+    whole = freeze(loglik, theta, rows)
+    n, expectation = whole.output.shape[0], outcomes and freeze(outcomes, theta, rows)
+    if backend_of(theta) is HOST and rows and len(rows[0]) == n:
+        # An accelerator is fastest on all rows at once. Some functions take other steps for other sizes.
+        on_device = any(isinstance(leaf, jax.Array) for leaf in rows)
+        for size in (n,) if on_device else (_chunk_size(n, len(theta)), n):
+            part, others = row_wise(loglik, whole, theta, rows, size), None
+            if part and outcomes and drawn:
+                others = frozen_for(size, outcomes, theta, rows)
+            elif part and outcomes:
+                others = row_wise(outcomes, expectation, theta, rows, size)
+            if part and (others or not outcomes):
+                return PlainLikelihood(Snapshot(part, others, size), rows, len(theta), n, True)
+    return PlainLikelihood(Snapshot(whole, expectation, n), rows, len(theta), n, False)

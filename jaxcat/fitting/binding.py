@@ -17,7 +17,8 @@ from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import HOST, Array, PyTree, backend_of
-from jaxcat.runtime.closures import detached
+from jaxcat.runtime.independence import ignored_ends
+from jaxcat.runtime.precision import callers_precision
 
 _DRAWS = 256
 
@@ -29,6 +30,7 @@ class StructuredLoglik(abc.ABC):
     def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
         """`index` is shaped like the parameters, and holds their positions among all `size` of them."""
 
+    @callers_precision()
     def __call__(self, params: PyTree, data: PyTree) -> Array:
         theta, layout = flatten(params, jnp)
         return self.likelihood(layout.unravel(np.arange(len(theta))), len(theta), data).row_values(theta)
@@ -75,7 +77,7 @@ def _replaced(rows: plain.Leaves, position: int, y: Array) -> plain.Leaves:
     return (*rows[:position], y, *rows[position + 1 :])
 
 
-def _row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array, plain.Leaves], Array]:
+def row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array, plain.Leaves], Array]:
     def rows_loglik(theta: Array, rows: plain.Leaves) -> Array:
         values = loglik(layout.unravel(theta), tree.join(rows))
         if not isinstance(values, jax.Array | np.ndarray | float) or np.ndim(values) > 1:
@@ -91,21 +93,23 @@ def _row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Arra
 
 def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, position: int) -> Any:
     """The function `Snapshot.outcomes`, from the best that the user has declared."""
+    declared_mean, support, simulate, given = hooks.mean, hooks.support, hooks.simulate, tree.rows[position]
+    whole = given.dtype.kind != "f" or ~(abs(given - given.round()) > 0).any()
 
     def outcomes(theta: Array, rows: plain.Leaves) -> tuple[Array, plain.Leaves]:
         params, data, y = layout.unravel(theta), tree.join(rows), rows[position]
-        if hooks.support is not None:
-            values = jax.vmap(lambda v: jnp.broadcast_to(v, y.shape))(jnp.asarray(hooks.support, y.dtype))
+        if support is not None:
+            values = jax.vmap(lambda v: jnp.broadcast_to(v, y.shape))(jnp.asarray(support, y.dtype))
             chances = jax.vmap(lambda v: jnp.exp(rows_loglik(theta, _replaced(rows, position, v))))(values)
-        elif hooks.simulate is not None:
-            values = jax.vmap(hooks.simulate, (0, None, None))(
+        elif simulate is not None:
+            values = jax.vmap(simulate, (0, None, None))(
                 jax.random.split(jax.random.key(0), _DRAWS), params, data
             )
             chances = jnp.full((_DRAWS, len(y)), 1 / _DRAWS)
         else:
-            assert hooks.mean is not None
-            mean = jnp.broadcast_to(hooks.mean(params, data), y.shape)
-            pairs = around(mean, (y == jnp.round(1 * y)).all()) if y.ndim == 1 else [(jnp.ones(len(y)), mean)]
+            assert declared_mean is not None
+            mean = jnp.broadcast_to(declared_mean(params, data), y.shape)
+            pairs = around(mean, whole) if y.ndim == 1 else [(jnp.ones(len(y)), mean)]
             chances, values = map(jnp.stack, zip(*pairs, strict=True))
         return chances, _replaced((None,) * len(rows), position, values.astype(y.dtype))
 
@@ -113,12 +117,10 @@ def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, po
 
 
 def _checked_expectation(likelihood: plain.PlainLikelihood, hooks: Hooks, theta: Array, position: int) -> Any:
-    eager, rows = backend_of(theta) is HOST, likelihood.first_chunk()
     if hooks.by_mean:
         return replace(likelihood, averaged=position)
-    if hooks.support is not None and eager:
-        assert likelihood.snapshot.outcomes is not None
-        total = np.asarray(jax.jit(lambda f: f(theta, rows)[0].sum(axis=0))(likelihood.snapshot.outcomes))
+    if hooks.support is not None and backend_of(theta) is HOST:
+        total = likelihood.total_chances(theta)
         if (off := np.abs(total - 1) > 1e-6).any():
             raise ValueError(
                 f"The probabilities over support= add up to {total[off][0]:.6g}, not to 1. List every "
@@ -127,26 +129,15 @@ def _checked_expectation(likelihood: plain.PlainLikelihood, hooks: Hooks, theta:
     return likelihood
 
 
-def _check_length(likelihood: plain.PlainLikelihood, tree: DataTree, theta: Array) -> None:
+def _check_length(likelihood: plain.PlainLikelihood, function: Any, theta: Array) -> None:
     """Fewer values than rows suit lags or groups, but not a loglik that never looks at an end of the data."""
-    n, point = tree.n_rows or 0, theta + 1e-3 * (1 + np.abs(theta))
-    values = likelihood.row_values(point)
-    for end in (0, n - 1):
-        others = [
-            np.where(np.arange(n) == end, j, np.arange(n)) for j in np.linspace(0, n - 1, 5).astype(int)
-        ]
-        changed = [
-            rows
-            for at in others
-            if not all(map(np.array_equal, rows := tuple(x[at] for x in tree.rows), tree.rows))
-        ]
-        if changed and all(
-            np.array_equal(replace(likelihood, rows=rows).row_values(point), values) for rows in changed
-        ):
-            raise ValueError(
-                f"loglik returned shape ({len(values)},) for {n:,} rows, and ignores row {end}. Return one "
-                "log-likelihood for each row, and leave unused rows out of `data`."
-            )
+    n = len(likelihood.rows[0])
+    other = plain.frozen_for(n + 1, function, theta, likelihood.rows)
+    if other and (ends := ignored_ends(likelihood.snapshot.loglik, other, n, n + 1)):
+        raise ValueError(
+            f"loglik returned shape ({likelihood.n_rows},) for {n:,} rows, and ignores the {min(ends)} row. "
+            "Return one log-likelihood for each row, and leave unused rows out of `data`."
+        )
 
 
 def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks) -> Likelihood:
@@ -155,15 +146,14 @@ def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks
         return loglik.likelihood(layout.unravel(np.arange(len(theta))), len(theta), tree.join(tree.rows))
     if not callable(loglik):
         raise TypeError(f"loglik must be a function of (params, data), not {type(loglik).__name__}.")
-    function, rows, outcomes = _row_function(detached(loglik), layout, tree), tree.rows, None
+    function, rows, outcomes = row_function(loglik, layout, tree), tree.rows, None
     if hooks.has_expectation:
         position = tree.response(hooks.response)
         if hooks.by_mean and rows[position].ndim > 1:
             rows = _replaced(rows, position, rows[position].astype(float))
-        fresh = replace(hooks, mean=detached(hooks.mean), simulate=detached(hooks.simulate))
-        outcomes = _outcomes(fresh, function, layout, tree, position)
+        outcomes = _outcomes(hooks, function, layout, tree, position)
     try:
-        likelihood = plain.bind(function, outcomes, theta, rows)
+        likelihood = plain.bind(function, outcomes, theta, rows, drawn=hooks.simulate is not None)
     except (TypeError, ValueError) as error:
         if len(set(tree.lengths.values())) > 1 and "shape" in str(error):
             raise ValueError(
@@ -171,5 +161,5 @@ def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks
             ) from error
         raise
     if backend_of(theta) is HOST and rows and likelihood.n_rows not in (1, *tree.lengths.values()):
-        _check_length(likelihood, tree, theta)
+        _check_length(likelihood, function, theta)
     return _checked_expectation(likelihood, hooks, theta, position) if hooks.has_expectation else likelihood

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.constraints import Constrained, flatten
+from jaxcat.engine.plain import NEEDS_ROWS, row_wise
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.binding import StructuredLoglik
 from jaxcat.frames.readers import Part, tree_stream
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.chunks import float64
-from jaxcat.runtime.closures import detached
+from jaxcat.runtime.freeze import afresh, freeze
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.newton import Status
 
 
@@ -82,17 +83,21 @@ def minibatch(
         raise ValueError(f"epochs and batch_size must be 1 or more, not {epochs} and {batch_size}.")
     with float64():
         stream, rng = tree_stream(source, weights, None, progress), np.random.default_rng(seed)
-        reader, loglik, penalty = stream.reader, detached(loglik), detached(penalty)
-        free, constrain = _free(init)
+        reader, (free, constrain) = stream.reader, _free(init)
 
-        @jax.jit
-        def values(free: PyTree, rows: tuple[Array, ...]) -> Array:
+        def row_values(free: PyTree, rows: tuple[Array, ...]) -> Array:
             found = loglik(constrain(free), reader.tree.join(rows))
             if jnp.shape(found) != rows[0].shape[:1]:
                 raise ValueError(f"loglik must return one value a row, not shape {jnp.shape(found)}.")
             return found
 
+        values = jax.jit(afresh(row_values))
         if not isinstance(loglik, StructuredLoglik):
+            like = tuple(
+                jax.ShapeDtypeStruct((batch_size + 1, *x.shape[1:]), x.dtype) for x in reader.tree.rows
+            )
+            if not row_wise(row_values, freeze(row_values, free, like), free, like, batch_size + 2):
+                raise ValueError(f"This loglik cannot be taken in minibatches. {NEEDS_ROWS}")
             reader.usable = lambda rows, start=free: np.isfinite(values(start, rows))
         sizes = [(p.n, p.n if p.weights is None else p.weights.sum()) for p in stream.parts()]
         if not sizes:
@@ -103,7 +108,7 @@ def minibatch(
             optimizer = optax.adam(optax.cosine_decay_schedule(0.03, epochs * steps))
 
         def loss(free: PyTree, rows: tuple[Array, ...], weights: Array) -> Array:
-            extra = 0.0 if penalty is None else penalty(constrain(free))
+            extra = 0.0 if penalty is None else afresh(penalty)(constrain(free))
             return (extra - steps * (weights @ values(free, rows))) / total
 
         @jax.jit

@@ -16,7 +16,7 @@ from jaxcat.fitting.stream_solve import Parts, solve_stream
 from jaxcat.frames.readers import Part, tree_stream
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
 from jaxcat.solve.implicit import Solution
 
@@ -50,6 +50,7 @@ class _LoglikOfPart:
         return self.bound(part.rows).reweighted(part.weights)
 
 
+@float64()
 def fit(
     loglik: Callable[[PyTree, PyTree], Array],
     init: PyTree,
@@ -73,26 +74,25 @@ def fit(
     >>> round(float(fit(jc.logliks.glm("poisson"), None, batches).estimate[0]), 4)  # log 4
     1.3863
     """
-    with float64():
-        stream = tree_stream(source, weights, batch_size, progress)
-        reader, structured, sample = stream.reader, isinstance(loglik, StructuredLoglik), None
-        if init is None:
-            if not hasattr(loglik, "init"):
-                raise TypeError("init is needed, unless the loglik is one of jc.logliks.")
-            sample = stream.survey() if structured else None
-            init = loglik.init(reader.tree.join(sample[:-1] if sample else reader.tree.rows))
-        theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
-        of_part = _LoglikOfPart(loglik, theta, layout, reader.tree, Hooks(**hooks))
-        reader.usable = None if structured else of_part.usable
-        *rows, counts = sample or stream.survey()
-        of_part.traced.clear()  # the sample is the better test of whether rows are independent
-        likelihood = of_part.bound(tuple(rows)).reweighted(counts)
-        if information == "expected":
-            likelihood.sweep(theta, 2, True)  # raises at once if there is none
-        objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
-        table = parameter_table(layout)
-        small = Problem(objective, theta, table, information, "newton", max_iter, None, layout.unravel)
-        problem, optimum = solve_stream(small, Parts(stream, of_part), estimate)
+    stream = tree_stream(source, weights, batch_size, progress)
+    reader, structured, sample = stream.reader, isinstance(loglik, StructuredLoglik), None
+    if init is None:
+        if not hasattr(loglik, "init"):
+            raise TypeError("init is needed, unless the loglik is one of jc.logliks.")
+        sample = stream.survey() if structured else None
+        init = loglik.init(reader.tree.join(sample[:-1] if sample else reader.tree.rows))
+    theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
+    of_part = _LoglikOfPart(loglik, theta, layout, reader.tree, Hooks(**hooks))
+    reader.usable = None if structured else of_part.usable
+    *rows, counts = sample or stream.survey()
+    of_part.traced.clear()  # the first batch may be too small to set the size of the chunks
+    likelihood = of_part.bound(tuple(rows)).reweighted(counts)
+    if information == "expected":
+        likelihood.sweep(theta, 2, True)  # raises at once if there is none
+    objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
+    table = parameter_table(layout)
+    small = Problem(objective, theta, table, information, "newton", max_iter, None, layout.unravel)
+    problem, optimum = solve_stream(small, Parts(stream, of_part), estimate)
     title = f"Streamed fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
     result = StreamedFit(problem, optimum, title)
     result._announce()

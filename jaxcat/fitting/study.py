@@ -22,8 +22,8 @@ from jaxcat.inference.refits import OK, Refits, Refitter, check_count, progress_
 from jaxcat.inference.results import critical_value
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import HOST, Array, PyTree
-from jaxcat.runtime.chunks import float64
-from jaxcat.runtime.closures import detached
+from jaxcat.runtime.freeze import afresh, freeze
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, check_information
 from jaxcat.solve.firth import beyond_the_mean
 
@@ -83,17 +83,17 @@ def cramer_rao(
                 f"The information about {listed(names)} is singular or undefined here, so there is no bound. "
                 "Check that the data identify each parameter, and that the values are inside the model."
             )
-        target, shift = detached(function or (lambda params: params)), detached(bias)
+        target = function or (lambda params: params)
         if function is not None:
-            found = flatten(target(layout.unravel(theta)))[1]
+            found = flatten(freeze(lambda theta: target(layout.unravel(theta)), theta)(theta))[1]
             names = [name.replace("params", "function", 1) for name in parameter_names(found)]
 
         def expectation(theta: Array) -> Array:
             at = layout.unravel(theta)
-            return _flat(target(at)) + (0.0 if bias is None else _flat(shift(at)))
+            return _flat(target(at)) + (0.0 if bias is None else _flat(bias(at)))
 
         plain = function is None and bias is None
-        slope = np.eye(len(theta)) if plain else np.asarray(jax.jacfwd(expectation)(theta))
+        slope = np.eye(len(theta)) if plain else np.asarray(jax.jacfwd(freeze(expectation, theta))(theta))
     return pd.DataFrame(slope @ inverse @ slope.T, names, names)
 
 
@@ -254,7 +254,6 @@ def monte_carlo(
     n, reach = check_count(n, "data sets"), critical_value(alpha)
     if estimator is not None and penalty is not None:
         raise ValueError("penalty= is for the default estimator. Apply it inside your own estimator instead.")
-    simulate, estimator, interval = map(detached, (simulate, estimator, interval))
     with float64():
         (theta, layout), tree = flatten(params), DataTree(data, True)
         simulation = _Simulation(
@@ -262,20 +261,22 @@ def monte_carlo(
         )
 
         def one(key: Array, rows: tuple[Array, ...]) -> tuple[PyTree, dict[str, Array]]:
-            drawn = simulate(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
+            drawn = afresh(simulate)(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
             sample = simulation.data(drawn, rows)
             sweep = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))
             out = {"score": sweep.score, "information": sweep.information}
             if estimator is not None:
-                out["estimate"] = simulation.like_params(estimator(sample), "estimator")
+                out["estimate"] = simulation.like_params(afresh(estimator)(sample), "estimator")
             if interval is not None:
-                lower, upper = (simulation.like_params(side, "interval") for side in interval(sample))
+                lower, upper = (simulation.like_params(side, "interval") for side in afresh(interval)(sample))
                 out["covered"] = (lower <= theta) & (theta <= upper)
             return drawn if estimator is None else None, out
 
         batch = jax.jit(lambda key, rows, at: jax.vmap(lambda j: one(jax.random.fold_in(key, j), rows))(at))
         key, rows = jax.random.key(np.random.default_rng(seed).integers(2**63)), jax.device_put(tree.rows)
-        example = jax.eval_shape(simulate, key, layout.unravel(theta), None) if data is None else tree.rows
+        example = (
+            jax.eval_shape(afresh(simulate), key, layout.unravel(theta), None) if data is None else tree.rows
+        )
         cells = sum(leaf.size for leaf in jax.tree.leaves(example)) + theta.size**2
         size, parts, total, solve = int(np.clip((1 << 20) // cells, 1, min(n, 512))), [], 0.0, None
         with progress_bar(n, progress) as bar:

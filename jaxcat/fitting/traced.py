@@ -11,12 +11,15 @@ from jax.sharding import AxisType, PartitionSpec
 
 from jaxcat.engine.constraints import Constrained, Layout, flatten
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.plain import Snapshot, row_wise
 from jaxcat.engine.point import Sweep
-from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind
+from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, row_function
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import TRACED, Array, PyTree, known
 from jaxcat.runtime.chunks import CHUNK
+from jaxcat.runtime.freeze import freeze
+from jaxcat.runtime.precision import callers_precision
 from jaxcat.solve.estimation import check_information, check_optimizer
 from jaxcat.solve.implicit import Solution, gated, solve, unchunked
 
@@ -90,18 +93,16 @@ def traced_objective(
 
 
 def _guide(loglik: Loglik, likelihood: Any, theta: Array, layout: Layout, tree: DataTree) -> Any:
-    """A plain loglik on many rows, as if those were independent. See `solve`."""
+    """A plain loglik on many rows, in a form that can be subsampled, if they are known to be independent."""
     if likelihood.independent or likelihood.n_rows != tree.n_rows or likelihood.n_rows < 5 * CHUNK:
         return None
-    head = tree.with_rows([leaf[:CHUNK] for leaf in tree.rows])
-    try:
-        part: Any = bind(loglik, theta, layout, head, Hooks())
-    except (TypeError, ValueError, IndexError):  # it closes over an array with one entry a row
+    part = row_wise(row_function(loglik, layout, tree), likelihood.snapshot.loglik, theta, tree.rows, CHUNK)
+    if part is None:
         return None
-    whole = {"rows": tree.rows, "n_rows": likelihood.n_rows, "weights": likelihood.weights}
-    return replace(part, independent=True, **whole) if part.n_rows == CHUNK else None
+    return replace(likelihood, snapshot=Snapshot(part, None, CHUNK), independent=True, averaged=None)
 
 
+@callers_precision()
 @_on_any_mesh
 def mle(
     loglik: Loglik,
@@ -141,13 +142,13 @@ def mle(
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _sweep(objective: Objective, theta: Array, order: int, expected: bool) -> Sweep:
-    with jax.default_matmul_precision("highest"):
-        return unchunked(objective).sweep_working(theta, order, expected)
+    return unchunked(objective).sweep_working(theta, order, expected)
 
 
 def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
-    scores = jax.jacfwd(lambda t: loglik(layout.unravel(t), tree.join(tree.rows)))(theta)
+    frozen = freeze(lambda theta, rows: loglik(layout.unravel(theta), tree.join(rows)), theta, tree.rows)
+    scores = jax.jacfwd(frozen)(theta, tree.rows)
     return jax.vmap(layout.unravel)(scores)
 
 
@@ -157,6 +158,7 @@ def _total_score(loglik: Loglik, params: PyTree, data: PyTree, weights: Array) -
     return layout.unravel(_sweep(objective, theta, 1, False).score)
 
 
+@callers_precision()
 def score(
     loglik: Loglik,
     params: PyTree,
@@ -174,6 +176,7 @@ def score(
     )
 
 
+@callers_precision()
 @_on_any_mesh
 def information(
     loglik: Loglik,
@@ -203,6 +206,7 @@ def inverse_form(matrix: Array, vector: Array) -> Array:
     return jnp.where(good, vector @ solved, jnp.nan)
 
 
+@callers_precision()
 def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Array:
     """Wald's statistic for `matrix @ theta = values`, where `theta` is the flat estimate.
 
@@ -215,16 +219,17 @@ def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Ar
             "of one fit. For a batch of fits use jax.vmap."
         )
     matrix, values = gated(solution.converged, (matrix, values))
-    with jax.default_matmul_precision("highest"):
-        return inverse_form(matrix @ solution.cov @ matrix.T, matrix @ theta - values)
+    return inverse_form(matrix @ solution.cov @ matrix.T, matrix @ theta - values)
 
 
+@callers_precision()
 def lr_statistic(larger: Solution, smaller: Solution) -> Array:
     """Twice the gain in log-likelihood from the `smaller` model to the `larger`, on the same rows."""
     gain = larger.loglik - smaller.loglik
     return jnp.where(larger.converged & smaller.converged, 2 * gain, jnp.nan)
 
 
+@callers_precision()
 @_on_any_mesh
 def score_statistic(
     loglik: Loglik,

@@ -15,7 +15,7 @@ from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import unaliased
 from jaxcat.inference.testing import quadratic_form, wald_statistic
 from jaxcat.runtime.backend import HOST, Array
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
             )
         fit._check_data()
         theta = _assumed(fit, params)
-        with float64(), serial_blas():
+        with float64():
             z = model.free(model.to_working(theta))
             tangents = model.tangents(z, np.eye(len(z)))
             information = model.likelihood.sweep(model.working(z), 2, True, model.basis).information

@@ -14,10 +14,10 @@ from jaxcat.engine.constraints import Constrained
 from jaxcat.links import quadrature, quantiles, tails
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
 from jaxcat.runtime.backend import Array, known
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.freeze import pin
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.logarithms import quick_log, quick_log1p
+from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import static
 from jaxcat.special.elementary import log1mexp, underflow_guard
 

@@ -48,9 +48,8 @@ def detached(root: Any) -> Any:
         return {key: new for key, old in items.items() if (new := visit(old)) is not old}
 
     def rebuild_function(f: types.FunctionType) -> Any:
-        names = changes(
-            {name: f.__globals__[name] for name in _global_names(f.__code__) & set(f.__globals__)}
-        )
+        used = _global_names(f.__code__) & f.__globals__.keys() if _is_users(f) else ()
+        names = changes({name: f.__globals__[name] for name in used})
         cells = changes({i: _contents(cell) for i, cell in enumerate(f.__closure__ or ())})
         defaults, keywords = visit(f.__defaults__), visit(f.__kwdefaults__)
         if not names and not cells and defaults is f.__defaults__ and keywords is f.__kwdefaults__:
@@ -81,7 +80,9 @@ def detached(root: Any) -> Any:
                 type(value)(visit(value.func), *visit(value.args), **visit(value.keywords)) if new else value
             )
         if isinstance(value, types.FunctionType):
-            return rebuild_function(value) if _is_users(value) else value
+            # A local function of jaxcat's may wrap one of the user's.
+            wrapper = value.__closure__ and (value.__module__ or "").startswith("jaxcat.")
+            return rebuild_function(value) if wrapper or _is_users(value) else value
         if isinstance(value, jax.stages.Wrapped) and _is_users(value) and not isinstance(value, type):
             # A jitted function keeps the values that it first saw, so trace the function inside it.
             return visit(getattr(value, "__wrapped__", value))

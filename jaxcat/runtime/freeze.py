@@ -4,7 +4,6 @@ A function is traced afresh for every fit, so it never sees a stale global. Comp
 what the trace *contains*, so an unchanged function, or an equal lambda, is not compiled again.
 """
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,45 +14,9 @@ from jax.extend import core
 
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.closures import detached
+from jaxcat.runtime.traces import describe, digest, has_users_parts
 
-
-def _digest(value: Array) -> Hashable:
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    return value.shape, str(value.dtype), hashlib.sha1(np.asarray(value).tobytes()).digest()
-
-
-def _describe(item: Any) -> Hashable:
-    """A value that is equal for two traces only if they compute the same thing."""
-    if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
-        consts = getattr(item, "consts", ())
-        captured = tuple(
-            object() if isinstance(c, jax.core.Tracer) else _digest(np.asarray(c)) for c in consts
-        )
-        return _describe_steps(getattr(item, "jaxpr", item)), captured
-    if isinstance(item, tuple | list):
-        return tuple(map(_describe, item))
-    if hasattr(item, "call_wrapped"):  # a derivative rule, which is traced only on demand
-        return item.debug_info.func_src_info
-    if isinstance(item, np.ndarray):
-        return _digest(item)
-    return item if isinstance(item, Hashable) else repr(item)
-
-
-def _describe_steps(jaxpr: Any) -> Hashable:
-    numbers: dict[Any, int] = {}
-
-    def name(var: Any) -> Hashable:
-        if isinstance(var, core.Literal):
-            return var.aval, np.asarray(var.val).tobytes()
-        return numbers.setdefault(var, len(numbers))
-
-    inputs = tuple((name(var), var.aval) for var in (*jaxpr.constvars, *jaxpr.invars))
-    steps = tuple(
-        (e.primitive, *map(name, (*e.invars, *e.outvars)), *((k, _describe(v)) for k, v in e.params.items()))
-        for e in jaxpr.eqns
-    )
-    return inputs, steps, tuple(map(name, jaxpr.outvars))
+_occasion = jax.make_user_context()
 
 
 class _Program:
@@ -61,7 +24,7 @@ class _Program:
 
     def __init__(self, jaxpr: Any, outputs: Any) -> None:
         self.jaxpr, self.outputs = jaxpr, outputs
-        self.key = _describe_steps(jaxpr), outputs
+        self.key = describe(jaxpr), outputs
         self._hash = hash(self.key)
 
     def __hash__(self) -> int:
@@ -80,7 +43,7 @@ class Frozen:
     consts: tuple[Array, ...]
 
     def __call__(self, *args: PyTree) -> PyTree:
-        run = core.jaxpr_as_fun(core.ClosedJaxpr(self.program.jaxpr, list(self.consts)))
+        run = core.jaxpr_as_fun(self.trace)
         return jax.tree.unflatten(self.program.outputs, run(*jax.tree.leaves(args)))
 
     @property
@@ -89,13 +52,12 @@ class Frozen:
         return jax.tree.unflatten(self.program.outputs, [var.aval for var in self.program.jaxpr.outvars])
 
     @property
-    def literals(self) -> list[Hashable]:
-        """The floating-point numbers written into the trace, such as a row count used as a divisor."""
-        used = (var for eqn in self.program.jaxpr.eqns for var in eqn.invars if isinstance(var, core.Literal))
-        return [np.asarray(var.val).tobytes() for var in used if np.asarray(var.val).dtype.kind == "f"]
+    def trace(self) -> Any:
+        """The closed jaxpr."""
+        return core.ClosedJaxpr(self.program.jaxpr, list(self.consts))
 
     def _key(self) -> Hashable:
-        return self.program, tuple(map(_digest, self.consts))
+        return self.program, tuple(map(digest, self.consts))
 
     def __hash__(self) -> int:
         return hash(self.program)
@@ -104,15 +66,40 @@ class Frozen:
         return self is other or (isinstance(other, Frozen) and self._key() == other._key())
 
 
+def afresh(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`function`, to be called under a trace, with the values that it and its helpers close over by then.
+
+    `scan`, `cond`, `jit` and their like remember a helper's first trace. Here they remember nothing.
+    """
+
+    def traced(*args: PyTree) -> PyTree:
+        with _occasion(object()):
+            return detached(function)(*args)
+
+    return traced
+
+
 def freeze(function: Callable[..., PyTree], *args: PyTree) -> Frozen:
-    """Trace `function` for arguments shaped like `args`, with the values that it closes over now."""
-    fresh = detached(function)
+    """Trace `function` for arguments shaped like `args`, with the values that it closes over now.
+
+    This is where users' functions are `detached`, also when a local function of jaxcat's wraps them.
+    """
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), args
     )
-    closed, out = jax.make_jaxpr(lambda *a: fresh(*a), return_shape=True)(*shapes)
-    consts = tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts)
-    return Frozen(_Program(closed.jaxpr, jax.tree.structure(out)), consts)
+
+    def snapshot(fresh: Callable[..., PyTree]) -> tuple[Any, Any]:
+        return jax.make_jaxpr(lambda *args: fresh(*args), return_shape=True)(*shapes)
+
+    def frozen(closed: Any, out: PyTree) -> Frozen:
+        consts = tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts)
+        return Frozen(_Program(closed.jaxpr, jax.tree.structure(out)), consts)
+
+    closed, out = snapshot(detached(function))
+    if not has_users_parts(closed.jaxpr):  # the usual case, which is much quicker with JAX's caches
+        return frozen(closed, out)
+    with _occasion(object()):
+        return frozen(*snapshot(detached(function)))
 
 
 @dataclass(frozen=True)
@@ -127,7 +114,7 @@ class Pinned:
 
 def pin(function: Callable[..., Array], count: int, names: Iterable[str]) -> Pinned:
     """Freeze a function of `count` scalars and of the scalar keywords `names`."""
-    fresh, scalar = detached(function), np.zeros(())
+    scalar = np.zeros(())
     return Pinned(
-        freeze(lambda args, shape: fresh(*args, **shape), (scalar,) * count, dict.fromkeys(names, scalar))
+        freeze(lambda args, shape: function(*args, **shape), (scalar,) * count, dict.fromkeys(names, scalar))
     )

@@ -11,9 +11,10 @@ import numpy as np
 from jax import lax
 
 from jaxcat.runtime.backend import RUNS, Array, PyTree
-from jaxcat.runtime.chunks import CHUNK, aligned, chunks_of, jit_in_thread
+from jaxcat.runtime.chunks import CHUNK, aligned, chunks_of
 from jaxcat.runtime.logarithms import with_quick_logs
 from jaxcat.runtime.row_functions import RowFunction, row_parts
+from jaxcat.runtime.threads import jit_in_thread
 
 SMALL_CHUNK = 512
 """The chunk size that asks for the kernel of small data, which works on as many blocks of rows as it gets."""

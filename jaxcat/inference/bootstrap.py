@@ -94,25 +94,31 @@ def replicate(fit: Fitted, draw: Draw, n: int, seed: Any, progress: bool | None)
 
 def dispersions(fit: Fitted, refitter: Refitter, refits: Refits, members: list[Any]) -> Array:
     """Each member's dispersion, estimated as that of `fit` is."""
-    out = np.full(len(members), 1.0 if fit._dispersion_df is None else np.nan)
+    out = np.ones(len(members))
     for j in np.flatnonzero(np.isfinite(refits.value)) if fit._dispersion_df is not None else ():
         optimum = refitter.optimum(refits, members, int(j))
         out[j] = replace(fit, _problem=refitter.problem_for(members[j]), _optimum=optimum).dispersion
     return out
 
 
-def _suprema(again: _Again, refits: Refits, members: list[Any]) -> Array:
-    """The members' maxima. Where the parameters drift or are not identified, the value still levels off."""
-    values, refitter = refits.value.copy(), again.refitter
-    for j in np.flatnonzero(np.isnan(values) & (refits.status != UNCONVERGED)):
+def _suprema(fit: Fitted, again: _Again, members: list[Any], identified: bool = True) -> tuple[Array, Array]:
+    """The members' maxima and dispersions. The value levels off even where the parameters do not."""
+    refitter, (values, scales) = again.refitter, np.full((2, len(members)), np.nan)
+    pending = np.arange(len(members))
+    if identified:
+        refits = again(members)
+        values, scales = refits.value, dispersions(fit, refitter, refits, members)
+        pending = np.flatnonzero(np.isnan(values) & (refits.status != UNCONVERGED))
+    for j in pending:
         objective = replace(refitter.model, likelihood=members[j])
         problem = replace(refitter.problem_for(members[j]), unravel=None)
         with suppress(ConvergenceError):
             try:
-                values[j] = solve_from(problem, objective, again.start, False).value
+                optimum = solve_from(problem, objective, again.start, False)
             except ConvergenceError as error:
-                values[j] = levelled_off(objective, error).value
-    return values
+                optimum = levelled_off(objective, error, 1e-2)  # fine enough to rank a draw
+            values[j], scales[j] = optimum.value, replace(fit, _problem=problem, _optimum=optimum).dispersion
+    return values, scales
 
 
 def null_statistics(
@@ -127,12 +133,12 @@ def null_statistics(
     if null.is_regular:  # the draws lie around the null model, but elsewhere that is too flat to start from
         larger.start, larger.finite = smaller.start, smaller.finite
     for members in groups(drawn(draw, n, seed), n, progress):
-        full = larger(members)
-        gain = _suprema(larger, full, members) - _suprema(smaller, smaller(members), members)
+        values, scales = _suprema(fit, larger, members, null.identified)
+        gain = values - _suprema(Fitted(fit._problem, optimum, fit._title), smaller, members)[0]
         if null.is_regular:  # a loss shows a local maximum, since the search started at the null model
             gain = np.where(gain < -1e-6, np.nan, gain)
         gain = np.where(gain < 1e-6 * bool(null.ends), 0.0, gain)
-        parts.append(2 * gain / dispersions(fit, larger.refitter, full, members))
+        parts.append(2 * gain / scales)
     return np.concatenate(parts)
 
 

@@ -156,8 +156,10 @@ def as_matrix(hypothesis: Any, names: Sequence[str]) -> tuple[Array, Array]:
             f"C has shape {matrix.shape} and xi has {len(values)} entries. C needs one column for each "
             f"of the {len(names)} parameters, and xi one entry for each row of C."
         )
-    if not np.isfinite(matrix).all() or not np.isfinite(values).all():
-        raise ValueError("C and xi must be finite, with no missing entries. Write 0 for an empty one.")
+    if not np.isfinite(matrix).all() or np.isnan(values).any():
+        raise ValueError(
+            "C must be finite, and neither C nor xi may have missing entries. Write 0 for an empty one."
+        )
     return matrix, np.broadcast_to(values, len(matrix))
 
 
@@ -166,7 +168,8 @@ def independent_rows(matrix: Array, values: Array) -> tuple[Array, Array]:
     size = np.abs(matrix).max(axis=0, initial=0.0)
     scaled = matrix / np.where(size > 0, size, 1.0)
     redundant, regression = split_dependent(scaled @ scaled.T, 1e-13)
-    sides = np.clip(values, -1e100, 1e100)  # an infinite value must not spoil the other equations
+    # An infinite value must not spoil the other equations.
+    sides = np.where(np.isinf(values), np.sign(values) * 1e100 * np.abs(matrix).max(axis=1), values)
     if (
         np.abs(sides[redundant] - sides @ regression) > 1e-8 * (np.abs(sides) @ np.abs(regression)) + 1e-12
     ).any():

@@ -15,7 +15,7 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
-from jaxcat.solve.estimation import Optimum, Problem
+from jaxcat.solve.estimation import Optimum
 from jaxcat.solve.newton import Status
 from jaxcat.solve.restricted import estimate_restricted
 
@@ -108,31 +108,28 @@ def restricted(fit: Fitted, matrix: Array, values: Array) -> Objective:
     return model.restricted(matrix if model.basis is None else matrix @ model.basis.matrix, values)
 
 
-def levelled_off(objective: Objective, error: ConvergenceError) -> Optimum:
-    """The supremum of a search whose value levelled off while its parameters drifted; or else `error`.
+def levelled_off(objective: Objective, error: ConvergenceError, tolerance: float = 1e-7) -> Optimum:
+    """The supremum of a search whose value levelled off while its parameters moved on; or else `error`.
 
-    The search must have been of a problem with flat parameters. The result has no Wald inference.
+    A search that was cut short counts if its Newton decrement is within `tolerance`. The problem must have
+    had flat parameters. The result has no Wald inference.
     """
-    if error.status not in (Status.DRIFTING, Status.SINGULAR) or error.last_iterate is None:
+    if error.status == Status.BAD_START or error.last_iterate is None:
         raise error
     with float64(), serial_blas():
         z = objective.free(objective.to_working(error.last_iterate))
         point = objective.examine(z)
-    if not np.isfinite(point.sweep.value):
+    level = error.status in (Status.DRIFTING, Status.SINGULAR) or point.decrement < tolerance
+    if not level or not np.isfinite(point.sweep.value):
         raise error
     return Optimum(objective, objective, point, z, on_edge=True)
-
-
-def flat_problem(fit: Fitted) -> Problem:
-    """The fit's problem, whose errors give the last iterate as a vector."""
-    return fit._problem if fit._problem.unravel is None else replace(fit._problem, unravel=None)
 
 
 def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array = None) -> Optimum:
     """The supremum on `matrix @ theta = values`. `near` is a guess in working coordinates."""
     fit._check_data()
     try:
-        return estimate_restricted(flat_problem(fit), fit._optimum, matrix, values, near)
+        return estimate_restricted(replace(fit._problem, unravel=None), fit._optimum, matrix, values, near)
     except ConvergenceError as error:
         return levelled_off(restricted(fit, matrix, values), error)
 

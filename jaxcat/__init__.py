@@ -13,12 +13,12 @@ from jaxcat.fitting.bootstrap import bootstrap, bootstrap_test
 from jaxcat.fitting.comparing import anova
 from jaxcat.fitting.components import information_components, principal_components
 from jaxcat.fitting.fit import Fit
-from jaxcat.fitting.many import fit_many
 from jaxcat.fitting.plain import fit
-from jaxcat.fitting.regression import Regression
+from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.ridge import ridge
 from jaxcat.fitting.study import cramer_rao, monte_carlo
 from jaxcat.fitting.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
+from jaxcat.frames.weights import frequencies
 from jaxcat.inference.link_tests import link_test
 from jaxcat.inference.results import TestResult
 from jaxcat.links import Link
@@ -26,12 +26,14 @@ from jaxcat.models import logliks, stream
 from jaxcat.models.categorical.entry import multinomial, ordinal
 from jaxcat.models.compare_links import compare_links
 from jaxcat.models.estimators import least_squares, method_of_moments
+from jaxcat.models.glm import families
 from jaxcat.models.glm.entry import glm
-from jaxcat.models.glm.families import Family
+from jaxcat.models.glm.family import Family
 from jaxcat.models.items.entry import rasch
 from jaxcat.models.loglinear.entry import loglinear
 from jaxcat.models.loglinear.logit import logit_to_loglinear
 from jaxcat.models.loglinear.search import loglinear_models, loglinear_stepwise
+from jaxcat.models.many import fit_many
 from jaxcat.report import plot
 from jaxcat.solve.implicit import Solution
 from jaxcat.solve.newton import Status
@@ -57,8 +59,10 @@ __all__ = [
     "compare_links",
     "cramer_rao",
     "datasets",
+    "families",
     "fit",
     "fit_many",
+    "frequencies",
     "glm",
     "information",
     "information_components",

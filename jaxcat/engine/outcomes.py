@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, backend_of
 
 
 def around(mean: Array, whole: Any) -> list[tuple[Array, Array]]:
@@ -20,12 +20,12 @@ def around(mean: Array, whole: Any) -> list[tuple[Array, Array]]:
 
 def nonaffine(derivatives: Callable[[Array], tuple[Array, Array]], y: Array, step: Array) -> Array:
     """Which scores bend between `y` and `y + 2 step`. `derivatives(y)` gives the rows' values and scores."""
+    xp = backend_of(y).xp
     values, (a, b, c) = zip(*(derivatives((y + k * step).astype(y.dtype)) for k in range(3)), strict=True)
-    size = jnp.abs(a) + jnp.abs(b) + jnp.abs(c)
-    bent = jnp.abs(a - 2 * b + c) > jnp.sqrt(jnp.finfo(a.dtype).eps) * (
-        size + size.mean(axis=0, where=jnp.isfinite(size))
-    )
-    return (bent & jnp.isfinite(sum(values))[:, None]).any(axis=0)
+    size = xp.abs(a) + xp.abs(b) + xp.abs(c)
+    typical = xp.where(xp.isfinite(size), size, 0.0).mean(axis=0)
+    bent = xp.abs(a - 2 * b + c) > float(xp.finfo(a.dtype).eps) ** 0.5 * (size + typical)
+    return (bent & xp.isfinite(sum(values))[:, None]).any(axis=0)
 
 
 NOT_AFFINE = (

@@ -11,13 +11,11 @@ import numpy as np
 
 from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.members import Members
-from jaxcat.frames.clusters import cluster_codes
 from jaxcat.inference import bootstrap as core
 from jaxcat.inference.delta import entry_labels
 from jaxcat.inference.refits import OK, UNCONVERGED, check_count
 from jaxcat.inference.results import TestResult, critical_value
 from jaxcat.inference.testing import likelihood_ratio
-from jaxcat.models.loglinear.fit import LoglinearFit
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
@@ -119,21 +117,6 @@ class Bootstrap(Members):
     )
 
 
-def _clusters(fit: Fit, cluster: Any) -> Array:
-    """A code from zero up for each row of the likelihood."""
-    ways = cluster_codes(cluster, fit._prepared, getattr(fit, "_rows", None), len(fit._weights))
-    if len(ways) != 1 or ways[0].max() < 1:
-        raise ValueError("cluster must be one column or array, with at least two different labels.")
-    origin = getattr(fit, "_origin", None)  # a row of counts is several rows of the likelihood
-    return ways[0] if origin is None else ways[0][origin]
-
-
-def _redrawn_table(fit: LoglinearFit, rng: np.random.Generator) -> Any:
-    """A table's units are the things counted and not its cells."""
-    counts = fit._scheme.draw(rng, np.asarray(fit.table.counts, float)).ravel()[fit._prepared.cells]
-    return fit._problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
-
-
 def _model_draw(fit: Any) -> core.Draw:
     if not hasattr(fit, "_draw"):
         raise MissingHookError("This model cannot draw responses. Use the nonparametric bootstrap.")
@@ -147,12 +130,7 @@ def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
         raise ValueError('kind="cluster" and cluster= go together: `cluster` has a label for each row.')
     if kind == "parametric":
         return _model_draw(fit)
-    if isinstance(fit, LoglinearFit):
-        if cluster is not None:
-            raise ValueError("A table's cells have no clusters. Fit the individual rows with jc.glm instead.")
-        return partial(_redrawn_table, fit)
-    codes = None if cluster is None else _clusters(fit, cluster)
-    return core.Units(fit._problem.objective.likelihood, fit._weights, codes)
+    return fit._resampler(cluster)
 
 
 def _checked(fit: Any, n: Any, seed: Any) -> tuple[int, int]:

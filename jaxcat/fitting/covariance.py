@@ -1,14 +1,18 @@
 """The methods of a `Fit` that give its covariance: from the information, or by the sandwich."""
 
 import copy
+import functools
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from jaxcat.frames.clusters import cluster_codes
+from jaxcat.inference.bootstrap import Draw, Units
 from jaxcat.inference.fitted import Fitted
-from jaxcat.inference.sandwich import Sandwich
+from jaxcat.inference.sandwich import Sandwich, crossed
+from jaxcat.runtime.backend import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,23 +21,53 @@ if TYPE_CHECKING:
 class Covariances(Fitted):
     """Model-based and robust covariances."""
 
-    def robust(self, cluster: Any = None, kind: str = "HC0", information: str | None = None) -> Self:
-        """This fit with the sandwich covariance, which its errors, Wald tests and predictions then use.
+    def _codes(self, labels: Any) -> list[Array]:
+        """Codes for the rows of the likelihood, for each way of grouping that `labels` names."""
+        codes = cluster_codes(labels, self._prepared, self._rows_given, len(self._weights))
+        return codes if self._origin is None else [each[self._origin] for each in codes]
 
-        `cluster` is a column's name or an array of labels, or a list of those for crossed clusters; `G`
-        clusters bring the factor `G / (G - 1)`. "HC1" also allows for the number of parameters. The bread
-        is the fit's kind of `information`, or the one named.
-        """
-        codes = cluster_codes(cluster, self._prepared, getattr(self, "_rows", None), len(self._weights))
-        origin = getattr(self, "_origin", None)  # a row of counts is several rows of the likelihood
-        codes = [each if origin is None else each[origin] for each in codes]
+    def _with_sandwich(self, sandwich: Sandwich) -> Self:
         fit = copy.copy(self)
         for name in vars(self):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(fit, name)
-        fit._sandwich = Sandwich(str(kind).upper(), information, codes)
+        if sandwich.sampled and not sandwich.clusters and self._origin is not None:
+            sandwich = replace(sandwich, clusters=[self._origin])  # a row of counts was drawn as one unit
+        fit._sandwich = sandwich
         fit._root()  # so that any error comes now
         return fit
+
+    def _design_based(self) -> Self:
+        """This fit, with its weights taken as sampling weights."""
+        return self._with_sandwich(Sandwich(sampled=True))
+
+    def _resampler(self, cluster: Any) -> Draw:
+        """What draws resamples of the observations, or of the groups that `cluster` labels."""
+        ways = self._codes(cluster)
+        if self._sandwich is not None and self._sandwich.sampled:
+            if self._sandwich.strata is not None:
+                raise ValueError(
+                    "The bootstrap does not resample within strata. Use the design-based errors."
+                )
+            ways = ways or list(self._sandwich.clusters) or [np.arange(len(self._weights))]
+        if ways and (len(ways) != 1 or ways[0].max() < 1):
+            raise ValueError("cluster must be one column or array, with at least two different labels.")
+        return Units(self._problem.objective.likelihood, self._weights, ways[0] if ways else None)
+
+    def robust(
+        self, cluster: Any = None, kind: str = "HC0", information: str | None = None, *, strata: Any = None
+    ) -> Self:
+        """This fit with the sandwich covariance, which its errors, Wald tests and predictions then use.
+
+        `cluster` is a column's name or an array of labels, or a list of those for crossed clusters; `G`
+        clusters bring the factor `G / (G - 1)`, and tests on `G - 1` degrees of freedom. `strata` labels the
+        strata of a survey, each of which costs one of those. "HC1" also allows for the number of parameters.
+        The bread is the fit's kind of `information`, or the one named.
+        """
+        layers = functools.reduce(crossed, self._codes(strata)) if strata is not None else None
+        return self._with_sandwich(
+            Sandwich(str(kind).upper(), information, self._codes(cluster), layers, self._sampled)
+        )
 
     def cov_params(
         self, information: str | None = None, *, kind: str | None = None, cluster: Any = None

@@ -141,20 +141,25 @@ class Estimating(Fitted):
         return self._inference_table(found, self._delta_errors(found), alpha, method, np.hstack(shifts))
 
     def _ratios(self, kind: str, alpha: float, method: str, params: Names) -> "pd.DataFrame":
-        if self._ratio_kind != kind:
+        known = self._parameters
+        if any(row.predictor == "scale" for row in known.rows) and not self._ratio_kinds:
+            raise ValueError(f"With scale= the {kind} ratios differ from row to row. Use marginal_effects.")
+        predictors = [predictor for predictor, own in self._ratio_kinds.items() if own == kind]
+        if not predictors:
             instead = f"{self._ratio_kind}_ratios" if self._ratio_kind else "marginal_effects or delta"
             raise ValueError(
-                f"Slopes are log {kind} ratios only in a built-in model with the "
-                f"{'logit' if kind == 'odds' else 'log'} link, and this fit is: {self._title}. Use {instead}."
+                f"Slopes are log {kind} ratios only under the built-in "
+                f"{'logit' if kind == 'odds' else 'log'} link, or in a jc.Regression that declares ratios=, "
+                f"and this fit is: {self._title}. Use {instead}."
             )
-        slopes = submodels.slope_terms(self)
-        if any(row.predictor == "scale" for row in self._parameters.rows):
-            raise ValueError(f"With scale= the {kind} ratios differ from row to row. Use marginal_effects.")
+        slopes = sorted(j for each in submodels.slope_terms(self).values() for j in each)
         at = (
-            sorted({j for each in slopes.values() for j in each})
+            [j for j in slopes if known[j].predictor in predictors]
             if params is None
             else self._named_positions(params)
         )
+        if others := [known[j].name for j in at if known[j].term and known[j].predictor not in predictors]:
+            raise ValueError(f"{listed(others)} is in a predictor whose slopes are no log {kind} ratios.")
         table = self._parameter_table(at, alpha, method)
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "lower", "upper"]])

@@ -90,11 +90,15 @@ class Fit(Comparing, Estimating, Covariances):
 
     @property
     def aic(self) -> float:
-        return -2 * self.llf + 2 * self.n_params
+        return self._criterion(2.0)
 
     @property
     def bic(self) -> float:
-        return -2 * self.llf + float(np.log(self.nobs)) * self.n_params
+        return self._criterion(float(np.log(self.nobs)))
+
+    def _criterion(self, cost: float) -> float:
+        """An information criterion with this `cost` a parameter. Sampling weights leave it no meaning."""
+        return np.nan if self._sampled else -2 * self.llf + cost * self.n_params
 
     def predict(self, new: Any = None) -> Any:
         raise MissingHookError("predict needs the mean of the response. Pass mean= to the fit.")
@@ -114,6 +118,8 @@ class Fit(Comparing, Estimating, Covariances):
 
     def _facts(self) -> list[tuple[str, Any]]:
         """The figures above the table. A model adds its own."""
+        if self._sampled:
+            return [("Observations", self.nobs), ("Design df", self._wald_df)]
         return [
             ("Observations", self.nobs),
             ("Log-likelihood", self.llf),

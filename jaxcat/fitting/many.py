@@ -1,7 +1,7 @@
-"""`jc.fit_many`: one GLM design, many responses."""
+"""One regression, many responses."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,16 +9,16 @@ import numpy as np
 
 from jaxcat.errors import AliasedWarning, listed, warn
 from jaxcat.fitting.members import Members
+from jaxcat.fitting.regression.declarations import Declarations
+from jaxcat.fitting.regression.fit import RegressionFit
+from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, row_data
+from jaxcat.frames.arrays import read_response_matrix
 from jaxcat.frames.columns import Column
-from jaxcat.frames.prepare import Prepared, prepare, split_formula
+from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.response import Response
+from jaxcat.frames.weights import Weighting
 from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, joined
 from jaxcat.inference.results import two_sided
-from jaxcat.links import as_link
-from jaxcat.models.glm.entry import feasible_start, fit_glm, glm_problem, row_data, typical_mean
-from jaxcat.models.glm.families import Family, as_family
-from jaxcat.models.glm.fit import GLMFit
-from jaxcat.models.glm.likelihood import GLM
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
@@ -36,9 +36,9 @@ class ManyFits(Members):
     title: str
     _names: list[str]
     _refits: Refits
-    _member: Callable[[int], GLMFit] = field(kw_only=True)
-    _whole: Callable[[int], GLMFit] = field(kw_only=True)
-    _family: Family = field(kw_only=True)
+    _member: Callable[[int], RegressionFit] = field(kw_only=True)
+    _whole: Callable[[int], RegressionFit] = field(kw_only=True)
+    _model: Declarations = field(kw_only=True)
 
     _consequence = (
         "Their estimates are infinite or NaN. See `status`, and take one fit by its name to learn more."
@@ -50,7 +50,7 @@ class ManyFits(Members):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.status.index)
 
-    def __getitem__(self, name: Any) -> GLMFit:
+    def __getitem__(self, name: Any) -> RegressionFit:
         with float64():
             return self._whole(self.status.index.get_loc(name))
 
@@ -72,12 +72,12 @@ class ManyFits(Members):
     @cached_property
     def statistics(self) -> "pd.DataFrame":
         """Each fit's `nobs`, `df_resid`, `llf`, `deviance` and `aic`, and a negative binomial's `theta`."""
-        shapes = ["theta"] * (self._family.name == "negative_binomial")
-        return self._each("nobs", "df_resid", "llf", "deviance", "aic", *shapes)
+        hidden = dict(zip(self._model.hidden, self._refits.params[:, len(self._names) :].T, strict=True))
+        return self._each("nobs", "df_resid", "llf", "deviance", "aic").assign(**hidden)
 
     @cached_property
     def _dispersion(self) -> tuple[Array, Array]:
-        if not self._family.dispersion:
+        if not self._model.dispersion:
             return np.ones((len(self), 1)), None
         return tuple(self._each("dispersion", "df_resid").to_numpy().T[:, :, None])
 
@@ -118,41 +118,6 @@ class ManyFits(Members):
         return Summary(self.title, facts, table.set_axis(["25%", "median", "75%"], axis=1), self._notes())
 
 
-def _read(responses: Any, data: Any) -> tuple[Array, list[Any], Any]:
-    """The responses as a matrix of numbers, their names, and their pandas index if they have one."""
-    if isinstance(responses, list | tuple) and responses and all(isinstance(r, str) for r in responses):
-        if data is None or (absent := [r for r in responses if r not in getattr(data, "columns", data)]):
-            raise ValueError(f"The data have no column {responses[0] if data is None else absent[0]!r}.")
-        responses = data[list(responses)] if hasattr(data, "iloc") else {r: data[r] for r in responses}
-    values: Any
-    if isinstance(responses, dict):
-        names, values = list(responses), np.column_stack(list(responses.values()))
-    else:
-        names, values = list(getattr(responses, "columns", [])), responses
-    try:
-        values = (
-            values.to_numpy(float, na_value=np.nan) if hasattr(values, "iloc") else np.asarray(values, float)
-        )
-    except (TypeError, ValueError):
-        raise ValueError(
-            "The responses must be numbers or booleans. Code a level as `frame == 'yes'`."
-        ) from None
-    if values.ndim != 2 or not values.size or len(set(names)) != len(names):
-        raise ValueError(
-            f"The responses have shape {values.shape}. Give a matrix with a row for each observation and a "
-            "column for each response, or the distinct names of columns of `data`."
-        )
-    if np.isinf(values).any():
-        raise ValueError(
-            "The responses have infinite values. Correct them, or mark them as missing with NaN."
-        )
-    return (
-        values,
-        names or list(range(values.shape[1])),
-        responses.index if hasattr(responses, "iloc") else None,
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class _Columns:
     """The responses one by one, as the caller would pass them to `glm`."""
@@ -168,14 +133,16 @@ class _Columns:
         return y if self.index is None else pd.Series(y, self.index, name=self.names[j])
 
 
-def _members(template: Any, prepared: Prepared, family: Family, values: Array, names: list[Any]) -> list[Any]:
+def _members(setup: Setup, values: Array, names: list[Any]) -> list[Any]:
     """The likelihood of each response. A missing value becomes a row of weight zero."""
+    template, prepared = setup.likelihood, setup.prepared
     responses = np.array(values.T, order="C")
     missing = np.isnan(responses)
-    responses[missing] = 1.0
+    responses[missing] = np.broadcast_to(prepared.response.numeric(), responses.shape)[missing]
 
     def checked(name: Any, y: Array, columns: dict[str, Array]) -> dict[str, Array]:
-        return row_data(columns, family, Response(str(name), (str(name),), (Column(y),)))[0]
+        response = Response(str(name), (str(name),), (Column(y),))
+        return row_data(setup.model, response, columns, setup.weighting)[0]
 
     try:
         tiled = {
@@ -186,7 +153,7 @@ def _members(template: Any, prepared: Prepared, family: Family, values: Array, n
         for name, y in zip(names, responses, strict=True):
             checked(name, y, prepared.columns)
         raise
-    members = [template.with_response(row) for row in y]
+    members = [template.with_response(row) for row in y.astype(template.data["y"].dtype, copy=False)]
     for j in np.flatnonzero(missing.any(axis=1)):
         members[j] = members[j].reweighted(
             ~missing[j] * (1.0 if template.weights is None else template.weights)
@@ -194,86 +161,72 @@ def _members(template: Any, prepared: Prepared, family: Family, values: Array, n
     return members
 
 
-def _member_fit(finish: Any, refitter: Refitter, refits: Refits, members: list[Any], j: int) -> GLMFit:
-    return finish(refitter.problem_for(members[j]), refitter.optimum(refits, members, j))
+def _member_fit(
+    setup: Setup, refitter: Refitter, refits: Refits, members: list[Any], j: int
+) -> RegressionFit:
+    return setup.fit_of(refitter.problem_for(members[j]), refitter.optimum(refits, members, j))
 
 
-def _whole_fit(model: GLM, prepare_for: Any, options: dict[str, Any], responses: Any, j: int) -> GLMFit:
-    return fit_glm(model, prepare_for(responses[j]), **options)
+def _whole_fit(setup: Setup, read: Callable[[Any], Prepared], responses: _Columns, j: int) -> RegressionFit:
+    return Setup(setup.model, read(responses[j]), setup.weighting, setup.options).fit()
 
 
-def fit_many(
+def _stand_in(values: Array, trials: bool) -> Array:
+    """A complete response for setting up the model: in each row, one that some column has there."""
+    known = ~np.isnan(values)
+    first = values[np.arange(len(values)), known.argmax(axis=1)]
+    return np.where(known.any(axis=1), first, 0.0 if trials else values[known][:1].sum())
+
+
+def fit_each(
+    model: Declarations,
     responses: Any,
-    predictors: Any,
-    data: Any = None,
-    family: str | Family = "binomial",
-    link: Any = None,
-    *,
-    trials: Any = None,
-    weights: Any = None,
-    var_weights: Any = None,
-    offset: Any = None,
-    progress: bool | None = None,
-    **options: Any,
+    predictors: Mapping[Any, Any],
+    data: Any,
+    weighting: Weighting,
+    columns: Mapping[str, Any],
+    options: Options,
+    progress: bool | None,
 ) -> ManyFits:
-    """Fit `jc.glm` to each column of `responses`, on the design `predictors`: "x + g" with `data`, or `X`.
-
-    `responses` is a matrix or a frame, or a list of columns of `data`. A NaN leaves that row out for that
-    response alone. `options` are `glm`'s `penalty`, `firth`, `information` and `max_iter`.
-
-    >>> fits = fit_many(np.array([[2, 1], [3, 1], [7, 4]]), np.ones((3, 1)), family="poisson")
-    >>> np.exp(fits.params).round(6).to_numpy().ravel()  # the means
-    array([4., 2.])
-    """
+    """Fit `model` to each of `responses`. See `jc.fit_many`."""
     import pandas as pd
 
-    family = as_family(family)
-    values, names, index = _read(responses, data)
-    if isinstance(predictors, str) and "~" in predictors:
-        left, predictors = split_formula(predictors)
-        if left is not None:
-            raise ValueError(f'The responses are given apart, so write the formula without "{left}".')
-    columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
-    prepare_for = partial(
-        prepare,
-        predictors={"mean": predictors},
-        data=data,
-        weights=weights,
-        columns=columns,
-        zero_drops=("trials", "var_weights"),
-    )
-    ones = np.ones(len(values))  # a response that every family allows
-    prepared = prepare_for(ones if index is None else pd.Series(ones, index, name="responses"))
+    given = read_response_matrix(responses, data)
+    values, names, index = given.values, given.names, given.index
+    read = partial(read_rows, predictors=predictors, frame=data, weighting=weighting, columns=columns)
+    first = _stand_in(values, model._range.trials)
     with float64():
-        model = GLM(family.frozen(), as_link(family.link if link is None else link).frozen())
-        problem, finish = glm_problem(model, prepared, **options)
-        template: Any = problem.objective.likelihood
-        members = _members(template, prepared, family, prepared.rows.take(values), names)
-        objective = conditioned(problem)
-        shown = len(problem.names) - len(family.shape) * family.built_in
+        try:
+            setup = Setup(
+                model,
+                read(pd.Series(first, index, name=str(names[0])) if index is not None else first),
+                weighting,
+                options,
+            )
+        except ValueError:  # a fault in a response is best told with its name
+            for j, name in enumerate(names):
+                rows = read(_Columns(values, index, names)[j])
+                row_data(model, replace(rows.response, name=str(name)), rows.columns, weighting)
+            raise
+        problem, members = setup.problem(), _members(setup, setup.prepared.rows.take(values), names)
+        objective, shown = conditioned(problem), setup.table.n_shown
         refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
-
-        def start(j: int) -> Array:
-            mean = typical_mean(family, members[j].data, members[j].weights)
-            theta = feasible_start(model, members[j], prepared.designs["mean"], problem.start, mean)
-            return objective.to_working(theta)
 
         starts = np.empty((len(members), objective.constraints.size))
         for alike in np.array_split(np.argsort(np.nansum(values, axis=0)), min(_STARTS, len(members))):
-            starts[alike] = start(alike[len(alike) // 2])
+            starts[alike] = objective.to_working(setup.start_for(members[alike[len(alike) // 2]]))
         parts, done = [], 0
         for group in groups(iter(members), len(members), progress):
             parts.append(refitter.solve(group, starts[done : (done := done + len(group))]))
     refits = joined(parts)
-
     result = ManyFits(
         pd.Series(refits.status, pd.Index(names, name="response"), name="status"),
-        f"GLMs of {len(names):,} responses: {family.name} family, {model.link.name} link",
+        f"{model.title}s of {len(names):,} responses: {setup.description}",
         list(problem.names[:shown]),
         refits,
-        _member=partial(_member_fit, finish, refitter, refits, members),
-        _whole=partial(_whole_fit, model, prepare_for, options, _Columns(values, index, names)),
-        _family=family,
+        _member=partial(_member_fit, setup, refitter, refits, members),
+        _whole=partial(_whole_fit, setup, read, _Columns(values, index, names)),
+        _model=model,
     )
     if refitter.aliased.any():
         which = listed(problem.names[int(j)] for j in np.flatnonzero(refitter.aliased))

@@ -19,6 +19,7 @@ from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.prepare import prepare
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.trees import DataTree
+from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.closures import detached
@@ -60,7 +61,7 @@ class PlainFit(Fit):
     def predict(self, new: PyTree = None) -> Array:
         """The `mean` of the response, for `new` data or for the fit's own."""
         with float64():
-            tree = self._tree if new is None else DataTree(new, True, keep_types=True)
+            tree = self._tree if new is None else DataTree(new, True, drops_rows=True)
             mean = self._mean(self._data() if new is None else tree.as_new_rows_of(self._tree))
         if not tree.filled or mean.shape[:1] != (tree.n_rows,):
             return mean
@@ -98,7 +99,7 @@ class PlainFit(Fit):
         hooks, likelihood = self._hooks, self._likelihood
         if hooks.simulate is None and hooks.support is None:
             raise MissingHookError("Drawing responses needs simulate= or support=. Pass one to jc.fit.")
-        if likelihood.weights is not None:
+        if likelihood.weights is not None and not self._sampled:
             if (self._weights != np.rint(self._weights)).any():
                 raise ValueError("Drawing responses needs whole frequency weights.")
             likelihood = likelihood.take(
@@ -141,6 +142,10 @@ def _weighted(likelihood: Likelihood, weights: Any, tree: DataTree) -> tuple[Lik
     return (likelihood if rows.kept is None else likelihood.take(rows.kept)).reweighted(checked.weights), rows
 
 
+def _rescaled(likelihood: Likelihood, weighting: Weighting) -> Likelihood:
+    return likelihood.reweighted(weighting.checked(likelihood.weights)) if weighting.sampling else likelihood
+
+
 def _without_missing(
     likelihood: Likelihood, rows: Rows, tree: DataTree, theta: Array
 ) -> tuple[Likelihood, Rows]:
@@ -180,6 +185,7 @@ def fit(
     penalty: Callable[[PyTree], Array] | None = None,
     optimizer: Any = "newton",
     *,
+    sampling_weights: Any = None,
     information: str = "observed",
     firth: bool = False,
     mean: Callable[[PyTree, PyTree], Array] | None = None,
@@ -192,10 +198,10 @@ def fit(
     """Maximise `loglik(params, data)`, which returns one log-likelihood for each row of `data`.
 
     `init` is any pytree, whose leaves `positive`, `interval` and `ordered` may constrain. `data` is a pytree
-    of arrays with rows on axis 0, or a frame, which arrives as a dict of columns. `weights` are frequencies.
-    Masked values are missing, as NaN is, and pandas objects must share their index.
-    `penalty(params)` is subtracted, and `firth` is the Jeffreys penalty.
-    `optimizer` is "newton", "fisher" or an optax optimiser.
+    of arrays with rows on axis 0, or a frame, which arrives as a dict of columns. `weights` are frequencies,
+    and `sampling_weights` a survey's. Masked values are missing, as NaN is, and pandas objects must share
+    their index. `penalty(params)` is subtracted, and `firth` is the Jeffreys penalty. `optimizer` is
+    "newton", "fisher" or an optax optimiser.
 
     Expected `information` needs the response's `mean(params, data)`, its finite `support`, or
     `simulate(key, params, data)`. `mean` also gives predictions and residuals, and `saturated(data)` the
@@ -206,12 +212,14 @@ def fit(
     4.0
     """
     hooks = Hooks(mean, support, simulate, saturated, response)
+    weighting = Weighting.of(None if weights is None else frequencies(weights), sampling_weights)
     with float64():
         theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
         if not len(theta) or not np.isfinite(theta).all():
             raise ValueError("init must hold a finite starting value for each parameter.")
-        tree = data if isinstance(data, DataTree) else DataTree(data, True, keep_types=True)
-        likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weights, tree)
+        tree = data if isinstance(data, DataTree) else DataTree(data, True, drops_rows=True)
+        likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weighting.given, tree)
+        likelihood = _rescaled(likelihood, weighting)
         objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
         problem = Problem(
             objective, theta, parameter_table(layout), information, optimizer, max_iter, None, layout.unravel
@@ -227,10 +235,12 @@ def fit(
                 if error.status != Status.BAD_START:
                     raise
             likelihood, rows = _without_missing(likelihood, rows, tree, theta)
+            likelihood = _rescaled(likelihood, weighting)
             problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
     title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
     result = PlainFit(
         problem, optimum, title, _guard=tree.check_unchanged, _hooks=hooks, _tree=tree, _rows=rows
     )
+    result = result._design_based() if weighting.sampling else result
     result._announce()
     return result

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxcat.engine.streamed import NEEDS_MEMORY
 from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.inference.results import TestResult
-from jaxcat.models.glm.fit import GLMFit
 from jaxcat.runtime.chunks import float64
 
 
@@ -79,41 +79,37 @@ class StreamedFit(Fit):
 
 
 @dataclass(eq=False, repr=False)
-class StreamedGLMFit(StreamedFit, GLMFit):
-    """A streamed GLM. `prepared` holds a sample of the rows, and serves only to code new ones."""
+class StreamedRegressionFit(StreamedFit, RegressionFit):
+    """A streamed regression. `_prepared` holds a sample of the rows, and serves only to code new ones."""
 
     _diagnostics = property(_refuse)
     marginal_effects = marginal_means = marginal_contrasts = _refuse
 
     def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:
-        """The predictions for `new` rows, as in `GLMFit.predict`."""
-        return _refuse() if new is None else GLMFit.predict(self, new, *args, **named)
+        """The predictions for `new` rows, as in `RegressionFit.predict`."""
+        return _refuse() if new is None else RegressionFit.predict(self, new, *args, **named)
 
     def __getstate__(self) -> dict[str, Any]:
         self._facts()  # the source stays behind unless it is files, so make the passes that a summary needs
         return vars(self)
 
-    def _facts(self) -> list[tuple[str, Any]]:
-        """Those of a GLM, less the null deviance, which would take the passes of a second fit."""
-        facts = Fit._facts(self)[: 1 if self._model.family.quasi else None]
-        facts += [("Residual df", self.df_resid), ("Deviance", self.deviance)]
-        facts += [("Dispersion", self.dispersion)] if self._model.family.dispersion else []
-        return facts + ([("Theta", self.theta), ("Std err of theta", self.theta_se)] if self._hidden else [])
+    def _deviance_facts(self) -> list[tuple[str, Any]]:
+        return [("Deviance", self.deviance)]  # the null deviance would take the passes of a second fit
 
-    def _total(self, function: Callable[[GLMFit], float]) -> float:
-        """The sum of a figure over the batches, each taken as a GLM at the estimate of all."""
+    def _total(self, function: Callable[[RegressionFit], float]) -> float:
+        """The sum of a figure over the batches, each taken as a fit at the estimate of all."""
 
         def one(part: Any) -> float:
             problem = replace(self._problem, objective=replace(self._problem.objective, likelihood=part))
             optimum = replace(self._optimum, model=replace(self._optimum.model, likelihood=part))
-            return function(GLMFit(problem, optimum, self._title, _model=self._model))
+            return function(RegressionFit(problem, optimum, self._title, _model=self._model, _law=self._law))
 
         with float64():
             return float(self._streamed.total(one))
 
     @cached_property
     def _saturated_kernel(self) -> float:
-        return 0.0 if self._model.family.is_relative else self._total(lambda part: part._saturated_kernel)
+        return 0.0 if self._law.relative else self._total(lambda part: part._saturated_kernel)
 
     @cached_property
     def deviance(self) -> float:
@@ -124,30 +120,15 @@ class StreamedGLMFit(StreamedFit, GLMFit):
         return self._total(lambda part: part.pearson_chi2)
 
     @cached_property
-    def _counted(self) -> float:
-        if self._model.family.name == "gaussian" or "precision" not in self._streamed.sample.data:
-            return self.nobs
-        return self._total(lambda part: part._weights @ part._likelihood.data["precision"])
-
-    def _loglik_dispersion(self, kernel: float) -> float:
-        return 2 * (self._saturated_kernel - kernel) / self._counted if self._model.family.dispersion else 1.0
-
-    @cached_property
     def _constants(self) -> dict[float, float]:
         return {}
 
-    def _full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
-        family = self._model.family
-        if family.quasi or (family.dispersion and family.constant is None):
-            return np.nan
-        if family.constant is None or (
-            family.name == "binomial" and "trials" not in self._streamed.sample.data
-        ):
-            return kernel
-        if (dispersion := dispersion or self._loglik_dispersion(kernel)) <= 0:
-            return np.inf
+    def _total_constant(self, dispersion: float) -> float:
         if dispersion not in self._constants:
-            self._constants[dispersion] = self._total(
-                lambda part: part._weights @ self._model.constants(part._likelihood.data, dispersion)
-            )
-        return kernel / dispersion + self._constants[dispersion]
+            sample = self._streamed.sample.data
+            binary = (
+                self._law.support.trials and "trials" not in sample and self._law.relative
+            )  # spare a pass
+            total = 0.0 if binary else self._total(lambda part: part._total_constant(dispersion))
+            self._constants[dispersion] = total
+        return self._constants[dispersion]

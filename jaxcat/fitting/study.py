@@ -70,8 +70,10 @@ def cramer_rao(
     with float64():
         theta, layout = flatten(params)
         names = parameter_names(layout)
-        likelihood: Any = bind(loglik, theta, layout, DataTree(data, True), Hooks(**hooks))
-        likelihood = likelihood if weights is None else likelihood.reweighted(np.asarray(weights, float))
+        tree = DataTree(data, True)
+        likelihood: Any = bind(loglik, theta, layout, tree, Hooks(**hooks))
+        if weights is not None:
+            likelihood = likelihood.reweighted(np.asarray(tree.weights(weights), float))
         if information == "expected" and (unknown := beyond_the_mean(likelihood, theta, names)):
             raise ValueError(
                 f"The mean of the response does not give the expected information of {listed(unknown)}, "

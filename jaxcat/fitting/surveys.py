@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from jaxcat.fitting.regression.pipeline import ZERO_DROPS
 from jaxcat.frames.batches import Batches
 from jaxcat.frames.prepare import Prepared, prepare
 from jaxcat.frames.readers import FrameReader, Part, Stream, tree_stream
@@ -11,38 +12,52 @@ from jaxcat.frames.source import is_scalar
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import Array
 
-_ZERO_DROPS = ("trials", "var_weights")
-
-
 Surveyed = tuple[Stream, Prepared, Callable[[Part], Prepared]]
 """A stream after its first pass, its sample, and the function that codes a batch as the sample was coded."""
 
 
-def _prepared_arrays(tree: DataTree, constants: dict[str, Any], part: Part) -> Prepared:
+def _prepared_arrays(
+    tree: DataTree, labels: dict[Any, str], constants: dict[str, Any], part: Part
+) -> Prepared:
     data = tree.join(part.rows)
     columns = {label: data.get(label, value) for label, value in constants.items()}
     return prepare(
-        data["y"], {"mean": data["X"]}, weights=part.weights, columns=columns, zero_drops=_ZERO_DROPS
+        data["y"],
+        {key: data[label] for key, label in labels.items()},
+        weights=part.weights,
+        columns=columns,
+        zero_drops=ZERO_DROPS,
     )
 
 
 def survey_frames(
-    response: str, formula: str, batches: Batches, weights: Any, columns: dict[str, Any]
+    response: str, formulas: dict[Any, str], batches: Batches, weights: Any, columns: dict[str, Any]
 ) -> Surveyed:
     reader = FrameReader(
-        batches.first(), response, formula, {"weights": weights, **columns}, ("weights", *_ZERO_DROPS)
+        batches.first(),
+        response,
+        formulas.values(),
+        {"weights": weights, **columns},
+        ("weights", *ZERO_DROPS),
     )
     stream, batches.columns = Stream(batches, reader), reader.columns
     frame, given = reader.frame(stream.survey()), dict(reader.given)
-    prepared = prepare(response, {"mean": formula}, frame, weights=given.pop("weights"), columns=given)
+    prepared = prepare(response, formulas, frame, weights=given.pop("weights"), columns=given)
     prepared.encode(frame[:1])  # refuses a transform that mixes rows
     return stream, prepared, partial(reader.coded, prepared)
 
 
 def survey_arrays(
-    y: Array, x: Array, weights: Array, columns: dict[str, Any], size: int | None, progress: bool
+    y: Array,
+    designs: dict[Any, Array],
+    weights: Array,
+    columns: dict[str, Any],
+    size: int | None,
+    progress: bool,
 ) -> Surveyed:
-    arrays = {"X": x, "y": y, **{label: value for label, value in columns.items() if not is_scalar(value)}}
+    labels = {key: "X" if len(designs) == 1 else f"X of {key}" for key in designs}
+    arrays = {"y": y, **{labels[key]: x for key, x in designs.items()}}
+    arrays |= {label: value for label, value in columns.items() if not is_scalar(value)}
     for label, value in arrays.items():
         if getattr(getattr(value, "dtype", None), "kind", "O") not in "fiub" or len(value) != len(y):
             raise ValueError(
@@ -50,7 +65,7 @@ def survey_arrays(
             )
     stream = tree_stream(arrays, weights, size, progress)
     constants = {label: None if label in arrays else value for label, value in columns.items()}
-    code = partial(_prepared_arrays, stream.reader.tree, constants)
-    stream.reader.counts = [stream.reader.tree.response(label) for label in _ZERO_DROPS if label in arrays]
+    code = partial(_prepared_arrays, stream.reader.tree, labels, constants)
+    stream.reader.counts = [stream.reader.tree.response(label) for label in ZERO_DROPS if label in arrays]
     *rows, counts = stream.survey()
     return stream, code(Part(rows, len(counts), counts, 0, [])), code

@@ -77,8 +77,7 @@ def traced_objective(
     """The objective with JAX arrays as its leaves, the flat parameters, their layout, and the data."""
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
     if weights is not None:
-        weights = tree.rows[tree.response(weights)] if isinstance(weights, str) else weights
-        weights = jnp.asarray(weights, theta.dtype)
+        weights = jnp.asarray(tree.weights(weights), theta.dtype)
         if weights.shape == (tree.n_rows,):
             weights = _without_idle_gaps(tree, weights, isinstance(loglik, StructuredLoglik))
     likelihood: Any = bind(loglik, theta, layout, tree, Hooks(**hooks))

@@ -10,6 +10,7 @@ from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, as_array, read_column
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import Source, is_frame
+from jaxcat.frames.weights import Weighting
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,19 +78,20 @@ def _as_matrix(responses: Any) -> np.ndarray:
     return np.array(responses, object) if x.dtype.kind == "U" and type(x) is np.ndarray else x
 
 
-def _weights(source: Source, weights: Any) -> np.ndarray | None:
-    if weights is None:
+def _weights(source: Source, weighting: Weighting) -> np.ndarray | None:
+    if weighting.given is None:
         return None
-    values = source.numbers(weights, "weights")
+    values = source.numbers(weighting.given, "weights")
     values = np.where(np.isnan(values), 0.0, values)  # a person without a weight is left out
     if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
         raise ValueError("weights are frequencies: finite, not negative, and not all zero or missing.")
-    return values
+    return weighting.checked(values)
 
 
 def read_responses(responses: Any, items: Any = None, weights: Any = None) -> Responses:
     """`items` picks a frame's columns, or names an array's. A column that `weights` names is no item."""
-    x = None if is_frame(responses) else _as_matrix(responses)
+    weighting = Weighting.of(weights)
+    x, weights = None if is_frame(responses) else _as_matrix(responses), weighting.given
     source = Source(responses if x is None else None)
     if items is not None:
         names = [items] if isinstance(items, str) else [str(item) for item in items]
@@ -110,4 +112,4 @@ def read_responses(responses: Any, items: Any = None, weights: Any = None) -> Re
         codes = _array_codes(x, names)
     if not (codes >= 0).any():
         raise ValueError("There are no responses: the table has no rows, or every entry is missing.")
-    return Responses(codes, names, source.index, _weights(source, weights))
+    return Responses(codes, names, source.index, _weights(source, weighting))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jaxcat.errors import listed
 from jaxcat.frames.prepare import Prepared, prepare
 from jaxcat.frames.response import Response, checked_levels
+from jaxcat.frames.weights import Weighting
 
 ROW_WEIGHTS = "row weights"
 """The prepared column with the caller's weights, where the response is a matrix of counts."""
@@ -80,22 +82,25 @@ def prepare_categories(
     response: Any,
     predictors: Mapping[str, Any],
     data: Any,
-    weights: Any,
+    weighting: Weighting,
     columns: Mapping[str, Any],
     levels: Any,
     ordered: bool,
 ) -> tuple[Prepared, Outcomes]:
     """`prepare`, and the response as categories. If it must be `ordered`, text needs `levels`."""
-    prepared = prepare(response, predictors, data, weights=weights, columns=columns)
+    read = partial(prepare, response, predictors, data, frequencies=not weighting.sampling)
+    prepared = read(weights=weighting.given, columns=columns)
+    prepared.weights = weighting.checked(prepared.weights)
     if prepared.response.is_matrix:
         # A row stands for its total count when levels and transforms are learnt, and one of zeros for none.
         totals = np.zeros(prepared.rows.total)
         totals[prepared.rows.numbers] = _counts(prepared.response).sum(axis=1)
         if not totals.any():
             raise ValueError(f"No rows are left, since all counts of {prepared.response.name!r} are zero.")
-        totals[prepared.rows.numbers] *= 1.0 if weights is None else prepared.weights
-        columns = {**columns, ROW_WEIGHTS: weights}
-        prepared = prepare(response, predictors, data, weights=totals, columns=columns)
+        if prepared.weights is not None:
+            weights = np.bincount(prepared.rows.numbers, prepared.weights, prepared.rows.total)
+            totals, columns = totals * weights, {**columns, ROW_WEIGHTS: weights}
+        prepared = read(weights=totals, columns=columns)
         outcomes = _from_matrix(prepared, levels)
     else:
         outcomes = _from_column(prepared, levels, ordered)

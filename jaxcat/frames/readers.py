@@ -3,7 +3,7 @@
 import copy
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.selection import Selection, complete_rows, read_response, read_specs
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.trees import DataTree
+from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array, PyTree
 
 _WITNESSES = 32  # the sample has at least this many rows of each level, if there are as many
@@ -61,7 +62,7 @@ class TreeReader:
 
     def __init__(self, first: PyTree, weights: str | None = None) -> None:
         self.weights, self.counts = weights, list[int]()
-        self.tree = DataTree(self._split(first).data, False, keep_types=True)
+        self.tree = DataTree(self._split(first).data, False, drops_rows=True)
         self.tree.index, self.tree.filled = None, {}  # they belong to one batch
         if not self.tree.rows:
             raise TypeError("A batch must hold arrays of numbers, with the rows on axis 0.")
@@ -93,7 +94,7 @@ class TreeReader:
 
     def read(self, batch: PyTree) -> Part:
         batch, weights = self._split(batch)
-        found = DataTree(batch, False, keep_types=True)
+        found = DataTree(batch, False, drops_rows=True)
         rows, weights = self._leaves(found), found.weights(weights)
         n, gaps = len(rows[0]), np.zeros(len(rows[0]), bool)
         for position, leaf in zip(self.tree.positions, rows, strict=True):
@@ -122,13 +123,18 @@ class TreeReader:
 
 
 class FrameReader:
-    """Reads batches that are frames, for a formula. A part's rows are a `Selection`.
+    """Reads batches that are frames, for some formulas. A part's rows are a `Selection`.
 
     `specs` are the weights and further columns. Rows with a zero in one of the `counts` are dropped.
     """
 
     def __init__(
-        self, first: Any, response: str, formula: str, specs: Mapping[str, Any], counts: tuple[str, ...]
+        self,
+        first: Any,
+        response: str,
+        formulas: Collection[str],
+        specs: Mapping[str, Any],
+        counts: tuple[str, ...],
     ) -> None:
         if arrays := [label for label, spec in specs.items() if not is_scalar(spec)]:
             raise TypeError(f"With a formula and a stream, {arrays[0]}= must name a column of the batches.")
@@ -136,11 +142,15 @@ class FrameReader:
         self.given = {label: None if spec is None else str(spec) for label, spec in specs.items()}
         self.outcomes: dict[str, Any] = read_response(response, source, store)[1]
         self.specs: dict[str, Any] = read_specs(self.given, source, store)
-        self.predictor = Predictor(formula, source, store, [k for k in source.keys if k not in store])
+        others = [key for key in source.keys if key not in store]
+        self.expressions = [
+            e for text in formulas for e in Predictor(text, source, store, others).expressions
+        ]
         self.columns, self.counts = list(store), [label for label in counts if label in self.specs]
         if outside := [name for name in store if name not in source.keys]:
             raise source.absent(outside[0])
-        self._removed = [name for name in source.keys if name not in store and name in formula]  # by ". - id"
+        # A column that ". - id" takes out is not read, but the formula needs to know of it.
+        self._removed = [name for name in source.keys if name not in store and name in " ".join(formulas)]
         self._seen: dict[str, Counter[Any]] = {}
         self._orders: dict[str, set[tuple[Any, ...] | None]] = {name: set() for name in self.columns}
 
@@ -184,7 +194,7 @@ class FrameReader:
 
     def witnesses(self, part: Part) -> Iterator[Array]:
         """The first rows of each level of each factor, so that the sample has all the stream's levels."""
-        for expression in (*self.predictor.expressions, *self.outcomes.values(), *self.specs.values()):
+        for expression in (*self.expressions, *self.outcomes.values(), *self.specs.values()):
             value = defined(expression, part.rows.columns, part.n)
             if any(not isinstance(state, dict) or state for state in expression.state.values()):
                 raise ValueError(
@@ -286,7 +296,7 @@ class Stream:
 
 def tree_stream(source: Any, weights: Any, size: int | None, progress: bool) -> Stream:
     """The stream of a loglik's data. `weights` is a key, or an array if the source is arrays."""
-    batches = Batches(source, size, progress)
+    batches, weights = Batches(source, size, progress), Weighting.of(weights).given
     if weights is not None and not isinstance(weights, str):
         if not batches.sliced or np.shape(weights) != (batches.n_rows,):
             raise ValueError(

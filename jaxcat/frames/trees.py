@@ -11,6 +11,7 @@ from jaxcat.frames.arrays import SMALL, scan
 from jaxcat.frames.columns import Column, library, native, read_column
 from jaxcat.frames.rows import check_index, index_of
 from jaxcat.frames.source import Source, is_frame
+from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.placement import is_worth_moving, resident
 
@@ -70,12 +71,12 @@ class DataTree:
     Eager data are widened to 64 bits. Large arrays are referred to, and `check_unchanged` guards them.
     All pandas objects with one entry a row must share their `index`.
 
-    A masked value becomes NaN. But NaN would turn whole numbers and booleans into floats, which can no longer
-    index or select. So a caller that leaves rows out may ask to `keep_types`: such vectors are then filled
-    with one of their own values, and `filled` has the rows of each, by its key, that must not be used.
+    A masked value becomes NaN. But a comparison takes NaN for False, and whole numbers would become floats,
+    which cannot index. So for a caller that `drops_rows`, a masked vector is filled with one of its own
+    values instead, and `filled` has the rows of each, by its key, that must not be used.
     """
 
-    def __init__(self, data: PyTree, eager: bool, keep_types: bool = False) -> None:
+    def __init__(self, data: PyTree, eager: bool, drops_rows: bool = False) -> None:
         given, outer = jax.tree.flatten_with_path(data, is_leaf=_is_list_of_numbers)
         plain = jax.tree.unflatten(outer, [_plain(leaf) for _, leaf in given])
         paths, self.tree = jax.tree.flatten_with_path(plain)
@@ -94,7 +95,7 @@ class DataTree:
         self.filled: dict[str, np.ndarray] = {}
         for i in arrays:
             if isinstance(self.leaves[i], np.ma.MaskedArray):
-                self.leaves[i] = self._unmasked(i, keep_types)
+                self.leaves[i] = self._unmasked(i, drops_rows)
             if eager:
                 self.leaves[i] = _widened(self.leaves[i])
         self.rows = tuple(self.leaves[i] for i in self.positions)
@@ -110,11 +111,11 @@ class DataTree:
                 source.admit(leaf, len(leaf), _label(path))
         return source.index
 
-    def _unmasked(self, position: int, keep_types: bool) -> np.ndarray:
+    def _unmasked(self, position: int, drops_rows: bool) -> np.ndarray:
         leaf = self.leaves[position]
         if not np.ma.is_masked(leaf):
             return np.asarray(leaf)
-        if keep_types and leaf.dtype.kind != "f" and leaf.shape == (self.n_rows,):
+        if drops_rows and leaf.shape == (self.n_rows,):
             self.filled[self.keys[position]] = np.array(leaf.mask)
             return leaf.filled(next(iter(leaf.compressed()), 0))
         return leaf.astype(float).filled(np.nan)
@@ -129,6 +130,7 @@ class DataTree:
 
         JAX arrays and None come back as they are.
         """
+        given = Weighting.of(given).given
         if isinstance(given, str):
             return self.rows[self.response(given)]
         check_index(index_of(given), "weights", self.index)

@@ -87,8 +87,9 @@ def goodness_of_fit(
     groups: int,
 ) -> GoodnessOfFit:
     """`rows` are the covariate patterns, and `statistics` their deviance and Pearson's X2."""
-    optimum, penalty = surface.fit._optimum, surface.fit._problem.objective.penalty
-    if penalty is not None and getattr(penalty, "shrinks", True):
+    optimum = surface.fit._optimum
+    surface.fit._need_likelihood("A test of fit")
+    if surface.fit._shrunken:
         raise ValueError("A test of fit holds for maximum-likelihood fits. Refit without the penalty.")
     grouped = _grouped_test(surface, rows, counts, chances, _bins(counts.sum(axis=0), ordered), groups)
     # Cells that a limit fits as empty count for nothing, and nor do the parameters that empty them.

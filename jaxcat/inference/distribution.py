@@ -1,10 +1,10 @@
-"""The fitted distribution of a GLM's response: draws, quantile residuals and moments.
+"""The fitted distribution of a regression's response: its mean, moments, tails and draws.
 
-They come from the family's hooks. A user's distribution of counts needs none: its probabilities are summed.
+Each comes from the model's own hook or, for a discrete response, from the sum of its probabilities.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,167 +12,167 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.inference.fitted import Fitted
-from jaxcat.models.glm.likelihood import COUNTS_AT_ONCE, GLM
+from jaxcat.inference.derived import MAX_COUNT, TOLERANCE, DiscreteLaw
+from jaxcat.inference.fitted import Fitted, MissingHookError
+from jaxcat.inference.law import ResponseLaw
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
-from jaxcat.runtime.row_functions import static
+from jaxcat.runtime.chunks import chunks_of, float64
+from jaxcat.runtime.row_functions import RowFunction, static
 
-MAX_COUNT = 100_000
-"""The probabilities of a user's family are summed up to this count."""
 MAX_DRAWS = 200_000_000
-_ALL = slice(None)
+ALL = slice(None)
 
 
 @dataclass(eq=False)
 class Distribution:
+    """The distribution that `law` gives each row in use of `fit`."""
+
     fit: Fitted
-    model: GLM
-    mean: Array
+    law: ResponseLaw
 
     @property
-    def _rows(self) -> RegressionLikelihood:
-        return self.fit._optimum.likelihood
+    def data(self) -> dict[str, Array]:
+        return self.fit._optimum.likelihood.data
 
-    def _shapes(self, at: Any = _ALL) -> dict[str, Array]:
-        """The family's shapes, and the trials if it takes them."""
-        family, data = self.model.family, self._rows.data
-        given = self.model.shapes(self.fit._optimum.theta[list(self._rows.shapes)])[1]
-        if family.takes == "log_tails":
-            given["trials"] = data["trials"][at] if "trials" in data else 1.0
-        return given
-
-    def _call(self, hook: Callable[..., Array], *first: Any, at: Any = _ALL) -> Array:
-        """A family's `hook(*first, mu, **shape)`, with the dispersion if it has one."""
-        family, data, given = self.model.family, self._rows.data, self._shapes(at)
-        if "precision" in data and not (family.dispersion or family.built_in):
-            raise ValueError(
-                f"With var_weights the {family.name} family is no distribution. Give it dispersion=True, and "
-                "hooks that take the dispersion."
-            )
-        if family.dispersion or "precision" in data:
-            given["dispersion"] = self.fit.dispersion / (
-                data["precision"][at] if "precision" in data else 1.0
-            )
-        with float64():
-            return np.asarray(hook(*first, self.mean[at], **given), float)
-
-    def _masses(self, first: int, at: Any = _ALL) -> Iterator[tuple[Array, Array, Array]]:
-        """Blocks of counts from `first` on, the rows that still have mass, and its table: counts by rows."""
-        rows = self.fit._likelihood.take(at)
-        live, total = np.arange(rows.n_rows), np.zeros(rows.n_rows)
-        for start in range(first, MAX_COUNT, COUNTS_AT_ONCE):
-            part = rows.take(live).with_response(np.full(len(live), float(start)))
-            table = part.map_rows(static(GLM.at_counts, self.model), self.fit._optimum.theta)
-            counts = np.arange(start, start + COUNTS_AT_ONCE, dtype=float)[:, None]
-            with float64():
-                if self.model.family.constant is not None:
-                    table += self.model.constants({**part.data, "y": counts + 0 * live}, 1.0)
-                table = np.nan_to_num(np.exp(table), posinf=2.0)
-            yield counts, live, table
-            total[live] += table.sum(axis=0)
-            rest = (table[-1] > 1e-18 * total[live]) | (rows.data["y"][live] >= start + COUNTS_AT_ONCE)
-            if not len(live := live[(rest | (total[live] == 0)) & (total[live] < 2)]):
-                return
+    def _by_row(self, function: RowFunction, at: Any = ALL, **more: Array) -> Array:
+        """`function` of the rows `at`, with `more` data."""
+        rows: RegressionLikelihood = self.fit._likelihood
+        rows = rows if at is ALL else rows.take(at)
+        return replace(rows, data=rows.data | more).map_rows(function, self.fit._optimum.theta)
 
     @cached_property
-    def _first_count(self) -> int | None:
-        """The count from which the family's probabilities add up to one, if there is one."""
-        y, family = self._rows.data["y"], self.model.family
-        if (
-            family.dispersion
-            or "precision" in self._rows.data
-            or (y % 1).any()
-            or not 0 <= y.min() <= y.max() < MAX_COUNT
-        ):
-            return None
-        some = np.array([self.mean.argmin(), self.mean.argmax()])
-        for first in range(int(min(y.min(), 1)) + 1):
-            total = np.zeros(2)
-            for _, live, table in self._masses(first, some):
-                total[live] += table.sum(axis=0)
-            if np.abs(total - 1).max() < 1e-7:
-                return first
+    def _predictors(self) -> Array:
+        return self.fit._likelihood.predictors(self.fit._optimum.theta)
+
+    def _call(self, hook: Callable[..., Array], rng: Any = None, y: Array = None, at: Any = ALL) -> Array:
+        """`simulate(rng, eta, ...)`, or `cdf(eta, y, ...)` or its like, for the rows `at`."""
+        law, data, shapes = self.law, self.data, self.fit._optimum.likelihood.shapes
+        given = law.signature.keywords(self.fit._optimum.theta[list(shapes)])
+        if "trials" in data:
+            given["trials"] = data["trials"][at]
+        precision = data["precision"][at] if "precision" in data else 1.0
+        if law.takes_precision:
+            given["precision"] = precision
+        elif law.dispersion or "precision" in data:
+            given["dispersion"] = self.fit.dispersion / precision
+        eta = law.signature.eta(self._predictors[:, at])
+        with float64():
+            return np.asarray(hook(eta, y, **given) if rng is None else hook(rng, eta, **given), float)
+
+    def _candidates(self) -> list[DiscreteLaw]:
+        """The sets of outcomes over which the probabilities may add up to one."""
+        law, y = self.law, self.data["y"]
+        if law.dispersion or "precision" in self.data or y.ndim != 1:
+            return []
+        if law.values is not None or law.support.discrete:
+            return [DiscreteLaw(law.log_density, int(max(law.support.lower, 0)), law.values)]
+        if (y % 1).any() or not 0 <= y.min() <= y.max() < MAX_COUNT:
+            return []
+        found = [DiscreteLaw(law.log_density, first) for first in range(int(min(y.min(), 1)) + 1)]
+        if np.ptp(y) < 32:  # such as a binary response, whose formula gives nonsense at 2
+            seen = DiscreteLaw(law.log_density, values=tuple(np.arange(y.min(), y.max() + 1.0).tolist()))
+            found.insert(0 if y.max() == 1 else len(found), seen)
+        return found
+
+    @cached_property
+    def _summed(self) -> tuple[DiscreteLaw, Array] | None:
+        """The outcomes whose probabilities add up to one in every row, and `about_response` of the rows."""
+        for candidate in self._candidates():
+            function = static(DiscreteLaw.about_response, candidate)
+            if abs(self._by_row(function, slice(0, 1))[0, 0] - 1) < TOLERANCE:  # a quick way to rule one out
+                sums = self._by_row(function)
+                if (np.abs(sums[0] - 1) < TOLERANCE).all():
+                    return candidate, sums[1:]
         return None
 
-    def _sums(self, count: int, terms: Callable[[Array, Array], list[Array]]) -> Array:
-        """The expectation, in each row, of the `count` functions `terms(counts, rows)`."""
-        total = np.zeros((count, len(self.mean)))
-        for counts, live, table in self._masses(self._first_count or 0):
-            total[:, live] += [(table * term).sum(axis=0) for term in terms(counts, live)]
-        return total
+    @property
+    def discrete(self) -> DiscreteLaw | None:
+        """The law of a response whose probabilities are known to add up to one."""
+        if self.law.support.discrete and self.law.cdf is not None and not self.law.quasi:
+            return next(iter(self._candidates()), None)
+        return self._summed and self._summed[0]
+
+    @property
+    def mean_function(self) -> RowFunction:
+        """The row function of the mean of one trial."""
+        if "response" in self.law.predictions:
+            return self.law.predictions["response"]
+        return static(DiscreteLaw.mean, self.need_discrete("The mean needs", "mean="))
+
+    def need_discrete(self, purpose: str, remedy: str) -> DiscreteLaw:
+        if (found := self.discrete) is None:
+            raise MissingHookError(
+                f"{purpose} the distribution of the {self.law.name}, which is not one of counts with "
+                f"probabilities that add up to one. Give it {remedy}, or keep all constants in its "
+                "likelihood."
+            )
+        return found
 
     @cached_property
     def moments(self) -> tuple[Array, Array] | None:
-        """The mean and the variance at unit dispersion, for a family that is no exponential one."""
-        family, data = self.model.family, self._rows.data
-        center = self.mean * data.get("trials", 1.0)
-        if family.variance is not None:
-            with float64():
-                variance = np.asarray(family.variance(self.mean, **self._shapes()), float)
-            return center, variance / data.get("precision", 1.0)
-        if self._first_count is None:
+        """The mean and the variance of `y` at unit dispersion, if they are known."""
+        if self.law.variance is not None:
+            mean = self._by_row(self.mean_function)[0] * self.data.get("trials", 1.0)
+            return mean, self._by_row(self.law.variance)[0] / self.data.get("precision", 1.0)
+        if self._summed is None:
             return None
-        shift, square = self._sums(2, lambda k, rows: [k - center[rows], (k - center[rows]) ** 2])
-        return center + shift, square - shift**2
+        shift, square = self._summed[1][:2]
+        return self.data["y"] + shift, square - shift**2
 
-    def _require(self, purpose: str, hook: str) -> None:
-        family = self.model.family
-        if family.quasi:
+    def expected_frequencies(self, outcomes: tuple[float, ...]) -> Array:
+        """How often the fit expects each of `outcomes`, over all its rows."""
+        masses = static(DiscreteLaw.masses, self.need_discrete("Probabilities need", "support="), outcomes)
+        weights = self.fit._weights
+        return sum(self._by_row(masses, at) @ weights[at] for at in chunks_of(len(weights), 4096))
+
+    def _need_distribution(self, purpose: str) -> None:
+        if self.law.quasi:
             raise ValueError(
-                f"{purpose} a distribution, but the {family.name} family has only a mean and a variance. Use "
+                f"{purpose} a distribution, but the {self.law.name} has only a mean and a variance. Use "
                 "a family with a likelihood, such as negative_binomial for overdispersed counts."
             )
-        if family.dispersion and not self.fit.dispersion > 0:
+        if self.law.dispersion and not self.fit.dispersion > 0:
             raise ValueError(
                 f"{purpose} the dispersion, which a perfect fit leaves unknown. Use fewer terms."
-            )
-        if getattr(family, hook) is None and self._first_count is None:
-            raise ValueError(
-                f"{purpose} the distribution of the {family.name} family, which is not one of counts with "
-                f"probabilities that add up to one. Give the Family {hook}=."
             )
 
     def _tails(self) -> list[Array]:
         """The chances of less than `y`, at most `y`, at least `y` and more than `y`."""
-        family, data = self.model.family, self._rows.data
-        y = data["y"]
-        if family.cdf is None:
-            return list(self._sums(4, lambda k, i: [k < y[i], k <= y[i], k >= y[i], k > y[i]]))
-        discrete = family.support in ("counts", "successes") or self.model.whole
-        discrete = discrete or not (family.built_in or self._first_count is None)
-        ends = [y - 1 / data.get("precision", 1.0), y] if discrete else [y]
-        low = [self._call(family.cdf, end) for end in ends]
+        law, y = self.law, self.data["y"]
+        if law.cdf is None:
+            self.need_discrete("Quantile residuals need", "cdf=")
+            assert self._summed is not None
+            less, equal, more = self._summed[1][2:]
+            return [less, less + equal, equal + more, more]
+        steps = law.support.discrete or law.whole or self.discrete is not None
+        ends = [y - 1 / self.data.get("precision", 1.0), y] if steps else [y, y]
+        low = [self._call(law.cdf, y=end) for end in ends]
         high = [1 - p for p in low]
-        if family.sf is not None and len(far := np.flatnonzero(low[-1] > 1 - 1e-4)):
+        if law.sf is not None and len(far := np.flatnonzero(low[1] > 1 - 1e-4)):
             for p, end in zip(high, ends, strict=True):
-                p[far] = self._call(family.sf, end[far], at=far)
-        return [low[0], low[-1], high[0], high[-1]]
+                p[far] = self._call(law.sf, y=end[far], at=far)
+        least = y <= law.support.lower  # a continuous response may have a mass there
+        return [np.where(least, 0.0, low[0]), low[1], np.where(least, 1.0, high[0]), high[1]]
 
     def quantile_residuals(self, rng: np.random.Generator) -> Array:
         """Dunn and Smyth's residuals, each taken from its nearer tail."""
-        self._require("Quantile residuals need", "cdf")
-        (less, at_most, at_least, more), u = self._tails(), rng.random(len(self.mean))
+        self._need_distribution("Quantile residuals need")
+        less, at_most, at_least, more = self._tails()
+        u = rng.random(len(less))
         lower, upper = less + u * (at_most - less), at_least + u * (more - at_least)
         return np.where(lower < upper, 1, -1) * special.ndtri(np.minimum(lower, upper))
 
-    def sample(self, rng: np.random.Generator, at: Any = _ALL) -> Array:
+    def sample(self, rng: np.random.Generator, at: Any = ALL) -> Array:
         """One new response for each of the rows `at`."""
-        self._require("Simulation needs", "simulate")
-        if self.model.family.simulate is not None:
-            return self._call(self.model.family.simulate, rng, at=at)
-        left, drawn = (
-            rng.random(len(self.mean[at])),
-            np.full(len(self.mean[at]), float(self._first_count or 0)),
-        )
-        for _, live, table in self._masses(self._first_count or 0, at):
-            drawn[live] += (table.cumsum(axis=0) < left[live]).sum(axis=0)
-            left[live] -= table.sum(axis=0)
-        return drawn
+        self._need_distribution("Simulation needs")
+        if self.law.simulate is not None:
+            return self._call(self.law.simulate, rng, at=at)
+        quantile = static(DiscreteLaw.quantile, self.need_discrete("Simulation needs", "simulate="))
+        return self._by_row(quantile, at, level=rng.random(len(self.data["y"][at])))[0]
 
     def expanded(self, draws: int = 1) -> Any:
         """The row of each observation that the frequency weights stand for."""
-        weights = self.fit._weights
+        weights = self.fit._frequencies
         if (weights % 1).any():
             raise ValueError(
                 "Simulation needs weights that are whole numbers, as frequencies are. Round them."
@@ -182,18 +182,19 @@ class Distribution:
                 f"That would draw {size:,.0f} responses and take {8e-9 * size:,.1f} GB; the limit is "
                 f"{MAX_DRAWS:,}. Draw fewer, or give the data as totals, with trials= or an offset."
             )
-        return _ALL if (weights == 1).all() else np.repeat(np.arange(len(weights)), weights.astype(np.intp))
+        return ALL if (weights == 1).all() else np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 
     def draw(self, rng: np.random.Generator) -> RegressionLikelihood:
         """The problem's likelihood, with new responses."""
         self.fit._check_data()
         rows: Any = self.fit._problem.objective.likelihood
-        family, weights, n = self.model.family, self.fit._weights, rows.n_rows
-        binary = family.built_in and family.name == "binomial" and "trials" not in rows.data
+        weights, n = self.fit._frequencies, rows.n_rows
+        binary = self.law.support.trials and "trials" not in rows.data and self.law.exponential
         if binary and weights.sum() > 2 * n and not (weights % 1).any():  # two rows hold any number of draws
-            ones = rng.binomial(weights.astype(np.int64), np.clip(self.mean, 0, 1))
+            self._need_distribution("Simulation needs")
+            ones = rng.binomial(weights.astype(np.int64), np.clip(self._by_row(self.mean_function)[0], 0, 1))
             drawn = rows.take(np.tile(np.arange(n), 2)).with_response(np.repeat([1.0, 0.0], n))
             return drawn.reweighted(np.concatenate([ones, weights - ones]))
         at = self.expanded()
-        rows = rows if at is _ALL else rows.take(at).reweighted(None)
-        return rows.with_response(self.sample(rng, at))
+        rows = rows if at is ALL else rows.take(at).reweighted(None)
+        return rows.with_response(self.sample(rng, at).astype(rows.data["y"].dtype))

@@ -11,6 +11,7 @@ from jaxcat.engine.likelihood import natural
 from jaxcat.engine.parameters import ParameterTable, Role
 from jaxcat.errors import AliasedWarning, BoundaryWarning, InfiniteEstimateWarning, listed, warn
 from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.rows import Rows
 from jaxcat.inference.sandwich import Sandwich
 from jaxcat.links import LINKS
 from jaxcat.runtime.backend import Array
@@ -28,6 +29,7 @@ class Fitted:
 
     What starts with an underscore is shared among jaxcat's own modules, and is no part of the manual.
     `_guard` raises if the caller has changed the data since the fit. A `_sandwich` makes the errors robust.
+    `_origin` gives the row in use behind each row of the likelihood, and is None if they are the same.
     """
 
     _problem: Problem
@@ -36,6 +38,12 @@ class Fitted:
     _prepared: Prepared | None = None
     _guard: Callable[[], None] | None = None
     _sandwich: Sandwich | None = field(default=None, kw_only=True)
+    _origin: Array = field(default=None, kw_only=True)
+
+    @property
+    def _rows_given(self) -> Rows | None:
+        """Which of the caller's rows are in use, if the fit knows."""
+        return getattr(self, "_rows", None) if self._prepared is None else self._prepared.rows
 
     @property
     def _parameters(self) -> ParameterTable:
@@ -80,9 +88,19 @@ class Fitted:
 
     @cached_property
     def _weights(self) -> Array:
-        """The frequency of each row in use."""
+        """The weight of each row of the likelihood."""
         likelihood = self._problem.objective.likelihood
         return np.ones(likelihood.n_rows) if likelihood.weights is None else np.asarray(likelihood.weights)
+
+    @property
+    def _sampled(self) -> bool:
+        """Whether the weights are sampling weights."""
+        return self._sandwich is not None and self._sandwich.sampled
+
+    @property
+    def _frequencies(self) -> Array:
+        """How many observations each row is. One with a sampling weight is one."""
+        return np.ones(len(self._weights)) if self._sampled else self._weights
 
     @property
     def information(self) -> str:
@@ -102,15 +120,14 @@ class Fitted:
     @property
     def _wald_df(self) -> float | None:
         """The degrees of freedom of Wald tests and intervals, or None for the normal law."""
-        if self._sandwich is not None and self._sandwich.clusters:
-            return min(int(codes.max()) for codes in self._sandwich.clusters)  # one less than the clusters
-        return self._dispersion_df
+        design = None if self._sandwich is None else self._sandwich.df(self.nobs)
+        return self._dispersion_df if design is None else design
 
     @cached_property
     def nobs(self) -> float:
         """The number of observations, which is the sum of the frequency weights."""
         total = float(self._weights.sum())
-        return int(total) if total.is_integer() else total
+        return round(total) if abs(total - round(total)) < 1e-12 * total else total
 
     @property
     def _shrunken(self) -> bool:
@@ -158,9 +175,16 @@ class Fitted:
         return np.ones(self._prepared.rows.n_used) if weights is None else weights
 
     @property
+    def _ratio_kinds(self) -> dict[Any, str]:
+        """What `exp` of a slope is a ratio of, "odds" or "rate", for each predictor that has such ratios."""
+        kind = {LINKS["logit"]: "odds", LINKS["log"]: "rate"}.get(self._problem.link)  # type: ignore[arg-type]
+        first = next((row.predictor for row in self._parameters.rows if row.term is not None), None)
+        return {} if kind is None else {first: kind}
+
+    @property
     def _ratio_kind(self) -> str | None:
-        """What `exp` of a slope is a ratio of: "odds", "rate" or nothing."""
-        return {LINKS["logit"]: "odds", LINKS["log"]: "rate"}.get(self._problem.link)  # type: ignore[arg-type]
+        """That of the first predictor that has one."""
+        return next(iter(self._ratio_kinds.values()), None)
 
     @property
     def deviance(self) -> float:
@@ -169,6 +193,8 @@ class Fitted:
         )
 
     def _need_likelihood(self, what: str) -> None:
+        if self._sampled:
+            raise ValueError(f"{what} does not hold under sampling weights. Use Wald tests and intervals.")
         if self._sandwich is not None:
             raise ValueError(
                 f"{what} assumes that the likelihood is right, which a robust fit does not. Use Wald tests "

@@ -1,4 +1,4 @@
-"""Tests of a GLM's fit and of its dispersion, each with a reference law that holds for the data at hand."""
+"""Tests of a regression's fit and of its dispersion, each with a law that holds for the data at hand."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,11 +9,10 @@ from scipy import special
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.inference.averages import pulled
 from jaxcat.inference.residuals import Diagnostics
-from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
-from jaxcat.models.glm.likelihood import GLM
+from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.row_functions import static
-from jaxcat.solve.restricted import estimate_restricted
+
+_COUNTS = ("binomial", "poisson")
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,16 +105,15 @@ class _Cells(NamedTuple):
 
 def _cells(rows: Diagnostics, total: Any, first: Any, dispersion: float) -> tuple[_Cells, Array]:
     """The cells whose rows `total` adds up, and the direction of the rarer outcome."""
-    family, mean = rows.model.family, rows.mean[first]
-    if family.takes == "log_tails" and family.built_in:
+    mean, variance = rows.mean[first], rows.variance_function
+    if variance == "binomial":
         trials = total(rows.trials)
         share = 1 / trials if dispersion == 1 else 0 * trials
-        return _Cells(trials * np.minimum(mean, 1 - mean) / dispersion, share), np.where(
-            mean < 0.5, 1.0, -1.0
-        )
+        rarer = np.where(mean < 0.5, 1.0, -1.0)
+        return _Cells(trials * np.minimum(mean, 1 - mean) / dispersion, share), rarer
     # Any other response counts as the Poisson variable with the same coefficient of variation.
     count = total(rows.working_weights) * (mean / rows.slope[first]) ** 2 / dispersion
-    return _Cells(np.where(family.name == "gaussian", 1e9, count), np.zeros(len(mean))), np.ones(len(mean))
+    return _Cells(np.where(variance == "constant", 1e9, count), np.zeros(len(mean))), np.ones(len(mean))
 
 
 def _farrington(
@@ -141,7 +139,8 @@ def link_test(rows: Diagnostics) -> TestResult:
     fit, w = rows.fit, rows.fit._weights
     likelihood, weights = fit._likelihood, np.maximum(rows.working_weights, 0.0) * w
     eta = np.where(weights > 0, likelihood.predictors(fit._optimum.theta)[0], 0.0)
-    if rows.model.family.takes != "log_tails" or rows.model.link.bounded:
+    link = fit._problem.link
+    if rows.variance_function != "binomial" or (link is not None and link.bounded):
         eta = eta - weights @ eta / weights.sum()
     eta = eta / (np.abs(eta).max() or 1.0)
     added = np.array([np.maximum(eta, 0.0), np.minimum(eta, 0.0)]) ** 2 * (weights > 0)
@@ -162,7 +161,7 @@ def _residual_df(rows: Diagnostics, cells: float) -> float:
     """Cells less parameters, without those that a limit fits exactly or sends to infinity."""
     optimum = rows.fit._optimum
     infinite = 0 if optimum.limit is None else optimum.limit.null.shape[1]
-    df = cells - optimum.rank + len(rows.model.family.shape) + infinite
+    df = cells - optimum.rank + len(rows.law.signature.shapes) + infinite
     return int(df) if float(df).is_integer() else df
 
 
@@ -171,32 +170,27 @@ def _live(rows: Diagnostics) -> Array:
     return np.ones(len(rows.fit._weights), bool) if limit is None else ~limit.perfect
 
 
-def _check_unpenalised(rows: Diagnostics, what: str) -> None:
-    penalty = rows.fit._problem.objective.penalty
-    if penalty is not None and getattr(penalty, "shrinks", True):
+def _check_plain(rows: Diagnostics, what: str) -> None:
+    rows.fit._need_likelihood(what)
+    if rows.fit._shrunken:
         raise ValueError(f"{what} holds for maximum-likelihood fits. Refit without the penalty.")
 
 
 def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
     """Call it under `float64`."""
-    _check_unpenalised(rows, "A test of fit")
-    fit, family, w = rows.fit, rows.model.family, rows.fit._weights
+    _check_plain(rows, "A test of fit")
+    fit, law, w = rows.fit, rows.law, rows.fit._weights
     assert fit._prepared is not None
     link, pattern = link_test(rows), np.arange(len(w))
     if rows.exponential:
         pattern = patterns(list(fit._prepared.designs.values()), [fit._prepared.columns.get("offset")])
-    first, data = first_rows(pattern), fit._likelihood.data
+    first = first_rows(pattern)
     live = _live(rows)[first]
 
     def total(values: Array) -> Array:
         return np.bincount(pattern, w * values)
 
-    if len(first) == len(w):
-        deviance = w @ rows.unit_deviance
-    else:
-        precision = data.get("precision", 1.0)
-        pooled = (total(precision * data["y"]) / total(precision * rows.trials))[pattern]
-        deviance = 2 * w @ (rows.run(static(GLM.at_given_mean, rows.model), mean=pooled)[0] - rows.logliks)
+    deviance = w @ rows.unit_deviance if len(first) == len(w) else 2 * rows.gain_in_patterns(first, total)
     df, squares = (
         _residual_df(rows, live.sum()),
         w @ rows.oriented_pearson**2 if rows.has_variance else np.nan,
@@ -210,12 +204,14 @@ def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
         cells = cells.take(live)
         sparse = not cells.chi_square_holds(df)
         note = "The cells are too sparse for the chi-square law." if df > 0 else "The model is saturated."
-        if family.dispersion or family.shape:  # the spread within patterns is the only yardstick
+        if (
+            law.dispersion or law.signature.shapes or law.rows.nonaffine
+        ):  # the spread within patterns is the only yardstick
             pure_df = w @ live[pattern] - live.sum()
             if df > 0 and not (pure_df > 0 and squares > pearson * (1 + 1e-9)):
                 sparse, note = True, "With the spread estimated, these statistics need repeated patterns."
             pure_df, scale = (None, 1.0) if sparse else (pure_df, (squares - pearson) / pure_df)
-        elif sparse and df > 0 and family.built_in and (1 - cells.share).sum() >= 5:
+        elif sparse and df > 0 and rows.variance_function in _COUNTS and (1 - cells.share).sum() >= 5:
             residuals = residuals * (rarer * np.sign(rows.slope[first]))[live]
             leverage = total(rows.leverage)[live]
             farrington = _farrington("Farrington's test", cells, residuals, leverage, np.ones(live.sum()), df)
@@ -231,28 +227,25 @@ def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
     return GoodnessOfFit(tests[0], tests[1], link, farrington, len(first), True, note)
 
 
-def _against_poisson(rows: Diagnostics) -> TestResult:
-    fit = rows.fit
-    far = np.array([1e13 * max(rows.mean.max(), 1.0)])
-    last = np.eye(len(fit._optimum.theta))[-1:]
-    poisson = (
-        fit._optimum
-        if far[0] < fit._reported[0][-1]
-        else estimate_restricted(fit._problem, fit._optimum, last, far)
-    )
-    return mixture_test("LR test against the Poisson", 2 * (fit._optimum.value - poisson.value), 1)
+def _against_nested(rows: Diagnostics) -> TestResult:
+    """The likelihood-ratio test of the first model that the law nests, at the end of a shape's range."""
+    fit, (name, shapes) = rows.fit, next(iter(rows.law.nested.items()))
+    hypothesis = ", ".join(f"`{keyword}` = {value}" for keyword, value in shapes.items())
+    test = fit.lr_test(hypothesis)  # type: ignore[attr-defined]
+    return replace(test, name=f"LR test against the {name} (chi-square mixture)")
 
 
 def overdispersion_test(rows: Diagnostics) -> TestResult:
     """Call it under `float64`."""
-    _check_unpenalised(rows, "A test of overdispersion")
-    family, live = rows.model.family, _live(rows)
-    if not family.built_in or family.support not in ("counts", "successes"):
+    _check_plain(rows, "A test of overdispersion")
+    if rows.law.nested:
+        return _against_nested(rows)
+    if rows.law.signature.shapes or rows.variance_function not in _COUNTS:
         raise ValueError(
-            f"Overdispersion is measured against the binomial or Poisson variance, not the {family.name} one."
+            f"Overdispersion is measured against the binomial or Poisson variance, which the {rows.law.name} "
+            "does not have. If a value of its shape takes away an extra variance, declare that with nested=."
         )
-    if family.shape:
-        return _against_poisson(rows)
+    live = _live(rows)
     w = rows.fit._weights[live]
     cells, rarer = _cells(rows, lambda x: np.broadcast_to(x, len(live)), slice(None), 1.0)
     cells, df = cells.take(live), _residual_df(rows, w.sum())

@@ -18,7 +18,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.undetermined import at_limit, dense_designs, estimable
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import CHUNK, chunks_of, map_chunks
+from jaxcat.runtime.chunks import CHUNK, chunks_of, float64, map_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import RowFunction, static
 
@@ -105,6 +105,13 @@ def _derivatives(function: RowFunction, order: int, eta: Array, shape: Array, da
 def predictor(eta: Array, shape: Array, data: Any) -> Array:
     """The row function of predictions on the link scale."""
     return eta
+
+
+def output_labels(function: RowFunction, slots: int, shapes: int) -> range | None:
+    """The numbers of a row function's outputs, or None if it gives one number."""
+    with float64():
+        like = jax.eval_shape(function, np.zeros(slots), np.zeros(shapes), {"y": 0.0})
+    return range(like.size) if like.ndim else None
 
 
 def in_chunks(function: Callable[[slice], T], n: int, width: int) -> Iterator[T]:

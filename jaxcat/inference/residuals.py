@@ -1,13 +1,15 @@
-"""Residuals, leverage and influence of a GLM, all from the derivatives of its row log-likelihood.
+"""Residuals, leverage and influence of a regression, all from the derivatives of its row log-likelihood.
 
 In an exponential family a row's score is `(y - mu) mu' / V` and its expected information is `mu'^2 / V`. So
 the kernel that made the fit gives Pearson and working residuals too, and keeps their digits in the tails.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,13 +17,14 @@ from jaxcat.engine.dense import moves
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.regression import LARGE, RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
+from jaxcat.inference.derived import greatest_gain
 from jaxcat.inference.distribution import Distribution
-from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.fitted import Fitted, MissingHookError
+from jaxcat.inference.law import Data, ResponseLaw
 from jaxcat.inference.prediction import in_chunks
-from jaxcat.models.glm.likelihood import GLM
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
-from jaxcat.runtime.row_functions import static
+from jaxcat.runtime.row_functions import RowFunction, static
 
 KINDS = ("response", "pearson", "working", "deviance", "quantile")
 
@@ -36,16 +39,24 @@ class _SquaredPearson:
         return [jnp.where(score[0] == 0, 0.0, score[0] ** 2 / information[0])]
 
 
+def _mean_and_slope(mean: RowFunction, eta: Array, shape: Array, data: Data) -> tuple[Array, Array]:
+    return jax.jvp(lambda eta: mean(eta, shape, data), (eta,), (jnp.eye(len(eta))[0],))
+
+
 @dataclass(eq=False)
 class Diagnostics:
     """Arrays over the rows in use, each for one observation of the row, at unit dispersion."""
 
     fit: Fitted
-    model: GLM
+    law: ResponseLaw
 
     @property
     def exponential(self) -> bool:
-        return self.fit._optimum.likelihood.has_expectation
+        return self.law.exponential
+
+    @property
+    def _has_expectation(self) -> bool:
+        return self.law.rows.has_expectation
 
     def run(self, function: Any, **data: Array) -> Array:
         """A row function of the model at the fit, with more `data`."""
@@ -56,7 +67,7 @@ class Diagnostics:
     @cached_property
     def _derivatives(self) -> Array:
         model = self.fit._optimum.likelihood.model
-        return self.run(Derivatives(model, 2, self.exponential and not model.canonical))
+        return self.run(Derivatives(model, 2, self._has_expectation and not model.canonical))
 
     @property
     def _size(self) -> int:
@@ -84,11 +95,12 @@ class Diagnostics:
         if optimum.on_edge:  # the information is infinite there
             return optimum.root * np.nan
         self.fit._check_data()
-        return natural(optimum.objective.basis, optimum.root_from(self.exponential))
+        return natural(optimum.objective.basis, optimum.root_from(self._has_expectation))
 
     @cached_property
     def _mean_and_slope(self) -> Array:
-        return self.run(static(GLM.mean_and_slope, self.model))
+        out = self.run(static(_mean_and_slope, self.distribution.mean_function))
+        return out if len(out) == 2 else out.reshape(2, -1, out.shape[1]).swapaxes(1, 2)
 
     @property
     def mean(self) -> Array:
@@ -106,13 +118,15 @@ class Diagnostics:
 
     @cached_property
     def distribution(self) -> Distribution:
-        return Distribution(self.fit, self.model, self.mean)
+        return Distribution(self.fit, self.law)
 
     @property
     def response(self) -> Array:
         """Observed less expected; for a binomial row, as proportions."""
         y = self.fit._optimum.likelihood.data["y"]
-        return y / self.trials - self.mean if self.exponential else (y - self._expected) / self.trials
+        if self.exponential or self.mean.ndim > 1 or y.ndim > 1:
+            return y / self.trials - self.mean
+        return (y - self._expected) / self.trials
 
     @property
     def _expected(self) -> Array:
@@ -125,15 +139,32 @@ class Diagnostics:
         return self.exponential or self.distribution.moments is not None
 
     @cached_property
+    def variance_function(self) -> str | None:
+        """The variance that all rows have, at unit dispersion: "poisson", "binomial", "constant" or none."""
+        if not self.exponential:
+            return None
+        mean, precision = self.mean, self.fit._optimum.likelihood.data.get("precision", 1.0)
+        with float64():
+            variance = self.slope**2 * self.trials * precision / self.working_weights
+            known = {"poisson": mean, "binomial": mean * (1 - mean), "constant": np.nanmedian(variance)}
+            if self.law.support.trials:
+                del known["poisson"]
+            # Digits are lost where a limit pins the mean to an end of its range.
+            clear = np.isfinite(variance) & (np.abs(mean * (1 - mean)) > 1e-8)
+            return next(
+                (name for name, v in known.items() if np.isclose(variance, v, 1e-6, 0)[clear].all()), None
+            )
+
+    @cached_property
     def oriented_pearson(self) -> Array:
         """Pearson residuals, with the opposite sign if the link is a falling one."""
         if self.exponential:
             gap, variance = self.scores[0], self.working_weights
         elif (moments := self.distribution.moments) is not None:
-            gap, variance = self.response * self.trials * np.sign(self.slope), moments[1]
+            gap, variance = self.response * self.trials * np.where(self.slope < 0, -1, 1), moments[1]
         else:
-            raise ValueError(
-                f"Pearson residuals need the variance, but the {self.model.family.name} family is no "
+            raise MissingHookError(
+                f"Pearson residuals need the variance, but the {self.law.name} is no "
                 "exponential family and no law of counts. Give it variance=, or use deviance residuals."
             )
         with float64():
@@ -166,25 +197,49 @@ class Diagnostics:
     @cached_property
     def saturated(self) -> Array:
         """The largest that each of `logliks` can be."""
-        if self.model.family.is_relative:
+        law = self.law
+        if law.relative:
             return np.zeros(len(self.fit._weights))
-        return np.maximum(self.run(static(GLM.saturated, self.model))[0], self.logliks)
+        if law.saturated is not None:
+            return np.maximum(self.run(law.saturated)[0], self.logliks)
+        if self.fit._optimum.likelihood.data["y"].ndim > 1:
+            raise MissingHookError("With several response columns the deviance needs saturated=.")
+        return self.logliks + self.run(static(greatest_gain, law.rows.loglik, law.freed, False))[0]
 
     @property
     def unit_deviance(self) -> Array:
         return np.maximum(2 * (self.saturated - self.logliks), 0.0)
 
+    def gain_in_patterns(self, first: Array, total: Callable[[Array], Array]) -> float:
+        """How much the log-likelihood rises if each covariate pattern gets a mean of its own.
+
+        `first` has one row of each pattern, and `total` adds up the values of the rows by pattern.
+        """
+        law, rows = self.law, self.fit._likelihood.take(first)
+        data = self.fit._optimum.likelihood.data
+        if law.support.trials or "trials" in data:
+            pooled = {"y": total(data["y"]), "trials": total(self.trials)}
+        else:
+            precision = total(data.get("precision", 1.0))
+            pooled = {"y": total(data["y"] * data.get("precision", 1.0)) / precision, "precision": precision}
+        rows, theta = replace(rows, data=pooled), self.fit._optimum.theta
+        if law.relative and not law.whole:
+            return -rows.row_values(theta).sum()
+        return rows.map_rows(static(greatest_gain, law.rows.loglik, (0,), law.whole), theta).sum()
+
     @property
     def deviance(self) -> Array:
         """Signed by the way that the row pulls its mean."""
-        pull = np.where(self.slope < 0, -self.scores[0], self.scores[0])
+        has_mean = "response" in self.law.predictions or self.distribution.discrete is not None
+        pull = np.where(has_mean and self.slope < 0, -self.scores[0], self.scores[0])
+        pull = self.response if has_mean and len(self.law.freed) > 1 else pull
         return np.where(pull < 0, -1.0, 1.0) * np.sqrt(self.unit_deviance)
 
     @cached_property
     def leverage(self) -> Array:
         """Each row's share of the information about the mean. A family's own shapes count as known."""
         rows, root = self.fit._likelihood, self.root
-        used, _ = rows.model.slots + len(self.model.link.shape), self._derivatives
+        used, _ = rows.model.slots + len(self.law.signature.link_shapes), self._derivatives
 
         def work(at: slice) -> Array:
             moved = moves(rows.chunk(at), None, root)[:used]
@@ -192,6 +247,7 @@ class Diagnostics:
             return np.einsum("stn,stn->n", self.information(at)[:used, :used], spread)
 
         found = np.concatenate(list(in_chunks(work, rows.n_rows, used * rows.size)))
+        found = found * self.fit._weights if self.fit._sampled else found
         return np.where(found > 1 - 1e-9, 1.0, found)
 
     def standardized(self, residuals: Array, dispersion: float) -> Array:
@@ -201,7 +257,7 @@ class Diagnostics:
 
     @property
     def cooks_distance(self) -> Array:
-        free = self.fit.edf - len(self.model.family.shape)
+        free = self.fit.edf - len(self.law.signature.shapes)
         squares = self.standardized(self.oriented_pearson, self.fit.dispersion) ** 2
         with float64():
             return squares * self.leverage / (1 - self.leverage) / free

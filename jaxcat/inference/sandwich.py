@@ -1,5 +1,6 @@
 """Covariances that hold when the likelihood is wrong: the sandwich, by rows or by clusters."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,29 +94,85 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
     return sum(map(products, range(0, count, band)))
 
 
+def crossed(codes: Array, other: Array) -> Array:
+    """Codes from zero for the combinations of two sets of codes."""
+    return np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
+
+
 @dataclass(frozen=True, eq=False)
 class Sandwich:
     """Which robust covariance. Each of `clusters` numbers the rows' clusters; several are crossed.
 
-    The bread is the inverse of the `information` named, or of the fit's own kind.
+    The bread is the inverse of the `information` named, or of the fit's own kind. In a survey, the clusters
+    or else the rows were drawn with replacement within `strata`, and a `sampled` row has a sampling weight.
     """
 
     kind: str = "HC0"
     information: str | None = None
     clusters: Sequence[Array] = ()
+    strata: Array = None
+    sampled: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in ("HC0", "HC1"):
             raise ValueError(f'A robust covariance is "HC0" or "HC1", not {self.kind!r}.')
+        if self.strata is not None and len(self.clusters) > 1:
+            raise ValueError("Strata go with one cluster=, the primary sampling unit, and not with several.")
+        if self.strata is not None and self.clusters:  # labels may start afresh in each stratum
+            object.__setattr__(self, "clusters", [crossed(self.strata, self.clusters[0])])
         if any(codes.max() < 1 for codes in self.clusters):
             raise ValueError("All rows are in one cluster. Cluster-robust errors need many clusters.")
 
+    @property
+    def _is_survey(self) -> bool:
+        return (self.sampled or self.strata is not None) and len(self.clusters) < 2
+
+    @property
+    def _n_strata(self) -> int:
+        return 1 if self.strata is None else int(self.strata.max()) + 1
+
     def __str__(self) -> str:
         counts = " by ".join(f"{codes.max() + 1:,}" for codes in self.clusters)
+        if self._is_survey:
+            parts = [f"{counts} clusters"] * bool(counts) + [f"{self._n_strata:,} strata"] * (
+                self._n_strata > 1
+            )
+            return "design-based" + (f" ({', '.join(parts)})" if parts else "")
         return f"cluster-robust ({self.kind}, {counts} clusters)" if counts else f"robust ({self.kind})"
+
+    def df(self, n: float) -> float | None:
+        """The units that were drawn less the strata, or None where Wald tests keep the fit's own law."""
+        if not self.clusters and not self._is_survey:
+            return None
+        return min((int(codes.max()) + 1 for codes in self.clusters), default=n) - self._n_strata
+
+    def _survey_meat(self, likelihood: Any, w: Array, basis: Basis | None) -> Array:
+        """The spread of the units' total scores about their stratum's mean, times `n / (n - 1)` in each."""
+        weights, centre = _weights(likelihood), np.zeros(len(w))
+        strata = np.zeros(len(weights), np.intp) if self.strata is None else self.strata
+        if self.clusters:
+            units = np.bincount(strata[np.unique(self.clusters[0], return_index=True)[1]])
+        else:
+            units = np.bincount(strata, None if self.sampled else weights)
+        if (lonely := int((units < 2).sum())) > 0:
+            raise ValueError(
+                f"{lonely:,} of the strata have a single {'cluster' if self.clusters else 'row'}, which "
+                "shows no spread. Merge each with a similar stratum."
+            )
+        factor = (units / (units - 1))[strata]
+        if self.clusters:
+            scaled = likelihood.reweighted(weights * np.sqrt(factor))
+            squares = _cluster_products(scaled, w, basis, self.clusters[0], centre)
+        else:
+            scaled = likelihood.reweighted(weights ** (1 + self.sampled) * factor)
+            squares = outer_products(scaled, w, basis)[1]
+        means = likelihood.reweighted(weights * np.sqrt(factor / units[strata]))
+        return squares - _cluster_products(means, w, basis, strata, centre)
 
     def _meat(self, objective: Any, w: Array, n: float) -> Array:
         likelihood, basis = objective.likelihood, objective.basis
+        if self._is_survey:
+            return self._survey_meat(likelihood, w, basis)
         # The scores of a shrunken estimate do not sum to zero, and it is their spread that counts.
         shrunken = objective.penalty is not None and getattr(objective.penalty, "shrinks", True)
         mean = likelihood.sweep(w, 2, False, basis).score / n if shrunken else np.zeros(len(w))
@@ -123,10 +180,8 @@ class Sandwich:
             return outer_products(likelihood, w, basis)[1] - n * np.outer(mean, mean)
         meat: Array = 0.0
         for ways in range(1, len(self.clusters) + 1):
-            for crossed in itertools.combinations(self.clusters, ways):
-                codes = crossed[0]
-                for other in crossed[1:]:
-                    codes = np.unique(codes * (other.max() + 1) + other, return_inverse=True)[1]
+            for some in itertools.combinations(self.clusters, ways):
+                codes = functools.reduce(crossed, some)
                 share = (-1) ** (ways + 1) * (codes.max() + 1) / codes.max()
                 meat = meat + share * _cluster_products(likelihood, w, basis, codes, mean)
         return meat

@@ -107,7 +107,7 @@ def method_of_moments(
         return jnp.column_stack(jax.tree.leaves(conditions(params, data)))
 
     with float64():
-        (theta, layout), tree = flatten(init), DataTree(data, True, keep_types=True)
+        (theta, layout), tree = flatten(init), DataTree(data, True, drops_rows=True)
         rows = tree.join(tree.rows)
         values = np.asarray(by_row(layout.unravel(theta), rows))
         if len(values) != tree.n_rows or values.shape[1] < len(theta):
@@ -212,7 +212,7 @@ def _nonlinear(
     mean: Any, init: PyTree, data: PyTree, response: Any = None, **options: Any
 ) -> LeastSquaresFit:
     with float64():
-        tree = DataTree(data, True, keep_types=True)
+        tree = DataTree(data, True, drops_rows=True)
     at, fresh = tree.response(response), detached(mean)
     tree = tree.with_rows(
         [leaf.astype(float, copy=False) if j == at else leaf for j, leaf in enumerate(tree.rows)]

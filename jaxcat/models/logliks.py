@@ -6,7 +6,8 @@ Each returns one log-likelihood a row, with all constants, and NaN for a respons
 """
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,12 +20,14 @@ from jaxcat.engine.design import ONES, Term, own_slots, shared_slots
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.binding import StructuredLoglik
-from jaxcat.fitting.regression import dense_term, split_data
+from jaxcat.fitting.regression.model import Regression
+from jaxcat.fitting.regression.traced import by_name, dense_term, named_designs, split_data
 from jaxcat.links import Link, as_link
 from jaxcat.models import rasch as items
 from jaxcat.models.categorical.likelihood import ORDINAL_MODELS, CategoryModel, Cumulative, Multinomial
-from jaxcat.models.glm.families import Family, as_family
-from jaxcat.models.glm.likelihood import GLM
+from jaxcat.models.glm.families import as_family
+from jaxcat.models.glm.family import Family
+from jaxcat.models.glm.likelihood import glm_model
 from jaxcat.runtime.backend import Array, PyTree, backend_of
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.freeze import freeze
@@ -33,18 +36,6 @@ from jaxcat.runtime.row_functions import static
 __all__ = ["glm", "multinomial", "ordinal", "rasch"]
 
 Data = dict[str, Array]
-
-
-def _glm_row(model: GLM, eta: Array, shape: Array, data: Data) -> Array:
-    """The last shape is the dispersion, if the family has one."""
-    y, support = data["y"], model.family.support
-    dispersion = shape[-1] if model.family.dispersion else 1.0
-    value = model.loglik(eta, shape, data) / dispersion
-    if model.family.constant is not None:
-        value += model.family.constant(y, data.get("trials", 1.0), dispersion)
-    inside = True if support == "any" else y > 0 if support == "positive" else y >= 0
-    inside &= y <= data.get("trials", 1.0) if support == "successes" else True
-    return value + jnp.where(inside, 0.0, jnp.nan)
 
 
 def _category_row(model: CategoryModel, eta: Array, shape: Array, data: Data) -> Array:
@@ -62,48 +53,19 @@ def _own_link(link: Any) -> Link:
 
 def _arrays(data: PyTree, designs: tuple[str, ...], extras: tuple[str, ...]) -> tuple[Data, Array, Data]:
     """The designs by the name of their coefficients, the response, and the further columns."""
-    x, y, rest = split_data(data)
-    x = dict(x) if isinstance(x, Mapping) else {"beta": x}
-    if unknown := (set(x) - set(designs)) | (set(rest) - set(extras)):
-        raise ValueError(
-            f"This model has no use for {sorted(unknown)}. Its data are X, y and {list(extras)}, and a dict "
-            f"X has the keys {list(designs)}."
-        )
+    x, y, rest = split_data(data, extras)
+    x = named_designs(x)
+    if unknown := sorted(set(x) - set(designs)):
+        raise ValueError(f"This model has no use for {unknown}. A dict X has the keys {list(designs)}.")
     if np.ndim(y) != 1:
         raise ValueError(f"y must have one value a row, but it has shape {np.shape(y)}.")
-    for name, value in (*x.items(), *rest.items()):
-        if np.shape(value)[:1] != y.shape and (name in x or np.ndim(value)):
-            label = "X" if name == "beta" else name
-            raise ValueError(f"{label} has shape {np.shape(value)}, but y has {len(y)} rows.")
-    return x, y, {k: v if np.ndim(v) else _full(y, v) for k, v in rest.items()}
-
-
-def _full(like: Array, value: Array) -> Array:
-    return (jnp if isinstance(value, jax.Array) else np).full(like.shape, value)
-
-
-def _named(index: PyTree, wanted: Iterable[str]) -> dict[str, Array]:
-    index, wanted = dict(index) if isinstance(index, Mapping) else {"beta": index}, list(wanted)
-    if set(index) != set(wanted):
-        raise ValueError(
-            f"The parameters must be a dict of {wanted}, not of {list(index)}. loglik.init(data) gives one. "
-            "To hold a shape or the dispersion fixed, pass its value when you make the loglik."
-        )
-    return index
+    return x, y, rest
 
 
 def _codes(y: Array, categories: int) -> Array:
     """Integer codes, with -1 for anything that is no category."""
     xp = backend_of(y).xp
     return xp.where((y >= 0) & (y < categories) & (y == xp.floor(1 * y)), y, xp.int32(-1)).astype(int)
-
-
-def _nearest(function: Callable[[Array], Array], targets: Array) -> Array:
-    """About where a scalar function reaches each of `targets`."""
-    grid = jnp.sinh(jnp.linspace(14, -14, 2049)) / 4096
-    grid = jnp.concatenate([grid, grid[:512] * 4096])
-    miss = jnp.abs(jax.vmap(function)(grid) - jnp.asarray(targets)[..., None])
-    return grid[jnp.argmin(jnp.nan_to_num(miss, nan=jnp.inf), axis=-1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,45 +119,6 @@ class _BuiltIn(StructuredLoglik):
 
 
 @dataclass(frozen=True, eq=False)
-class GLMLoglik(_BuiltIn):
-    """See `glm`."""
-
-    model: GLM
-
-    def _data(self, data: PyTree) -> tuple[Array, Data, Array]:
-        binomial = self.model.family.takes == "log_tails"
-        x, y, rest = _arrays(data, ("beta",), ("offset", "trials")[: 1 + binomial])
-        rows = {key: value.astype(float, copy=False) for key, value in {"y": y, **rest}.items()}
-        offset = rows.pop("offset", None)
-        return x["beta"], rows, None if offset is None else offset.reshape(-1, 1)
-
-    def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
-        (x, rows, offset), index = self._data(data), _named(index, ["beta", *self.free])
-        model = self.model.row_model(1, self.model.family.built_in)
-        model = replace(
-            model,
-            loglik=static(_glm_row, self.model),
-            canonical=model.canonical and not self.free,
-            nonaffine=tuple(range(1 + len(self.model.link.shape), 1 + len(self.shapes))),
-        )
-        if index["beta"].ndim != 1:
-            raise ValueError(f"The coefficients must be a vector, not of shape {index['beta'].shape}.")
-        return self._bound(model, [dense_term(x, index["beta"], 0)], rows, index, size, offset)
-
-    def init(self, data: PyTree) -> PyTree:
-        """Starting values: the mean response on a constant column of `X`, if there is one, and else zeros."""
-        x, rows, offset = self._data(data)
-        link, y = self.model.link, rows["y"] / rows.get("trials", 1.0)
-        mean = jnp.clip(jnp.nanmean(y), *np.add(self.model.family.bounds, [1e-6, -1e-6]))
-        level = _nearest(lambda eta: link.mean(eta, **self._starts(link.shape)), mean)
-        level -= 0.0 if offset is None else jnp.nanmean(offset)
-        top = jnp.nanmax(x, axis=0)
-        constant = (top == jnp.nanmin(x, axis=0)) & (top != 0)
-        beta = jax.lax.stop_gradient(jnp.where(constant & (constant.cumsum() == 1), level / top, 0.0))
-        return {"beta": beta, **self.free} if self.free else beta
-
-
-@dataclass(frozen=True, eq=False)
 class CategoryLoglik(_BuiltIn):
     """See `multinomial` and `ordinal`."""
 
@@ -235,7 +158,7 @@ class CategoryLoglik(_BuiltIn):
     def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
         x, y, offset = self._data(data)
         shapes, model = self._shapes(x), replace(self.model, scaled="scale" in x)
-        index, slots = _named(index, [*shapes, *self.free]), range(model.slots - model.scaled)
+        index, slots = by_name(index, [*shapes, *self.free]), range(model.slots - model.scaled)
         for name, shape in shapes.items():
             if index[name].shape != shape:
                 raise ValueError(
@@ -260,7 +183,7 @@ class CategoryLoglik(_BuiltIn):
             return params["beta"]
         if isinstance(self.model, Cumulative):
             link, shares = self.model.link, np.linspace(0, 1, self.model.categories + 1)[1:-1]
-            cuts = _nearest(lambda eta: link.mean(eta, **self._starts(link.shape)), shares)
+            cuts = jnp.asarray(link.quantile(shares, **self._starts(link.shape)), float)
             params["thresholds"] = ordered(jax.lax.stop_gradient(cuts) + shares / 10)  # type: ignore[assignment]
         return params | self.free
 
@@ -288,7 +211,7 @@ class RaschLoglik:
         return {"difficulty": difficulty, **{key: value for key, value in more.items() if value}}
 
 
-def glm(family: str | Family = "binomial", link: Any = None, **held: Any) -> GLMLoglik:
+def glm(family: str | Family = "binomial", link: Any = None, **held: Any) -> Regression:
     """The loglik of a GLM. Binomial data may have "trials"; a log-linear model is `glm("poisson")`.
 
     `params` is the vector of coefficients. If the model has shapes it is a dict of "beta" and those: the
@@ -301,12 +224,27 @@ def glm(family: str | Family = "binomial", link: Any = None, **held: Any) -> GLM
     """
     family = as_family(family)
     if family.quasi:
-        raise ValueError(f"The {family.name} family has no likelihood. Use jc.glm, or {family.name[5:]!r}.")
-    link = _own_link(family.link if link is None else link)
-    shapes = {**link.shape, **family.shape, **({"dispersion": positive(1.0)} if family.dispersion else {})}
-    model = GLM(family if family.built_in else replace(family, loglik=detached(family.loglik)), link)
-    name = f"the {family.name} GLM with {link.name} link"
-    return GLMLoglik(name, shapes, held, link.pure and family.built_in, model)
+        raise ValueError(f"The {family.name} family has no likelihood. Use jc.glm, or a family that has one.")
+    family = family.with_dispersion_as_shape() if family.dispersion else family
+    link = as_link(family.link if link is None else link)
+    if unknown := sorted(set(held) - {*link.shape, *family.shape}):
+        raise TypeError(f"This GLM has no shape {unknown}. Its shapes are {[*link.shape, *family.shape]}.")
+    if of_family := {name: value for name, value in held.items() if name in family.shape}:
+        family = family.fixed(**of_family)
+    link = _holding(link, {name: value for name, value in held.items() if name in link.shape})
+    # What the family does not declare cannot be verified on traced data.
+    return glm_model(replace(family, exponential=bool(family.exponential)), link)
+
+
+def _holding(link: Link, held: Mapping[str, Any]) -> Link:
+    """`link.fixed(**held)` for values that may be traced."""
+    if not any(isinstance(value, jax.Array) for value in held.values()):
+        return link.fixed(**held) if held else link
+    link = copy.copy(link)
+    link.functions = {kind: functools.partial(f, **held) for kind, f in link.functions.items()}
+    link.shape, link.pure = {k: v for k, v in link.shape.items() if k not in held}, False
+    link.forward = link.forward and functools.partial(link.forward, **held)
+    return link
 
 
 def _count(categories: int) -> int:

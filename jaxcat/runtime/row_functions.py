@@ -24,8 +24,8 @@ class Static:
     function: Callable[..., Any]
     bound: tuple[Any, ...] = ()
 
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*self.bound, *args)
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        return self.function(*self.bound, *args, **named)
 
 
 def static(function: Callable[..., Any], *bound: Any) -> Static:

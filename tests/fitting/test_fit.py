@@ -293,8 +293,9 @@ def test_regression_predicts_with_its_mean():
     close(fit.predict(X), LOGIT["fitted"])
     close(fit.residuals()[0], 1 - LOGIT["fitted"][0])
     close(model.fit(Y2, X2, weights=W2, firth=True).params, LOGIT["firth"]["coef"])
+    close(jc.Regression(logit_row).fit(Y2, X2, weights=W2).predict(X), LOGIT["fitted"])
     with pytest.raises(ValueError, match="mean="):
-        jc.Regression(logit_row).fit(Y2, X2, weights=W2).predict(X)
+        jc.Regression(lambda eta, y: -((y - eta) ** 2)).fit(Y2, X2).predict(X)
 
 
 def test_nonlinear_predictor():

@@ -308,3 +308,23 @@ def test_yes_is_modelled_whatever_its_case(yes, no):
     assert_allclose(jc.stream.glm("answer ~ 1", data, batch_size=3).params, log_odds)
     assert_allclose(jc.multinomial("answer ~ 1", data).params, log_odds)
     assert prepare(None, {"mean": "answer"}, data).designs["mean"].names[1] == f"answer[T.{max(yes, no)}]"
+
+
+def test_the_weights_of_traced_fits_and_bounds_are_read_alike():
+    data = {"X": X, "y": D.z}
+    for call in (jc.mle, jc.score, jc.information, jc.cramer_rao):
+        with pytest.raises(ValueError, match="pandas index"):
+            call(squares, np.zeros(2), data, weights=SHUFFLED.w)
+    assert np.isnan(jc.score(squares, np.zeros(2), data, masked(W))).all()
+
+
+def test_many_responses_with_masks():
+    fits = jc.fit_many(masked(np.c_[Y, W]), np.ones((N, 1)), family="poisson")
+    assert_allclose(fits.params.x0, np.log([Y[7:].mean(), W[7:].mean()]))
+
+
+def test_the_spelling_of_loglinear_variables_and_of_groups():
+    data = D.assign(g=np.resize(["AA", "Aa", "aa"], N))[["g", "y"]]
+    assert_allclose(jc.loglinear(data, "C(g)*y").table.counts, pd.crosstab(data.g, data.y))
+    with pytest.raises(ValueError, match="'AA' and 'Aa' and 'aa'"):
+        jc.rasch(np.c_[Y, W > 1, Z > 0]).andersen_test(data.g)

@@ -8,6 +8,7 @@ from jaxcat.errors import listed
 from jaxcat.fitting.setup import split_call, user_start
 from jaxcat.frames.outcomes import Outcomes, prepare_categories
 from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.weights import Weighting
 from jaxcat.links import LINKS, Link, as_link
 from jaxcat.models.categorical.fit import CategoricalFit
 from jaxcat.models.categorical.layout import Layout
@@ -25,6 +26,7 @@ def _fit(
     layout: Layout,
     prepared: Prepared,
     outcomes: Outcomes,
+    weighting: Weighting,
     firth: bool,
     start: Any,
     **settings: Any,
@@ -42,6 +44,7 @@ def _fit(
         _outcomes=outcomes,
         _origin=origin,
     )
+    fit = fit._design_based() if weighting.sampling else fit
     fit._announce()
     return fit
 
@@ -53,6 +56,7 @@ def multinomial(
     reference: Any = None,
     levels: Sequence[Any] | None = None,
     weights: Any = None,
+    sampling_weights: Any = None,
     penalty: Callable[[Array], Array] | None = None,
     firth: bool = False,
     information: str = "observed",
@@ -64,7 +68,8 @@ def multinomial(
 
     The response is one column of categories, or several columns of counts as in `"a + b + c ~ x"`.
     `levels` gives their order, and the `reference` is the first unless it is named. `weights` are
-    frequencies. `penalty` is a function of the vector of `params`, and `firth` the Jeffreys penalty.
+    frequencies, and `sampling_weights` a survey's. `penalty` is a function of the vector of `params`, and
+    `firth` the Jeffreys penalty.
 
     >>> import jaxcat as jc
     >>> fit = multinomial("size ~ carrier", jc.datasets.tonsils(), weights="count")
@@ -72,7 +77,10 @@ def multinomial(
     0.1193
     """
     response, predictors, frame = split_call(formula, data)
-    prepared, outcomes = prepare_categories(response, {"mean": predictors}, frame, weights, {}, levels, False)
+    weighting = Weighting.of(weights, sampling_weights)
+    prepared, outcomes = prepare_categories(
+        response, {"mean": predictors}, frame, weighting, {}, levels, False
+    )
     if reference is not None and reference not in outcomes.levels:
         raise ValueError(
             f"The reference {reference!r} does not occur in {prepared.response.name!r}. Choose one of "
@@ -83,7 +91,7 @@ def multinomial(
     title = f"Multinomial logit model of {prepared.response.name}"
     settings = {"penalty": penalty, "information": information, "optimizer": optimizer, "max_iter": max_iter}
     with float64():
-        return _fit(CategoricalFit, title, layout, prepared, outcomes, firth, start, **settings)
+        return _fit(CategoricalFit, title, layout, prepared, outcomes, weighting, firth, start, **settings)
 
 
 def ordinal(
@@ -96,6 +104,7 @@ def ordinal(
     nominal: Any = None,
     scale: Any = None,
     weights: Any = None,
+    sampling_weights: Any = None,
     offset: Any = None,
     penalty: Callable[[Array], Array] | None = None,
     firth: bool = False,
@@ -115,7 +124,8 @@ def ordinal(
     where `F` is the `link`. So a positive slope favours the higher levels. `nominal` is a formula or design
     for `z`, or True to give every term a slope for each cut; `scale` is one for `s`. The response is one
     column or several columns of counts. Text needs `levels`, from lowest to highest. `weights` are
-    frequencies. `penalty` is a function of the vector of `params`, and `firth` the Jeffreys penalty.
+    frequencies, and `sampling_weights` a survey's. `penalty` is a function of the vector of `params`, and
+    `firth` the Jeffreys penalty.
 
     >>> import jaxcat as jc
     >>> fit = ordinal("size ~ 1", jc.datasets.tonsils(), weights="count")
@@ -140,8 +150,9 @@ def ordinal(
     response, mean, frame = split_call(formula, data)
     given = {"mean": mean, "nominal": None if isinstance(nominal, bool) else nominal, "scale": scale}
     predictors = {key: value for key, value in given.items() if value is not None}
+    weighting = Weighting.of(weights, sampling_weights)
     prepared, outcomes = prepare_categories(
-        response, predictors, frame, weights, {"offset": offset}, levels, True
+        response, predictors, frame, weighting, {"offset": offset}, levels, True
     )
     freed = tuple(prepared.designs["mean"].without_intercept().terms) if nominal is True else ()
     title = f"{model.capitalize()} {link.name} model of {prepared.response.name}"
@@ -154,6 +165,7 @@ def ordinal(
             Layout(rows, outcomes.levels, freed),
             prepared,
             outcomes,
+            weighting,
             firth,
             start,
             **settings,

@@ -43,11 +43,10 @@ def _check(kind: str, known: tuple[str, ...]) -> None:
 
 @dataclass(eq=False, repr=False)
 class CategoricalFit(Predicting):
-    """`origin` gives the row in use behind each row of the likelihood, and is None if they are the same."""
+    """A fit whose `_outcomes` are categories, and whose `_layout` places its coefficients."""
 
     _layout: Layout = field(kw_only=True)
     _outcomes: Outcomes = field(kw_only=True)
-    _origin: Array = field(default=None, kw_only=True)
 
     _ordered: ClassVar[bool] = False
     _kinds: ClassVar[tuple[str, ...]] = ("response", "probability", "class", "link")
@@ -66,6 +65,10 @@ class CategoricalFit(Predicting):
     @property
     def _model(self) -> CategoryModel:
         return self._layout.model
+
+    @property
+    def _ratio_kinds(self) -> dict[Any, str]:
+        return {} if self._model.scaled else super()._ratio_kinds
 
     def _surface(self, kind: str = "response") -> Surface:
         _check(kind, self._kinds)
@@ -211,10 +214,18 @@ class CategoricalFit(Predicting):
         values = shares - chances if kind == "response" else _pearson(counts, chances)
         return self._frames.rows.align(values, self.levels)
 
+    @property
+    def _sampling_weights(self) -> Array:
+        """Those of the rows in use, or 1 if the fit has none."""
+        if not self._sampled:
+            return 1.0
+        return self._frames.columns.get(ROW_WEIGHTS, self._frames.weights)
+
     @cached_property
     def _population(self) -> tuple[Array, Array]:
         """How many responses each row in use stands for, and their probabilities."""
         totals, chances = self._row_counts().sum(axis=1), self._chances()
+        totals = totals / self._sampling_weights
         if not np.allclose(totals, totals.round(), 1e-12, 1e-9):
             raise ValueError("Simulation draws one response for each unit of weight, so those must be whole.")
         if np.isnan(chances).any():
@@ -229,7 +240,11 @@ class CategoricalFit(Predicting):
         # Draws that all have the same rows can be refitted as one batch, so a small table keeps its zeros.
         origin, y = np.nonzero(counts + (not plain and counts.size <= CHUNK))
         drawn = Outcomes(y, None, None, self.levels)
-        drawn = drawn if plain else replace(drawn, weights=counts[origin, y].astype(float), origin=origin)
+        drawn = (
+            drawn
+            if plain
+            else replace(drawn, weights=(counts.T * self._sampling_weights)[y, origin], origin=origin)
+        )
         likelihood = self._layout.likelihood(self._frames, drawn)[0]
         if self._problem.barrier is None:
             return likelihood

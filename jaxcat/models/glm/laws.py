@@ -5,6 +5,7 @@ its exposure as variance weight has the law of its count.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ def poisson(mu: Array, dispersion: Array = 1.0) -> Scaled:
     return "poisson", (mu / dispersion,), dispersion
 
 
-def negative_binomial(mu: Array, theta: float, dispersion: Array = 1.0) -> Scaled:
-    if theta > 1e8 * np.max(mu):  # the chance below would round to one
+def negative_binomial(mu: Array, theta: Array, dispersion: Array = 1.0) -> Scaled:
+    if np.min(theta / np.maximum(mu, 1e-300)) > 1e8:  # the chance below would round to one
         return poisson(mu, dispersion)
     return "nbinom", (theta / dispersion, theta / (theta + mu)), dispersion
 
@@ -67,3 +68,12 @@ def tail(law: Law, side: str, y: Array, mu: Array, **given: Array) -> Array:
     name, arguments, unit = law(mu, **given)
     discrete = hasattr(_scipy(name), "pmf")
     return getattr(_scipy(name), side)(_whole(y / unit, "counts") if discrete else y / unit, *arguments)
+
+
+def hooks(law: Law) -> dict[str, Any]:
+    """The `cdf`, `sf` and `simulate` of a `Family` with this law."""
+    return {
+        "cdf": partial(tail, law, "cdf"),
+        "sf": partial(tail, law, "sf"),
+        "simulate": partial(simulate, law),
+    }

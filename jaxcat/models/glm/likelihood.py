@@ -1,162 +1,169 @@
-"""A family and a link, joined into the row functions of a GLM.
+"""A family and a link, joined into a `jc.Regression`.
 
-A row's data are `y` and, if the model has them, `trials` and the variance weight `precision`. The shapes
-are the link's and then the family's. A second predictor is the log of the latent scale.
+The predictor "mean" goes through the link. A predictor "scale" is the log of the latent scale that divides
+it, and one called "dispersion" is the log of the family's first shape.
 """
 
-import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.outcomes import around
-from jaxcat.engine.rows import RowModel
-from jaxcat.links import LINKS, Link
-from jaxcat.models.glm.families import Family
-from jaxcat.runtime.backend import Array
+from jaxcat.fitting.regression.model import Regression
+from jaxcat.links import LINKS
+from jaxcat.links.link import Link
+from jaxcat.models.glm.family import Family
+from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import static
 
-Data = dict[str, Array]
-COUNTS_AT_ONCE = 32
+Predictors = dict[str, Array]
+Shapes = Mapping[str, Array]
+_NONE: Shapes = MappingProxyType({})
+_RATIOS = {LINKS["logit"]: "odds", LINKS["log"]: "rate"}
+
+
+def _link_mean(link: Link, eta: Array, shape: Array, data: Any) -> Array:
+    return link.mean(eta[0], **dict(zip(link.shape, shape, strict=True)))
 
 
 @dataclass(frozen=True)
 class GLM:
-    """`whole` says that the family's function accepts whole numbers only."""
+    """The hooks of the model. `modelled` names the family's shape that has a predictor, if one does."""
 
     family: Family
     link: Link
-    whole: bool = False
+    modelled: str | None = None
 
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash((self.family, self.link))
+    @property
+    def _has_weighted_law(self) -> bool:
+        return bool(self.family.dispersion or self.family.exponential)
 
-    def __hash__(self) -> int:
-        return self._hash
+    def linear(self, eta: Predictors, **_: Any) -> Array:
+        return eta["mean"] * backend_of(eta["mean"]).xp.exp(-eta["scale"]) if "scale" in eta else eta["mean"]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return GLM, (self.family, self.link, self.whole)  # a hash does not carry over to another process
+    def dispersion(self, eta: Predictors, **_: Any) -> Array:
+        return backend_of(eta["dispersion"]).xp.exp(eta["dispersion"])
 
-    def shapes(self, shape: Array) -> tuple[Data, Data]:
-        """The link's shapes and the family's, by name."""
-        count = len(self.link.shape)
-        own = {name: shape[count + j] for j, name in enumerate(self.family.shape)}
-        return {name: shape[j] for j, name in enumerate(self.link.shape)}, own
+    def _family_shapes(self, eta: Predictors, shape: dict[str, Array]) -> dict[str, Array]:
+        """The family's keywords. A row's precision divides a shape that is a dispersion."""
+        shape = dict(shape) if self.modelled is None else {self.modelled: self.dispersion(eta), **shape}
+        if "precision" in shape and "dispersion" in self.family.shape:
+            shape["dispersion"] = shape["dispersion"] / shape.pop("precision")
+        return shape
 
-    def predictor(self, eta: Array) -> Array:
-        return eta[0] if len(eta) == 1 else eta[0] * jnp.exp(-eta[1])
-
-    def linear(self, eta: Array, shape: Array, data: Data) -> Array:
-        """`predictor` as a row function."""
-        return self.predictor(eta)
-
-    def loglik(self, eta: Array, shape: Array, data: Data) -> Array:
-        """The row's log-likelihood, without the family's constant."""
-        (bends, own), x, y = self.shapes(shape), self.predictor(eta), data["y"]
+    def row(
+        self, eta: Predictors, y: Array, trials: Array = 1.0, link_shape: Shapes = _NONE, **shape: Array
+    ) -> Array:
+        x = self.linear(eta)
         if self.family.takes == "log_tails":
-            trials = data.get("trials", 1.0)
-            mean = trials, *self.link.log_tails(x, y > 0, y < trials, **bends)
+            mean = [trials, *self.link.log_tails(x, y > 0, y < trials, **link_shape)]
         else:
-            mean = (getattr(self.link, self.family.takes)(x, **bends),)  # type: ignore[assignment]
-        return self.family.loglik(y, *mean, **own) * data.get("precision", 1.0)
+            mean = [getattr(self.link, self.family.takes)(x, **link_shape)]
+        return self.family.loglik(y, *mean, **self._family_shapes(eta, shape))
 
-    def mean(self, eta: Array, shape: Array, data: Data) -> Array:
-        """The mean; for a binomial row, that of one trial."""
-        return self.link.mean(self.predictor(eta), **self.shapes(shape)[0])
+    def mean(self, eta: Predictors, link_shape: Shapes = _NONE, **_: Any) -> Array:
+        return self.link.mean(self.linear(eta), **link_shape)
 
-    def outcomes(self, eta: Array, shape: Array, data: Data) -> list[tuple[Array, Data]]:
-        mean = self.mean(eta, shape, data) * data.get("trials", 1.0)
-        pairs = around(mean, True) if self.whole else [(1.0, mean)]
-        return [(chance, {**data, "y": y}) for chance, y in pairs]
+    def _with_trials(self, given: dict[str, Array]) -> dict[str, Array]:
+        return {"trials": 1.0, **given} if self.family.takes == "log_tails" else given
 
-    def at_mean(self, mu: Array, shape: Array, data: Data) -> Array:
-        """`loglik` as a function of the mean, whatever the link."""
-        y, trials = data["y"], data.get("trials", 1.0)
-        if self.family.takes == "log_tails":
-            mean = [trials, jnp.log(jnp.where(y > 0, mu, 1.0)), jnp.log1p(-jnp.where(y < trials, mu, 0.0))]
-        else:
-            mean = [mu if self.family.takes == "mean" else jnp.log(mu)]
-        return self.family.loglik(y, *mean, **self.shapes(shape)[1]) * data.get("precision", 1.0)
+    def at_mean(self, hook: str, eta: Predictors, link_shape: Shapes = _NONE, **given: Array) -> Array:
+        """One of the family's JAX functions of the mean."""
+        given = self._family_shapes(eta, self._with_trials(given))
+        return getattr(self.family, hook)(self.mean(eta, link_shape), **given)
 
-    def at_given_mean(self, eta: Array, shape: Array, data: Data) -> Array:
-        """`loglik` at the mean `data["mean"]`, which may be zero."""
-        return self.at_mean(jnp.where(data["mean"] == 0, 1e-300, data["mean"]), shape, data)
+    def saturated(self, y: Array, link_shape: Shapes = _NONE, **given: Array) -> Array:
+        return self.family.saturated(y, **self._with_trials(given))  # type: ignore[operator, misc]
 
-    def at_counts(self, eta: Array, shape: Array, data: Data) -> Array:
-        """`loglik` at the `COUNTS_AT_ONCE` counts from `y` on."""
-        counts = data["y"] + jnp.arange(COUNTS_AT_ONCE)
-        values = jax.vmap(lambda y: self.loglik(eta, shape, {**data, "y": y}))(counts)
-        most = data.get("trials", 1.0) if self.family.takes == "log_tails" else jnp.inf
-        return jnp.where((counts <= most) & ~jnp.isnan(values), values, -jnp.inf)
+    def _on_host(
+        self, eta: Predictors, link_shape: Shapes = _NONE, **given: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        """The means of arrays of rows, and the keywords of the family's NumPy functions."""
+        x, shape = self.linear(eta), np.array(list(link_shape.values()), float)
+        mean = run_rows(static(_link_mean, self.link), x[None], shape, {}, None, SMALL_CHUNK)[0]
+        if "dispersion" in given and "dispersion" not in self.family.shape and not self._has_weighted_law:
+            raise ValueError(
+                f"With var_weights the {self.family.name} family is no distribution. Give it "
+                "dispersion=True, and hooks that take the dispersion."
+            )
+        return mean, self._family_shapes(eta, self._with_trials(given))
 
-    def saturated(self, eta: Array, shape: Array, data: Data) -> Array:
-        """The largest `loglik` that any mean gives this row."""
-        observed = data["y"] / data.get("trials", 1.0)
-        mu = jnp.where(observed == 0, 1e-300, observed)
-        if self.family.built_in:
-            return self.at_mean(mu, shape, data)
+    def tail(self, side: str, eta: Predictors, y: Array, **given: Any) -> Array:
+        mean, keywords = self._on_host(eta, **given)
+        return getattr(self.family, side)(y, mean, **keywords)
 
-        # A user's `mu` may be no mean, as in a truncated distribution, so search the range of the link.
-        seen = jax.vmap(lambda x: self.link.mean(x, **self.shapes(shape)[0]))(
-            jnp.array([-3.0, 1e-3, 3.0, 30.0])
-        )
-        low = jnp.where((seen < 0).any() & (self.family.bounds[0] < 0) & (not self.whole), -jnp.inf, 1e-300)
-        high = jnp.where((seen > 1).any(), self.family.bounds[1], 1.0)
+    def simulate(self, rng: np.random.Generator, eta: Predictors, **given: Any) -> Array:
+        assert self.family.simulate is not None
+        mean, keywords = self._on_host(eta, **given)
+        return self.family.simulate(rng, mean, **keywords)
 
-        def search(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            mu, value, step = state
-            trial = self.at_mean(moved := jnp.clip(mu + step, low, high), shape, data)
-            better = trial > value
-            return jnp.where(better, moved, mu), jnp.fmax(trial, value), step * jnp.where(better, 1.5, -0.5)
-
-        fitted = self.mean(eta, shape, data)
-        start = fitted, self.loglik(eta, shape, data), mu - fitted + 1e-6 * fitted * (mu == fitted)
-        found = jax.lax.fori_loop(0, 200, search, start)[1]
-        return jnp.fmax(found, self.at_mean(jnp.clip(mu, low, high), shape, data))
-
-    def mean_and_slope(self, eta: Array, shape: Array, data: Data) -> tuple[Array, Array]:
-        return jax.jvp(lambda eta: self.mean(eta, shape, data), (eta,), (jnp.eye(len(eta))[0],))
-
-    def constants(self, data: Data, dispersion: float) -> Array:
-        """What `loglik` leaves out. As in R, variance weights multiply all but the Gaussian's."""
-        assert self.family.constant is not None
-        precision = data.get("precision", 1.0)
-        if self.family.name == "gaussian":
-            precision, dispersion = 1.0, dispersion / precision
-        found = precision * np.asarray(self.family.constant(data["y"], data.get("trials", 1.0), dispersion))
-        return np.broadcast_to(found, data["y"].shape)
-
-    def row_model(self, slots: int = 1, exponential: bool = True) -> RowModel:
-        """Only in an `exponential` family does the mean give the expected information."""
-        first = slots + len(self.link.shape)
-        return RowModel(
-            static(GLM.loglik, self),
-            static(GLM.outcomes, self) if exponential else None,
-            slots,
-            canonical=slots == 1
-            and self.family.canonical is not None
-            and self.link == LINKS[self.family.canonical],
-            nonaffine=tuple(range(first, first + len(self.family.shape))),
-            dispersed=self.family.dispersion and exponential,
+    def start(self, y: Array, weights: Array, **columns: Array) -> dict[str, float]:
+        family = self.family
+        found = {} if family.start is None else family.start(y, weights, **columns)
+        shapes = {name: found.get(name, getattr(v, "value", v)) for name, v in family.shape.items()}
+        return (
+            shapes if self.modelled is None else {"dispersion": np.log(shapes.pop(self.modelled)), **shapes}
         )
 
-    def probe(self, eta: Array, shape: Array, data: Data) -> list[Array]:
-        """The scores for the mean `eta[0]` at `y`, `y + 1` and `y + 2`, and the value at `y + 1/2`."""
-        moved = [{**data, "y": data["y"] + step} for step in (0.0, 1.0, 2.0, 0.5)]
-        return [
-            *(jax.grad(self.at_mean)(eta[0], shape, d) for d in moved[:3]),
-            self.at_mean(eta[0], shape, moved[3]),
-        ]
+
+def _modelled_shape(family: Family) -> str:
+    name, start = next(iter(family.shape.items()), ("", None))
+    if (getattr(start, "lower", None), getattr(start, "upper", None)) != (0, np.inf):
+        raise ValueError(
+            f"dispersion= is a formula for the log of a family's first shape, which must be jc.positive. The "
+            f"{family.name} family has none. For overdispersed counts use negative_binomial or beta_binomial."
+        )
+    return name
 
 
-def is_exponential(scores: Array, gap: Array) -> bool:
-    """Whether the `scores` of `GLM.probe` are proportional to `y - mu`, which is `gap`."""
-    slope = scores[1] - scores[0]
-    size = 1e-7 * (np.abs(scores).sum(axis=0) + np.abs(slope * gap))
-    return bool(
-        ((np.abs(scores[0] - slope * gap) <= size) & (np.abs(scores[2] - slope * (gap + 2)) <= size)).all()
+def glm_model(family: Family, link: Link, scaled: bool = False, dispersed: bool = False) -> Regression:
+    """The GLM as a regression, with the predictors "scale" and "dispersion" if those are asked for."""
+    if scaled and family.takes != "log_tails":
+        raise ValueError(f"scale= is for the binomial families, not for {family.name}.")
+    if dispersed and family.dispersion:
+        family = family.with_dispersion_as_shape()
+    modelled = _modelled_shape(family) if dispersed else None
+    glm = GLM(family, link, modelled)
+    saturated = family.saturated
+    if callable(saturated):
+        saturated = None if dispersed else static(GLM.saturated, glm)
+    positive = family.takes == "log_mean" and family.support == "any"
+    return Regression(
+        static(GLM.row, glm),
+        {name: start for name, start in family.shape.items() if name != modelled},
+        static(GLM.mean, glm),
+        family.support,
+        variance=family.variance and static(GLM.at_mean, glm, "variance"),
+        outcomes=family.outcomes and static(GLM.at_mean, glm, "outcomes"),
+        cdf=family.cdf and static(GLM.tail, glm, "cdf"),
+        sf=family.sf and static(GLM.tail, glm, "sf"),
+        simulate=family.simulate and static(GLM.simulate, glm),
+        saturated=saturated,
+        start=glm.start if dispersed or family.start else None,
+        constant=family.constant,
+        predictions={"link": static(GLM.linear, glm)}
+        | ({"dispersion": static(GLM.dispersion, glm)} if dispersed else {}),
+        link=link,
+        bounds={"dispersion": (0, np.inf)} | ({"response": (0, np.inf)} if positive else {}),
+        ratios={} if scaled or link not in _RATIOS else {"mean": _RATIOS[link]},
+        nested={} if dispersed else family.nested,
+        dispersion=family.dispersion,
+        quasi=family.quasi,
+        var_weights="keyword"
+        if "dispersion" in family.shape
+        else "refuse"
+        if family.exponential is False
+        else "multiply",
+        information="observed" if dispersed and family.outcomes is None else "expected",
+        exponential=family.exponential and ("mean", "scale"),
+        canonical=not (scaled or dispersed or family.shape) and link == LINKS.get(family.canonical or ""),
+        pure=family.pure and link.pure,
+        name=f"{family.name} family",
+        title="GLM",
+        main="mean",
+        without_intercept=("scale",),
+        hidden=tuple(name for name in family.hidden if name != modelled),
     )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from jaxcat.frames.items import Responses
+from jaxcat.frames.levels import check_spelling
 from jaxcat.frames.source import Source
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.links import LINKS
@@ -32,12 +33,11 @@ def split(responses: Responses, groups: Any) -> dict[Any, Array]:
             centre = np.quantile(scores, 0.5, weights=weights, method="inverted_cdf")
         masks = {"low": scores <= centre, "high": scores > centre}
     else:
-        source = Source()
-        source.n, source.index = len(codes), responses.index
-        column = source.given(groups, "groups").coded()
+        column = Source.of_rows(len(codes), responses.index).given(groups, "groups").coded()
         if column.missing is not None and column.missing[present].any():
             raise ValueError("groups has missing labels. Give them a label, or fit without those persons.")
         levels = column.take(present).observed()
+        check_spelling("groups", levels, "pass their codes, as from pandas.factorize")
         position = column.codes_in(levels)
         masks = {level: position == i for i, level in enumerate(levels)}
     rows = {label: np.flatnonzero(mask & present) for label, mask in masks.items() if (mask & present).any()}

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat import links
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.parameters import Parameters
+from jaxcat.fitting.regression.hooks import response_law
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Encoded, Prepared
 from jaxcat.frames.rows import Rows
-from jaxcat.links import as_link
-from jaxcat.models.glm.families import as_family
-from jaxcat.models.glm.likelihood import GLM
+from jaxcat.inference.law import Signature
+from jaxcat.models.glm import families
+from jaxcat.models.glm.likelihood import glm_model
 from jaxcat.solve.estimation import Optimum, Problem, estimate
 from jaxcat.tables import effects
 from jaxcat.tables.cells import Counts, cell_index
@@ -23,7 +25,8 @@ from jaxcat.tables.hierarchy import Hierarchy, quoted
 from jaxcat.tables.reading import Cells
 from jaxcat.tables.scaling import scale, starting_values
 
-POISSON = GLM(as_family("poisson").frozen(), as_link("log").frozen())
+POISSON = glm_model(families.poisson, links.log)
+POISSON_LAW = response_law(POISSON, Signature((("mean", 0),)), {"y": np.zeros(1)})
 
 
 def poisson_problem(table: Counts, model: Hierarchy, design: Design, cells: np.ndarray) -> Problem:
@@ -32,7 +35,7 @@ def poisson_problem(table: Counts, model: Hierarchy, design: Design, cells: np.n
     parameters = Parameters()
     parameters.add_design(design)
     likelihood = RegressionLikelihood(
-        POISSON.row_model(), tuple(parameters.terms), {"y": table.counts.ravel()[cells]}, len(start)
+        POISSON_LAW.rows, tuple(parameters.terms), {"y": table.counts.ravel()[cells]}, len(start)
     )
     return Problem(
         Objective(likelihood, Constraints(len(start))),

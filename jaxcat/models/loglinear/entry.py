@@ -4,11 +4,11 @@ from typing import Any
 
 from jaxcat.frames.formula import split_formula
 from jaxcat.frames.source import Source, is_frame
-from jaxcat.models.loglinear.cells import POISSON, CellData, poisson_problem
+from jaxcat.models.loglinear.cells import POISSON, POISSON_LAW, CellData, poisson_problem
 from jaxcat.models.loglinear.fit import LoglinearFit
 from jaxcat.solve.estimation import estimate
 from jaxcat.tables import effects, reading
-from jaxcat.tables.hierarchy import Hierarchy, margin_names
+from jaxcat.tables.hierarchy import Hierarchy, margin_names, marked_names
 from jaxcat.tables.reading import Cells
 from jaxcat.tables.sampling import Sampling
 from jaxcat.tables.table import Table
@@ -36,7 +36,7 @@ def read_table(
         others = reading.other_columns(source, counts, structural_zeros)
         margins = margin_names(model, others) + margin_names([] if fixed is None else [fixed], others)
         axes = list(dict.fromkeys(name for margin in margins for name in margin)) or None
-    cells = reading.from_frame(source.data, axes, counts, structural_zeros)
+    cells = reading.from_frame(source.data, axes, counts, structural_zeros, verbatim=marked_names(model))
     return Table.of_cells(cells), cells
 
 
@@ -59,6 +59,7 @@ def fit_table(table: Table, model: Hierarchy, sampling: Sampling, origin: Cells 
         f"Log-linear model {model}",
         prepared,
         _model=POISSON,
+        _law=POISSON_LAW,
         table=table,
         _hierarchy=model,
         _scheme=sampling,

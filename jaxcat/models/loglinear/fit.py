@@ -10,8 +10,8 @@ import numpy as np
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
 from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.inference.results import TestResult, chi_square_test, critical_value, two_sided
-from jaxcat.models.glm.fit import GLMFit
 from jaxcat.models.loglinear import logit as loglinear_logit
 from jaxcat.models.loglinear.cells import CellData, mean_table
 from jaxcat.models.loglinear.df import adjust_row, df_between
@@ -25,7 +25,7 @@ from jaxcat.tables.table import Table, estimates_frame, neighbour_pairs
 
 
 @dataclass(eq=False, repr=False)
-class LoglinearFit(GLMFit):
+class LoglinearFit(RegressionFit):
     """A Poisson regression on the cells of `table`. `steps` is the path of a search that chose it."""
 
     _prepared: CellData = None  # type: ignore[assignment]
@@ -154,6 +154,13 @@ class LoglinearFit(GLMFit):
         """The likelihood of a table drawn from the fit, with the totals that the design fixed."""
         counts = self._scheme.draw(rng, self._means).ravel()[self._prepared.cells]
         return self._problem.objective.likelihood.with_response(counts)  # type: ignore[attr-defined]
+
+    def _resampler(self, cluster: Any) -> Any:
+        """A table's units are the things counted, and not its cells."""
+        if cluster is not None:
+            raise ValueError("A table's cells have no clusters. Fit the individual rows with jc.glm instead.")
+        counts, rows = np.asarray(self.table.counts, float), self._optimum.model.likelihood
+        return lambda rng: rows.with_response(self._scheme.draw(rng, counts).ravel()[self._prepared.cells])  # type: ignore[attr-defined]
 
     def simulate(self, n: int = 1, seed: Any = None) -> Any:
         """`n` columns of counts from the fitted model, under its sampling scheme."""

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat import links
 from jaxcat.errors import listed, warn
 from jaxcat.fitting.fit import Fit
 from jaxcat.frames.formula import split_formula
+from jaxcat.frames.weights import frequencies
 from jaxcat.models.categorical.entry import multinomial
 from jaxcat.models.glm.entry import glm
 from jaxcat.tables.hierarchy import Hierarchy, axis_of, margin_names, quoted
@@ -42,7 +44,7 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
                 f"Structural zeros rule out some levels of {name!r}, which no logit model allows for."
             )
         frame = table.variables(np.arange(table.counts.size)) | {total: table.counts.ravel()}
-        return multinomial(f"{quoted(name)} ~ {right}", frame, weights=total)
+        return multinomial(f"{quoted(name)} ~ {right}", frame, weights=frequencies(total))
     chosen = 0 if event is None else position(table.levels, name, event)
     # Where one outcome is impossible, the other says nothing about the odds.
     totals = (table.counts.sum(axis=j) * table.possible.all(axis=j)).ravel()
@@ -55,8 +57,8 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
 
 def _terms_of_fit(fit: Fit) -> tuple[str, list[str]]:
     """The name of the response, and the labels of the terms."""
-    prepared, link = fit._prepared, getattr(getattr(fit, "_model", None), "link", None)
-    if prepared is None or prepared.response is None or getattr(link, "name", "logit") != "logit":
+    prepared = fit._prepared
+    if prepared is None or prepared.response is None or fit._problem.link != links.logit:
         raise ValueError("Only a logit model that was fitted from a formula has a log-linear counterpart.")
     (design, *more), frame = prepared.designs.values(), prepared.frame()
     numbers = [name for name in frame if design.variables.get(name) is None and frame[name].nunique() > 2]

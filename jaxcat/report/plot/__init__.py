@@ -1,5 +1,6 @@
 """`jc.plot`: each function draws on `ax`, or on a new figure, and returns it. They need matplotlib."""
 
+from jaxcat.report.plot.counts import rootogram
 from jaxcat.report.plot.curves import categories, curve, links
 from jaxcat.report.plot.estimates import forest, profile
 from jaxcat.report.plot.items import item_curves, person_item_map
@@ -17,4 +18,5 @@ __all__ = [
     "mosaic",
     "person_item_map",
     "profile",
+    "rootogram",
 ]

@@ -89,8 +89,3 @@ def means(codes: Array, weights: Array, *values: Array) -> list[Array]:
         totals[totals > 0],
         *(np.bincount(codes, weights * v)[totals > 0] / totals[totals > 0] for v in values),
     ]
-
-
-def trial_counts(fit: Any) -> Array:
-    """The observations or trials behind each row in use of a GLM."""
-    return fit._weights * fit._likelihood.data.get("trials", 1.0)

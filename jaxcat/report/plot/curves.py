@@ -8,7 +8,7 @@ import numpy as np
 from jaxcat.engine.parameters import Role
 from jaxcat.frames.scenarios import Scenarios
 from jaxcat.inference.fitted import Fitted
-from jaxcat.links import Link, as_link
+from jaxcat.links import LINKS, Link, as_link
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
 from jaxcat.runtime.backend import Array
@@ -111,10 +111,10 @@ class _Axis:
 def _exposure(fit: Any, axis: _Axis, by: str | None) -> Array:
     """Each row's exposure over the mean one, where the curve averages over an offset of a log link."""
     offset = fit._prepared.columns.get("offset")
-    if offset is None or fit._model.link.name != "log" or axis.rows.in_offset(axis.name, by):
+    if offset is None or fit._problem.link != LINKS["log"] or axis.rows.in_offset(axis.name, by):
         return 1.0
     exposure = np.exp(offset - offset.max())
-    return exposure / np.average(exposure, weights=fit._weights)
+    return exposure / np.average(exposure, weights=fit._unit_counts)
 
 
 def curve(
@@ -132,8 +132,8 @@ def curve(
     up to `bins` groups, whose circles grow with their size. `by` gives a curve for each level of a variable.
     With an offset and the log link, a circle is its group's rate times the mean exposure.
     """
-    canvas.require(fit, "leverage", "a GLM (for several categories use jc.plot.categories)")
-    weights, data = canvas.trial_counts(fit), fit._likelihood.data
+    canvas.require(fit, "leverage", "a regression (for several categories use jc.plot.categories)")
+    weights, data = fit._unit_counts, fit._likelihood.data
     axis, y = _Axis(fit, x, weights, bins), data["y"] / data.get("trials", 1.0)
     levels, groups = [None], np.zeros(len(y), int)
     if by is not None:
@@ -155,7 +155,7 @@ def curve(
         )
         size, position, mean = canvas.means(axis.codes, weights * (groups == k), axis.position, y)
         lines.append(axis.draw(panel, table, (size / largest, position, mean), (k + 0.5) / len(levels)))
-    measure = "probability" if fit._model.family.takes == "log_tails" else "mean"
+    measure = "probability" if fit._law.support.trials else "mean"
     outcome = fit._prepared.response.name + ("" if fit._modelled is None else f" = {fit._modelled}")
     canvas.label(panel, axis.name, f"{measure} of {outcome}")
     if by is not None:

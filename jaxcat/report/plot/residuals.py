@@ -1,4 +1,4 @@
-"""Residual plots for a GLM."""
+"""Residual plots for a regression."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def diagnostics(
     against "leverage", where the three largest Cook's distances are labelled. For binary data and small
     counts choose `kind="quantile"`, whose randomised residuals are normal if the model is true.
     """
-    canvas.require(fit, "leverage", "a GLM")
+    canvas.require(fit, "leverage", "a GLM or a jc.Regression")
     canvas.choice("which", which, (None, *_PANELS))
     residuals = fit.residuals(kind, kind != "quantile", seed=seed)
     keep = np.isfinite(residuals.to_numpy())
@@ -72,11 +72,11 @@ def binned_residuals(
     for each row given.
     """
     canvas.require(fit, "leverage", "a binomial GLM")
-    if fit._model.family.takes != "log_tails":
+    if not fit._law.support.trials and fit._diagnostics.variance_function != "binomial":
         raise ValueError(
             f"Binned residuals are for binomial fits, not for {fit._title}. Use jc.plot.diagnostics."
         )
-    rows, weights = fit._prepared.rows, canvas.trial_counts(fit)
+    rows, weights = fit._prepared.rows, fit._unit_counts
     p, r = rows.take(fit.fittedvalues), rows.take(fit.residuals("response"))
     position = p if x is None else (fit._prepared.column(x, "x") if isinstance(x, str) else rows.take(x))
     position, name = position.astype(float), x if isinstance(x, str) else getattr(x, "name", "x")

@@ -45,7 +45,7 @@ def test_against_r(key):
         found[name], found[f"{name}_se"] = fit.predict(NEW, kind, interval=True).to_numpy().T[:2]
     for name, values in found.items():
         close(values, expected[name], 1e-6, 1e-8)
-    if key in LIKELIHOODS:
+    if key in LIKELIHOODS and key not in ("gamma", "inverse_gaussian"):  # R's takes their weights as counts
         close(fit.llf, expected["loglik"])
 
 
@@ -150,7 +150,7 @@ def test_refusals():
     for call, cause in [
         (lambda: fitted("quasipoisson").simulate(), "only a mean and a variance"),
         (lambda: fitted("poisson").residuals("anscombe"), "kind must be"),
-        (lambda: fitted("poisson", weights="t").simulate(), "whole numbers"),
+        (lambda: fitted("poisson", weights=jc.frequencies("t")).simulate(), "whole numbers"),
         (lambda: fitted("poisson", weights="w * 1e9").simulate(), "GB"),
         (lambda: fitted("gamma").overdispersion_test(), "binomial or Poisson"),
         (lambda: jc.glm("yes ~ x", DATA).overdispersion_test(), "binary response"),

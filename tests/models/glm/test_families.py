@@ -111,9 +111,10 @@ def test_users_negative_binomial_from_a_logpmf():
 
 
 def test_users_poisson_from_a_logpmf():
-    fit = jc.glm("count ~ x + g", DATA, jc.Family(jstats.poisson.logpmf), offset="log(t)")
+    family = jc.Family(jstats.poisson.logpmf)
+    fit = jc.glm("count ~ x + g", DATA, family, offset="log(t)")
     agrees(fit, R["full"]["poisson"])
-    pooled = [jc.glm("count ~ m", DATA, f).gof().to_frame() for f in (fit._model.family, "poisson")]
+    pooled = [jc.glm("count ~ m", DATA, f).gof().to_frame() for f in (family, "poisson")]
     close(pooled[0], pooled[1].to_numpy(), 1e-6)
 
 
@@ -188,4 +189,10 @@ def test_units_of_the_response(family, link, unit):
     close(fit.tvalues[1:], np.divide(expected["coef"], expected["se"])[1:], 1e-6)
     close(fit.residuals("deviance", standardized=True), expected["standard_deviance"], 1e-6)
     close(fit.predict(R["new"], interval=True).se / unit, expected["mean_se"], 1e-6)
-    close(fit.llf + np.log(unit) * (80 if family == "gaussian" else DATA.w.sum()), expected["loglik"], 1e-7)
+    mu, each = fit.fittedvalues / unit, expected["deviance"] / 80 / DATA.w
+    laws = {
+        "gamma": stats.gamma(1 / each, scale=mu * each),
+        "inverse_gaussian": stats.invgauss(mu * each, scale=1 / each),
+    }
+    loglik = laws[family].logpdf(DATA.pos).sum() if family in laws else expected["loglik"]
+    close(fit.llf + np.log(unit) * 80, loglik, 1e-7)

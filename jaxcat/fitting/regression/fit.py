@@ -1,24 +1,24 @@
-"""The fit of a generalised linear model."""
+"""The fit of any regression: its row-wise results, tests of fit, likelihoods and predictions."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcat.engine.design import Term, own_slots
+from jaxcat.engine.parameters import Role
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.errors import ConvergenceError
-from jaxcat.fitting.parameters import Parameters
+from jaxcat.errors import ConvergenceError, listed
 from jaxcat.fitting.predicting import Predicting
-from jaxcat.frames.design import Design
+from jaxcat.fitting.regression import layout
+from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.inference import gof
-from jaxcat.inference.prediction import Surface
+from jaxcat.inference.derived import DiscreteLaw
+from jaxcat.inference.law import ResponseLaw
+from jaxcat.inference.prediction import Surface, output_labels, predictor
 from jaxcat.inference.residuals import Diagnostics
 from jaxcat.inference.results import TestResult
-from jaxcat.models.glm.likelihood import GLM
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.row_functions import static
@@ -26,27 +26,22 @@ from jaxcat.runtime.row_functions import static
 if TYPE_CHECKING:
     import pandas as pd
 
-
-def glm_terms(designs: Mapping[str, Design]) -> list[Term]:
-    parameters = Parameters()
-    parameters.add_design(designs["mean"])
-    if "scale" in designs:
-        parameters.add_design(designs["scale"].without_intercept(), "scale", own_slots([1]))
-    return parameters.terms
+_MOST_OUTCOMES = 2000  # in one table of probabilities
 
 
 @dataclass(eq=False, repr=False)
-class GLMFit(Predicting):
-    """`modelled` is the level of a binomial response that counts as a success, if it has a name."""
+class RegressionFit(Predicting):
+    """A fitted `jc.Regression`. `_modelled` is the level that counts as a success, if it has a name."""
 
-    _model: GLM = field(kw_only=True)
+    _model: Declarations = field(kw_only=True)
+    _law: ResponseLaw = field(kw_only=True)
     _modelled: str | None = field(default=None, kw_only=True)
 
     @cached_property
     def _diagnostics(self) -> Diagnostics:
-        return Diagnostics(self, self._model)
+        return Diagnostics(self, self._law)
 
-    def _aligned(self, values: Array, name: str) -> "pd.Series":
+    def _aligned(self, values: Array, name: str) -> Any:
         assert self._prepared is not None
         return self._prepared.rows.align(values, name=name)
 
@@ -82,8 +77,8 @@ class GLMFit(Predicting):
     def overdispersion_test(self) -> TestResult:
         """Test the binomial or Poisson variance against a larger one.
 
-        That is Pearson's X2, or Farrington's form of it if counts are small. A negative binomial fit gives
-        the likelihood-ratio test against the Poisson.
+        That is Pearson's X2, or Farrington's form of it if counts are small. A model that has an extra
+        variance already, such as the negative binomial, gives the likelihood-ratio test of that.
         """
         with float64():
             return gof.overdispersion_test(self._diagnostics)
@@ -101,9 +96,9 @@ class GLMFit(Predicting):
         law, rows = self._diagnostics.distribution, self._prepared.rows
         at = np.arange(rows.n_used)[law.expanded(n)]
         drawn = law.sample(np.random.default_rng(seed), np.tile(at, n)).reshape(n, -1).T
-        if self._model.family.takes == "log_tails" and "var_weights" in self._prepared.columns:
+        if self._law.support.trials and "var_weights" in self._prepared.columns:
             drawn = drawn / self._prepared.columns["var_weights"][at, None]
-        if (self._weights == 1).all():
+        if (self._frequencies == 1).all():
             return rows.align(drawn)
         return pd.DataFrame(drawn, rows.numbers[at] if rows.index is None else rows.index[rows.numbers[at]])
 
@@ -113,11 +108,11 @@ class GLMFit(Predicting):
 
     @cached_property
     def _saturated_kernel(self) -> float:
-        return 0.0 if self._model.family.is_relative else float(self._weights @ self._diagnostics.saturated)
+        return 0.0 if self._law.relative else float(self._weights @ self._diagnostics.saturated)
 
     @cached_property
     def deviance(self) -> float:
-        if self._model.family.is_relative:
+        if self._law.relative:
             return max(0.0 - 2 * self._optimum.loglik, 0.0)
         return float(self._weights @ self._diagnostics.unit_deviance)
 
@@ -135,18 +130,18 @@ class GLMFit(Predicting):
     @property
     def aic_deviance(self) -> float:
         """AIC in the form `D + 2 p phi`, which quasi-likelihood fits have too."""
-        return self.deviance + 2 * (self.n_params - self._model.family.dispersion) * self.dispersion
+        return self.deviance + 2 * (self.n_params - self._law.dispersion) * self.dispersion
 
     @cached_property
     def dispersion(self) -> float:
         """Pearson's statistic over its degrees of freedom, if the family has a dispersion, or else 1."""
-        if not self._model.family.dispersion:
+        if not self._law.dispersion:
             return 1.0
         return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
 
     @property
     def _dispersion_df(self) -> float | None:
-        return self.df_resid if self._model.family.dispersion else None
+        return self.df_resid if self._law.dispersion else None
 
     @property
     def theta(self) -> float:
@@ -159,47 +154,48 @@ class GLMFit(Predicting):
 
     @property
     def _theta_position(self) -> int:
-        if "theta" not in self._model.family.shape:
-            raise AttributeError(f"The {self._model.family.name} family has no theta.")
-        return list(self._problem.names).index("theta")
+        if (position := self._parameters.shapes(Role.SHAPE).get("theta")) is None:
+            raise AttributeError(f"The {self._law.name} has no estimated theta that all rows share.")
+        return position
 
     @property
     def n_params(self) -> float:
-        return self.edf + self._model.family.dispersion
+        return self.edf + self._law.dispersion
 
     def _loglik_dispersion(self, kernel: float) -> float:
         """As in R, the dispersion in a log-likelihood is the deviance over the number of observations."""
-        if not self._model.family.dispersion:
-            return 1.0
-        data = self._optimum.likelihood.data
-        counted = 1.0 if self._model.family.name == "gaussian" else data.get("precision", 1.0)
-        return 2 * (self._saturated_kernel - kernel) / float((self._weights * counted).sum())
+        return 2 * (self._saturated_kernel - kernel) / self.nobs if self._law.dispersion else 1.0
+
+    def _total_constant(self, dispersion: float) -> float:
+        with float64():
+            return float(self._weights @ self._law.constants(self._optimum.likelihood.data, dispersion))
 
     def _full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
         """The log-likelihood with all constants, from the engine's."""
-        family, data = self._model.family, self._optimum.likelihood.data
-        if family.quasi or (family.dispersion and family.constant is None):
+        law = self._law
+        if law.quasi or (law.dispersion and law.constant is None):
             return np.nan
-        if family.constant is None or (family.name == "binomial" and "trials" not in data):
+        if law.constant is None:
             return kernel
         if (dispersion := dispersion or self._loglik_dispersion(kernel)) <= 0:
             return np.inf
-        with float64():
-            return kernel / dispersion + float(self._weights @ self._model.constants(data, dispersion))
+        return kernel / dispersion + self._total_constant(dispersion)
 
     def _row_constants(self) -> Array:
-        if self._model.family.constant is None:
-            return super()._row_constants()
         with float64():
-            return self._model.constants(self._optimum.likelihood.data, 1.0)
+            return self._law.constants(self._optimum.likelihood.data, 1.0)
 
     @property
     def _unit_counts(self) -> Array:
         return self._weights * self._optimum.likelihood.data.get("trials", 1.0)
 
+    @property
+    def _ratio_kinds(self) -> dict[Any, str]:
+        return super()._ratio_kinds if self._model.ratios is None else dict(self._model.ratios)
+
     def loglik_at(self, dispersion: float) -> float:
         """The log-likelihood of the fitted means, at another dispersion than that of `llf`."""
-        if not (self._model.family.dispersion and dispersion > 0):
+        if not (self._law.dispersion and dispersion > 0):
             raise ValueError("loglik_at takes a dispersion above zero, for a family that has one. Use llf.")
         return self._full_loglik(self._optimum.loglik, dispersion)
 
@@ -209,7 +205,7 @@ class GLMFit(Predicting):
         from scipy.optimize import minimize_scalar
 
         near = self._loglik_dispersion(self._optimum.loglik)
-        if not (self._model.family.dispersion and np.isfinite(self.llf)):
+        if not (self._law.dispersion and np.isfinite(self.llf)):
             return np.nan if np.isnan(self.llf) else near
         best = minimize_scalar(lambda t: self.llf - self.loglik_at(near * np.exp(t)), (-0.1, 0.0))
         return float(near * np.exp(best.x))
@@ -218,24 +214,57 @@ class GLMFit(Predicting):
     def llf(self) -> float:
         return self._full_loglik(self._optimum.loglik)
 
-    def _surface(self, kind: str = "response") -> Surface:
-        if kind not in ("response", "link"):
-            raise ValueError(f'kind must be "response" or "link", not {kind!r}.')
-        slots = self._optimum.likelihood.model.slots
-        if kind == "link":
-            return Surface(self, static(GLM.linear, self._model), glm_terms, slots)
-        function, bounds = static(GLM.mean, self._model), self._model.family.bounds
-        return Surface(self, function, glm_terms, slots, bounds=bounds, monotone=True)
+    def _outcomes(self, law: DiscreteLaw) -> tuple[float, ...]:
+        """The outcomes in a table of probabilities: all of a finite support, or up to the largest seen."""
+        data = self._optimum.likelihood.data
+        last = data["trials"].max() if "trials" in data else max(data["y"].max(), law.first + 1)
+        if law.values is None and last > _MOST_OUTCOMES:
+            raise ValueError(
+                f"The counts reach {last:,.0f}, and a table of their probabilities has at most "
+                f"{_MOST_OUTCOMES:,} columns. Use quantile residuals or simulate()."
+            )
+        return law.values or tuple(np.arange(law.first, last + 1.0).tolist())
 
-    def _facts(self) -> list[tuple[str, Any]]:
-        facts = super()._facts()[: 1 if self._model.family.quasi else None]
-        facts += [("Residual df", self.df_resid), ("Deviance", self.deviance)]
+    def _surface(self, kind: str = "response") -> Surface:
+        law, names = self._law, [name for name, _ in self._law.signature.predictors]
+        surface = partial(Surface, self, terms=partial(layout.terms_of, self._model), slots=len(names))
+        bounds = law.bounds.get(kind, (-np.inf, np.inf))
+        if kind == "response" or kind in law.predictions:
+            function = law.predictions.get(kind) or self._diagnostics.distribution.mean_function
+            shapes = len(self._optimum.likelihood.shapes)
+            labels = None if self._model.pure else output_labels(function, len(names), shapes)
+            monotone = kind == "response" and self._model.link is not None
+            return surface(function, labels=labels, bounds=bounds, monotone=monotone)
+        if kind == "link":
+            return surface(static(predictor), labels=None if names in ([None], [self._model.main]) else names)
+        if kind == "probability":
+            discrete = self._diagnostics.distribution.need_discrete("Probabilities need", "support=")
+            outcomes = self._outcomes(discrete)
+            counts = [int(k) if k.is_integer() else k for k in outcomes]
+            masses = static(DiscreteLaw.masses, discrete, outcomes)
+            return surface(masses, labels=counts, bounds=(0, 1), data=("trials",))
+        kinds = dict.fromkeys(["response", "link", *law.predictions, "probability"])
+        raise ValueError(f"kind must be one of {listed(map(repr, kinds))}, not {kind!r}.")
+
+    def _deviance_facts(self) -> list[tuple[str, Any]]:
+        facts = [("Deviance", self.deviance)]
         with suppress(ConvergenceError):  # without an intercept, the null model may have no valid mean
             facts.append(("Null deviance", self.null_deviance))
-        if self._model.family.dispersion:
+        return facts
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        law = self._law
+        facts = [*super()._facts()[: 1 if law.quasi else None], ("Residual df", self.df_resid)]
+        if law.relative or (self._model.link is not None and law.signature.slots == 1):
+            facts += self._deviance_facts()
+        if law.dispersion:
             facts.append(("Dispersion", self.dispersion))
-        if self._hidden:
-            facts += [("Theta", self.theta), ("Std err of theta", self.theta_se)]
+        for j in range(self._parameters.n_shown, len(self._parameters)):
+            name = self._parameters[j].name
+            facts += [
+                (name.capitalize(), self._reported[0][j]),
+                (f"Std err of {name}", self._standard_errors[j]),
+            ]
         return facts
 
     def _notes(self) -> list[str]:

@@ -1,0 +1,193 @@
+"""A model's own functions as the engine's row functions, and the `ResponseLaw` that they make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.outcomes import around
+from jaxcat.engine.rows import RowModel
+from jaxcat.fitting.regression.declarations import Declarations, Hook
+from jaxcat.fitting.regression.linearity import Linearity, examine
+from jaxcat.inference.law import Data, LogDensity, ResponseLaw, Signature
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.freeze import freeze
+from jaxcat.runtime.row_functions import RowFunction, static
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _RowHook:
+    """Passes the `columns` of a row's data that a hook takes on to its `function`.
+
+    A traced function takes all of them, each in the dtype that it was traced for. A `weighted` one is a
+    log-likelihood, which the row's precision multiplies.
+    """
+
+    function: Callable[..., Any]
+    columns: tuple[str, ...] = jax.tree.static()
+    traced: bool = jax.tree.static()
+    dtype: Any = jax.tree.static()
+    weighted: bool = jax.tree.static()
+
+    def __call__(self, eta: Array, shape: Array, data: Data) -> Array:
+        given = {name: data[name] for name in self.columns if name in data}
+        if self.traced:
+            given |= {
+                name: jnp.asarray(given.get(name, 1.0), eta.dtype) for name in self.columns if name != "y"
+            }
+        if self.dtype is not None and "y" in given:
+            given["y"] = jnp.asarray(given["y"]).astype(self.dtype)
+        value = self.function(eta, shape, given)
+        return value * data["precision"] if self.weighted and "precision" in data else value
+
+
+def _called(
+    hook: Hook, signature: Signature, takes_eta: bool, eta: Array, shape: Array, given: Data
+) -> Array:
+    """`hook(eta, y, **columns, **shape)`, without the arguments that it does not take."""
+    first = [signature.eta(eta)] * takes_eta + [given[name] for name in given if name == "y"]
+    columns = {name: value for name, value in given.items() if name != "y"}
+    return jnp.asarray(hook(*first, **columns, **signature.keywords(shape)), eta.dtype)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _AtTheMean:
+    """The outcomes that give the expectation of a score that is affine in the response."""
+
+    mean: RowFunction
+    whole: bool = jax.tree.static()
+
+    def __call__(self, eta: Array, shape: Array, data: Data) -> list[tuple[Array, Data]]:
+        mean = self.mean(eta, shape, data) * data.get("trials", 1.0)
+        pairs = around(mean, True) if self.whole else [(1.0, mean)]
+        return [(chance, {**data, "y": y}) for chance, y in pairs]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _OverSupport:
+    """Every outcome of a finite support, with its probability."""
+
+    log_density: LogDensity
+    values: tuple[float, ...] = jax.tree.static()
+
+    def __call__(self, eta: Array, shape: Array, data: Data) -> list[tuple[Array, Data]]:
+        outcomes = [{**data, "y": jnp.asarray(value, eta.dtype)} for value in self.values]
+        plain = [{k: v for k, v in row.items() if k != "precision"} for row in outcomes]
+        return [
+            (jnp.exp(self.log_density(eta, shape, p)), row) for p, row in zip(plain, outcomes, strict=True)
+        ]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _AsDeclared:
+    """The outcomes that a model's own hook gives."""
+
+    outcomes: RowFunction
+
+    def __call__(self, eta: Array, shape: Array, data: Data) -> list[tuple[Array, Data]]:
+        return [(chance, {**data, "y": y}) for chance, y in self.outcomes(eta, shape, data).T]
+
+
+@dataclass(frozen=True, eq=False)
+class _Binder:
+    """Makes row functions of a model's hooks, for rows like those of `data`."""
+
+    model: Declarations
+    signature: Signature
+    data: Data
+
+    def __call__(
+        self, hook: Hook, columns: tuple[str, ...] = (), takes_eta: bool = True, weighted: bool = False
+    ) -> _RowHook:
+        signature, y = self.signature, self.data["y"]
+        if "trials" not in self.data and not self.model._range.trials:
+            columns = tuple(name for name in columns if name != "trials")
+        if weighted and self.model.var_weights == "keyword":
+            columns, weighted = (*columns, "precision"), False
+        if self.model.pure:
+            whole = y.dtype if getattr(y, "dtype", np.dtype(float)).kind == "i" else None
+            return _RowHook(static(_called, hook, signature, takes_eta), columns, False, whole, weighted)
+
+        def one_row(leaf: Array) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
+
+        def call(eta: Array, shape: Array, given: Data) -> Array:
+            return _called(hook, signature, takes_eta, eta, shape, given)
+
+        like: PyTree = {name: jax.tree.map(one_row, y) if name == "y" else np.zeros(()) for name in columns}
+        shapes = len(signature.link_shapes) + len(signature.shapes)
+        frozen = freeze(call, np.zeros(signature.slots), np.zeros(shapes), like)
+        if "y" in columns and frozen.output.shape != ():
+            raise ValueError(
+                f"The row function sees one row and must return one number, but it returned shape "
+                f"{frozen.output.shape}. Sum it, and pass anything with one entry a row as data."
+            )
+        dtype = jax.dtypes.canonicalize_dtype(y.dtype) if hasattr(y, "dtype") else None
+        return _RowHook(frozen, columns, True, dtype, weighted)
+
+
+def _declared_linearity(model: Declarations, signature: Signature) -> Linearity:
+    """The link's shapes act through the mean, and so go with the first predictor. The model's own do not."""
+    names = (
+        [name for name, _ in signature.predictors] if model.exponential is True else model.exponential or ()
+    )
+    first_shape = signature.slots + len(signature.link_shapes)
+    affine = {*signature.slots_of(names), *range(signature.slots, first_shape)} if names else set()
+    return Linearity(tuple(j for j in range(first_shape + len(signature.shapes)) if j not in affine), False)
+
+
+def response_law(model: Declarations, signature: Signature, data: Data, near: Array = None) -> ResponseLaw:
+    """The law of `model` for rows like those of `data`.
+
+    `near` holds predictors and then shapes inside the model's domain, for verifying what is not declared.
+    """
+    bind, slots, values = _Binder(model, signature, data), signature.slots, model._values
+    loglik = bind(model.row, ("y", "trials"), weighted=True)
+    hooks = {**({"response": model.mean} if model.mean else {}), **model.predictions}
+    predictions = {kind: bind(hook) for kind, hook in hooks.items()}
+    mean, rows = predictions.get("response"), RowModel(loglik, None, slots, canonical=model.canonical)
+
+    linearity = _declared_linearity(model, signature)
+    if mean is None or np.ndim(data["y"]) != 1:
+        linearity = Linearity(tuple(range(slots)), False)
+    elif model.exponential is None:
+        linearity = examine(loglik, mean, slots, data, near)
+    exponential = 0 not in linearity.nonaffine
+    if model.outcomes is not None:
+        rows = replace(rows, outcomes=_AsDeclared(bind(model.outcomes, ("trials",))))
+    elif values is not None:
+        rows = replace(rows, outcomes=_OverSupport(LogDensity(loglik, model.constant, model._range), values))
+    elif mean is not None and set(range(slots)) - set(linearity.nonaffine):
+        rows = replace(rows, outcomes=_AtTheMean(mean, linearity.whole), nonaffine=linearity.nonaffine)
+
+    saturated = model.saturated
+    return ResponseLaw(
+        name=model._label,
+        signature=signature,
+        rows=replace(rows, dispersed=True) if model.dispersion and exponential else rows,
+        support=model._range,
+        values=values,
+        predictions=predictions,
+        bounds={"response": (min(model._range.lower, 0) or 0, model._range.upper), **model.bounds},
+        variance=model.variance and bind(model.variance, ("trials",)),
+        saturated=bind(saturated, ("y", "trials"), False, True) if callable(saturated) else None,
+        freed=signature.slots_of(saturated) if isinstance(saturated, tuple) else (0,),
+        relative=isinstance(saturated, int | float) and saturated == 0,
+        constant=model.constant,
+        cdf=model.cdf,
+        sf=model.sf,
+        simulate=model.simulate,
+        nested=model.nested,
+        dispersion=model.dispersion,
+        quasi=model.quasi,
+        takes_precision=model.var_weights == "keyword",
+        exponential=exponential,
+        whole=linearity.whole,
+    )

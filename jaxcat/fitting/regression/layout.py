@@ -1,0 +1,47 @@
+"""Which coefficients a regression has, and which of its predictors they enter."""
+
+from collections.abc import Hashable, Mapping
+
+from jaxcat.engine.design import Term, shared_slots
+from jaxcat.fitting.parameters import Parameters
+from jaxcat.fitting.regression.declarations import Declarations
+from jaxcat.frames.design import Design
+from jaxcat.inference.law import Signature
+
+Designs = Mapping[Hashable, Design]
+"""By the name of their predictor, or by a tuple of the names of all the predictors that share them."""
+
+
+def _members(key: Hashable) -> tuple[str | None, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def signature_of(model: Declarations, designs: Designs) -> Signature:
+    """The predictors in the order in which `designs` first name them."""
+    names = dict.fromkeys(name for key in designs for name in _members(key))
+    slots = tuple((name, slot) for slot, name in enumerate(names))
+    return Signature(slots, tuple(model._link_shapes), tuple(model._shapes))
+
+
+def effective_design(model: Declarations, designs: Designs, key: Hashable) -> Design:
+    """The design at `key`, less an intercept that the model or another design has already."""
+    shares_intercept = isinstance(key, tuple) and len(key) > 1 and set(key) & set(designs)
+    drop = shares_intercept or key in model.without_intercept
+    return designs[key].without_intercept() if drop else designs[key]
+
+
+def parameters_of(model: Declarations, designs: Designs) -> Parameters:
+    """The coefficients of each design, then the link's shapes, and then the model's."""
+    parameters, signature = Parameters(), signature_of(model, designs)
+    for key in designs:
+        prefix = "" if key in (None, model.main) else "+".join(map(str, _members(key))) + ":"
+        loading = shared_slots(signature.slots_of(_members(key)))
+        parameters.add_design(effective_design(model, designs, key), key, loading, prefix)
+    parameters.add_link_shapes(model._link_shapes)
+    for name, start in model._shapes.items():
+        parameters.add_shapes({name: start}, shown=name not in model.hidden)
+    return parameters
+
+
+def terms_of(model: Declarations, designs: Designs) -> list[Term]:
+    return parameters_of(model, designs).terms

@@ -1,0 +1,70 @@
+"""Any regression, fitted exactly to data that are larger than memory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.regression.declarations import Declarations
+from jaxcat.fitting.regression.pipeline import Options, Setup, split_predictors
+from jaxcat.fitting.stream_fit import StreamedRegressionFit
+from jaxcat.fitting.stream_solve import Parts, solve_stream
+from jaxcat.fitting.surveys import survey_arrays, survey_frames
+from jaxcat.frames.batches import Batches
+from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.readers import Part
+from jaxcat.frames.weights import Weighting
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.chunks import float64
+from jaxcat.solve.shapes import estimate_with_link
+
+
+@dataclass(frozen=True, eq=False)
+class _LikelihoodOfPart:
+    code: Callable[[Part], Prepared]
+    setup: Setup
+
+    def __call__(self, part: Part) -> RegressionLikelihood:
+        return self.setup.likelihood_of(self.code(part))
+
+
+def regression(
+    model: Declarations,
+    formula: Any,
+    source: Any = None,
+    *,
+    trials: Any = None,
+    weights: Any = None,
+    var_weights: Any = None,
+    offset: Any = None,
+    penalty: Callable[[Array], Array] | None = None,
+    information: str | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+    max_iter: int = 60,
+) -> StreamedRegressionFit:
+    """`model.fit` for a `jc.Regression`, its formulas and a `source` of frames, or for `(y, X)`.
+
+    The first pass finds the levels of every factor, so a batch need not have them all. A transform that
+    learns from the data, such as `scale(x)`, is refused. See `fit` for `batch_size`.
+    """
+    response, predictors, source = split_predictors(model, formula, source)
+    weighting, columns = (
+        Weighting.of(weights),
+        {"offset": offset, "trials": trials, "var_weights": var_weights},
+    )
+    with float64():
+        if isinstance(formula, str | Mapping):
+            batches = Batches(source, batch_size, progress)
+            stream, prepared, code = survey_frames(response, predictors, batches, weighting.given, columns)
+        else:
+            stream, prepared, code = survey_arrays(
+                response, predictors, weighting.given, columns, batch_size, progress
+            )
+        setup = Setup(
+            model, prepared, weighting, Options(penalty, information=information, max_iter=max_iter)
+        )
+        parts = Parts(stream, _LikelihoodOfPart(code, setup))
+        fit = setup.fit_of(*solve_stream(setup.problem(), parts, estimate_with_link), StreamedRegressionFit)
+    fit._announce()
+    return fit

@@ -1,0 +1,178 @@
+"""`jc.Family`: a response distribution, as the log-likelihood of one row given its mean."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxcat.engine.constraints import Constrained, positive
+from jaxcat.links.link import Link
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.freeze import pin
+
+Hook = Callable[..., Array]
+
+
+@dataclass(frozen=True)
+class Family:
+    """A response distribution, given by the log-likelihood `loglik(y, mu, **shape)` of one row.
+
+    `mu` is the mean. With `takes="log_mean"` the function gets its logarithm instead, and with
+    `takes="log_tails"` it is `loglik(y, trials, log_p, log_q)`. `shape` maps further arguments to starting
+    values; they are estimated with the coefficients, and a `dispersion=` formula is for the log of the first.
+
+    `simulate(rng, mu, **shape)` draws responses. `cdf(y, mu, **shape)` is for quantile residuals, and `sf`
+    for their upper tail. These take NumPy arrays, and get `trials=` and `dispersion=` too if the family has
+    them. `variance(mu, **shape)`, in JAX, is for Pearson residuals outside the exponential families. A
+    distribution of counts needs none of the four. `start(y, weights)` gives the shapes better starts.
+
+    `canonical` names the canonical link. The other fields are those of `jc.Regression`, with `mu` for `eta`.
+
+    >>> import jax.numpy as jnp
+    >>> geometric = Family(lambda y, mu: y * jnp.log(mu) - (y + 1) * jnp.log1p(mu), link="log")
+    """
+
+    loglik: Hook
+    link: str | Link | Hook = field(default="log", compare=False)
+    shape: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    name: str = "custom"
+    takes: str = "mean"
+    constant: Hook | None = None
+    dispersion: bool = False
+    quasi: bool = False
+    simulate: Hook | None = field(default=None, compare=False)
+    cdf: Hook | None = field(default=None, compare=False)
+    sf: Hook | None = field(default=None, compare=False)
+    variance: Hook | None = None
+    support: str = "any"
+    canonical: str | None = None
+    saturated: Hook | float | None = None
+    outcomes: Hook | None = None
+    start: Callable[..., Mapping[str, float]] | None = field(default=None, compare=False)
+    nested: Mapping[str, Mapping[str, float]] = field(default_factory=dict, compare=False)
+    exponential: bool | None = None
+    hidden: tuple[str, ...] = ()
+    pure: bool = False
+
+    def __post_init__(self) -> None:
+        if self.takes not in ("mean", "log_mean", "log_tails"):
+            raise ValueError(f'takes must be "mean", "log_mean" or "log_tails", not {self.takes!r}.')
+        if self.takes == "log_tails" and self.support == "any":
+            object.__setattr__(self, "support", "successes")
+
+    def __repr__(self) -> str:
+        return f"Family({self.name})"
+
+    def _with_functions(self, change: Callable[[Hook], Hook], *names: str, **fields: Any) -> Self:
+        hooks = {name: getattr(self, name) for name in names}
+        fields |= {name: change(hook) for name, hook in hooks.items() if callable(hook)}
+        return replace(self, **fields)
+
+    def fixed(self, **shape: Any) -> Self:
+        """This family with some shapes held at the values given. Under `jc.mle` they may be traced."""
+        traced = any(isinstance(value, jax.Array) for value in shape.values())
+        for name, value in shape.items():
+            if name not in self.shape:
+                raise ValueError(f"The {self.name} family has no shape {name!r}. It has {list(self.shape)}.")
+            bounds = self.shape[name] if isinstance(self.shape[name], Constrained) else Constrained(0.0)
+            if not traced and not bounds.lower < value < bounds.upper:
+                raise ValueError(
+                    f"{name} must lie strictly between {bounds.lower:g} and {bounds.upper:g}, but it is "
+                    f"{value}."
+                )
+        held = tuple(sorted((name, value if traced else float(value)) for name, value in shape.items()))
+        return self._with_functions(
+            lambda function: _Held(function, held),
+            *("loglik", "variance", "outcomes", "saturated", "simulate", "cdf", "sf"),
+            shape={name: start for name, start in self.shape.items() if name not in shape},
+            name=self.name if traced else f"{self.name}({', '.join(f'{k}={v:g}' for k, v in held)})",
+            nested={k: values for k, values in self.nested.items() if not values.keys() & shape.keys()},
+            hidden=tuple(name for name in self.hidden if name not in shape),
+            pure=self.pure and not traced,
+        )
+
+    def with_dispersion_as_shape(self) -> Self:
+        """This family with its dispersion as a first shape, which maximum likelihood estimates."""
+        if self.quasi or self.constant is None:
+            raise ValueError(
+                f"The {self.name} family has no likelihood for its dispersion. Use a family that has one, "
+                "such as negative_binomial or beta_binomial."
+            )
+        return replace(
+            self,
+            loglik=_Dispersed(self.loglik, self.constant, self.takes == "log_tails"),
+            shape={"dispersion": positive(1.0), **self.shape},
+            variance=self.variance and _Scaled(self.variance),
+            constant=None,
+            dispersion=False,
+            saturated=None,
+        )
+
+    def frozen(self) -> Self:
+        """A copy for one fit, with the values that its JAX functions close over now."""
+        if self.pure:
+            return self
+        counted = ["trials"] * (self.takes == "log_tails")
+        return replace(
+            self,
+            loglik=pin(self.loglik, 4 if counted else 2, self.shape),
+            variance=self.variance and _pinned_variance(self.variance, [*counted, *self.shape]),
+            saturated=pin(self.saturated, 1, [*counted, *self.shape])
+            if callable(self.saturated)
+            else self.saturated,
+            outcomes=self.outcomes and pin(self.outcomes, 1, [*counted, *self.shape]),
+            pure=True,
+        )
+
+
+def _pinned_variance(variance: Hook, names: list[str]) -> Hook:
+    """A variance that is written in NumPy is called on the host."""
+    try:
+        return pin(variance, 1, names)
+    except jax.errors.JAXTypeError:
+        return _OnHost(variance)
+
+
+@dataclass(frozen=True)
+class _OnHost:
+    function: Hook
+
+    def __call__(self, mu: Array, **shape: Array) -> Array:
+        def call(mu: Array, shape: dict[str, Array]) -> Array:
+            return np.asarray(self.function(np.asarray(mu), **jax.tree.map(np.asarray, shape)), mu.dtype)
+
+        return jax.pure_callback(call, mu, mu, shape, vmap_method="broadcast_all")
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A function with some keywords held. Unlike a `partial`, it compares by value."""
+
+    function: Hook
+    held: tuple[tuple[str, Any], ...]
+
+    def __call__(self, *args: Array, **shape: Array) -> Array:
+        return self.function(*args, **dict(self.held), **shape)
+
+
+@dataclass(frozen=True)
+class _Dispersed:
+    """The whole log-likelihood, from that at unit dispersion and its constant."""
+
+    loglik: Hook
+    constant: Hook
+    has_trials: bool
+
+    def __call__(self, y: Array, *mean: Array, dispersion: Array, **shape: Array) -> Array:
+        trials = mean[0] if self.has_trials else 1.0
+        return self.loglik(y, *mean, **shape) / dispersion + self.constant(y, trials, dispersion)
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    variance: Hook
+
+    def __call__(self, mu: Array, dispersion: Array, **shape: Array) -> Array:
+        return dispersion * self.variance(mu, **shape)

@@ -1,0 +1,132 @@
+"""The Tweedie family with a power between 1 and 2: a Poisson number of gamma amounts, added up.
+
+Its variance is `dispersion mu^power`, and it is exactly zero when there is no amount.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from jaxcat.engine.constraints import interval, positive
+from jaxcat.models.glm.family import Family
+from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.special.gamma import stirling_error
+
+_TERMS = 96  # of the series: every one while the number of amounts has a spread under 6, and else every few
+
+
+def kernel(y: Array, log_mu: Array, power: Array) -> Array:
+    """Minus half the unit deviance."""
+    some = jnp.where(y > 0, y, 1.0)
+    gap = jnp.where(y > 0, log_mu - jnp.log(some), 0.0)
+    relative = jnp.expm1((1 - power) * gap) / (1 - power) - jnp.expm1((2 - power) * gap) / (2 - power)
+    return jnp.where(y > 0, some ** (2 - power) * relative, -jnp.exp((2 - power) * log_mu) / (2 - power))
+
+
+def _log_series(rate: Array, shape: Array) -> Array:
+    """`log(y f(y))` at the mean `y`: a sum over the number of amounts, which has this `rate` there.
+
+    Each term is a Poisson probability times a gamma density of the `shape` of one amount, in Stirling's form.
+    """
+    peak, spread = jax.lax.stop_gradient((rate, jnp.sqrt(rate / (1 + shape))))
+    stride = jnp.where(spread < 5.7, 1.0, spread / 3)
+    first = jnp.maximum(jnp.round(peak) - stride * (_TERMS // 2 - 8), 1.0)
+    count = first + stride * np.arange(float(_TERMS))
+    divergence = count * jnp.log1p((count - rate) / rate) - (count - rate)
+    terms = -(1 + shape) * divergence - stirling_error(count) - stirling_error(count * shape)
+    return jax.nn.logsumexp(terms) + jnp.log(stride * jnp.sqrt(shape) / (2 * np.pi))
+
+
+def constant(y: Array, dispersion: Array, power: Array) -> Array:
+    """The log-density of `y` at the mean `y`. It is zero at zero."""
+    some = jnp.where(y > 0, y, 1.0)
+    rate, shape = some ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
+    return jnp.where(y > 0, _log_series(rate, shape) - jnp.log(some), 0.0)
+
+
+def tweedie(y: Array, log_mu: Array, dispersion: Array, power: Array) -> Array:
+    return kernel(y, log_mu, power) / dispersion + constant(y, dispersion, power)
+
+
+def _compound(mu: Array, dispersion: Array, power: Array) -> tuple[Array, Array, Array]:
+    """The mean number of amounts, and the shape and the scale of each."""
+    rate = mu ** (2 - power) / (dispersion * (2 - power))
+    return rate, (2 - power) / (power - 1), dispersion * (power - 1) * mu ** (power - 1)
+
+
+def _simulate(rng: np.random.Generator, mu: Array, dispersion: Array, power: Array) -> Array:
+    rate, shape, scale = _compound(mu, dispersion, power)
+    return rng.gamma(rng.poisson(rate) * shape, scale)
+
+
+def _numbers_of_amounts(rate: Array) -> Iterator[tuple[Array, Array]]:
+    """Numbers from 1 up that hold all of each row's Poisson law, with their probabilities."""
+    reach = 12 * np.sqrt(rate) + 40
+    first = np.maximum(np.floor(rate - reach), 1.0)
+    for step in range(int(2 * reach.max())):
+        count = first + step
+        yield count, np.exp(special.xlogy(count, rate) - rate - special.gammaln(count + 1))
+
+
+def _sf(y: Array, mu: Array, dispersion: Array, power: Array) -> Array:
+    rate, shape, scale = _compound(mu, dispersion, power)
+    return sum(p * special.gammaincc(count * shape, y / scale) for count, p in _numbers_of_amounts(rate))
+
+
+def _cdf(y: Array, mu: Array, dispersion: Array, power: Array) -> Array:
+    rate, shape, scale = _compound(mu, dispersion, power)
+    above = sum(p * special.gammainc(count * shape, y / scale) for count, p in _numbers_of_amounts(rate))
+    return np.exp(-rate) + above
+
+
+def _start(y: Array, weights: Array) -> dict[str, float]:
+    """The dispersion that gives the responses their variance at the power 1.5."""
+    mean = np.average(y, weights=weights)
+    return {
+        "dispersion": float(np.nan_to_num(np.average((y - mean) ** 2, weights=weights) / mean**1.5) or 1.0)
+    }
+
+
+TWEEDIE = Family(
+    tweedie,
+    "log",
+    {"dispersion": positive(1.0), "power": interval(1.5, 1.0, 2.0)},
+    name="tweedie",
+    takes="log_mean",
+    support="nonnegative",
+    simulate=_simulate,
+    cdf=_cdf,
+    sf=_sf,
+    start=_start,
+    exponential=True,
+    pure=True,
+)
+
+_constants = jax.jit(jax.vmap(constant, (0, 0, None)))
+
+
+@dataclass(frozen=True)
+class _Constant:
+    """`constant` at one power, for a traced row or for NumPy's arrays of rows."""
+
+    power: float
+
+    def __call__(self, y: Array, trials: Array, dispersion: Array) -> Array:
+        if backend_of(y).xp is jnp:
+            return constant(y, dispersion, self.power)
+        padded: Any = [np.resize(x, (-(-len(y) // 4096), 4096)) for x in np.broadcast_arrays(y, dispersion)]
+        return np.concatenate([_constants(*block, self.power) for block in zip(*padded, strict=True)])[
+            : len(y)
+        ]
+
+
+def with_power(power: float) -> Family:
+    """With its power known it is an exponential family, whose dispersion Pearson's statistic estimates."""
+    shape = {"power": TWEEDIE.shape["power"]}
+    family = replace(TWEEDIE, loglik=kernel, shape=shape, dispersion=True, saturated=0.0).fixed(power=power)
+    return replace(family, constant=_Constant(float(power)))

@@ -11,9 +11,9 @@ from jaxcat.errors import ConvergenceError, listed
 from jaxcat.inference import submodels, testing
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.hypotheses import independent_rows
-from jaxcat.inference.identification import may_lose_parameters
 from jaxcat.inference.nulls import IrregularError, Null, null_model, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test
+from jaxcat.runtime.precision import float64
 
 Row = dict[str, Any]
 _METHODS = {
@@ -140,13 +140,13 @@ def _step(fit: Fitted, before: Null, after: Null, df_denom: float | None) -> Row
         larger, maximum = _Submodel(fit._problem, after.optimum, fit._title, whole=fit), before.maximum
     except ConvergenceError:
         return {"df": df} | _UNFITTED
-    matrix = before.matrix[:df]  # which rows matters only to the check of identification
-    if df and may_lose_parameters(fit):
-        both = np.vstack([after.matrix, before.matrix])
-        matrix = independent_rows(both, np.zeros(len(both)))[0][after.df :]
-    return _tested(zero_null(larger, matrix, known_maximum=maximum), "lr", df_denom)
+    both = np.vstack([after.matrix, before.matrix])
+    matrix = independent_rows(both, np.zeros(len(both)))[0][after.df :] if df else both[:0]
+    null = Null(larger, matrix, np.zeros(df), known_maximum=maximum, known_identified=before.identified)
+    return _tested(null, "lr", df_denom)
 
 
+@float64()
 def in_sequence(fit: Fitted, test: str | None) -> Any:
     """The terms added one after another to the null model."""
     method, df_denom = choose(fit, "lr" if test is None else test)
@@ -171,6 +171,7 @@ def droppable(fit: Fitted) -> list[str]:
     return [term for term in terms if not any(table.contains(other, term) for other in terms)]
 
 
+@float64()
 def without_each(fit: Fitted, terms: str | Sequence[str] | None, test: str | None) -> Any:
     """The fit against itself without one term at a time."""
     method, df_denom = choose(fit, test)

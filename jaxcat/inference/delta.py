@@ -10,8 +10,8 @@ import numpy as np
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.closures import detached
+from jaxcat.runtime.precision import float64
 
 
 class Estimates(NamedTuple):

@@ -76,7 +76,7 @@ def _by_names(large: Fitted, small: Fitted) -> Iterator[Embedding]:
     """Parameters of one name are the same. Of the others, slopes are zero and the rest are constants."""
     named = _namesakes(large, small)
     if (named.any(axis=0) | small._optimum.aliased).all():
-        rest = set(np.flatnonzero(~named.any(axis=1))) - set(large._parameters.positions(Role.SLOPE))
+        rest = set(np.flatnonzero(~named.any(axis=1)).tolist()) - set(large._parameters.positions(Role.SLOPE))
         span = named @ _coordinates(small).matrix
         yield Embedding(np.zeros(len(span)), span, units(large, sorted(rest)), units(large, ()))
 

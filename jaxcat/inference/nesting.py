@@ -19,7 +19,8 @@ from jaxcat.inference.nulls import Null
 from jaxcat.inference.same_data import check_same_data, observed
 from jaxcat.inference.submodels import complement, inner_point, unaliased
 from jaxcat.runtime.backend import HOST, Array
-from jaxcat.runtime.chunks import CHUNK, float64, serial_blas, spread_rows
+from jaxcat.runtime.chunks import CHUNK, spread_rows
+from jaxcat.runtime.precision import float64
 
 _EQUAL, _IN_THE_LIMIT = 1e-7, 1e-4  # relative tolerances on rows' log-likelihoods
 # Free coordinates that stand for a limit. A user's formula may break down at the first, and a probability
@@ -158,7 +159,8 @@ def _verified(large: Fitted, embedding: Embedding, sample: _Comparison, every: _
 def _search(large: Fitted, small: Fitted) -> Null | None:
     big, little = observed(large), observed(small)
     shift = np.zeros(big.n_rows)
-    if large._dispersion_df is None and big.independent and little.independent:
+    alike = has_design(big) and has_design(little) and big.model.loglik == little.model.loglik
+    if not alike and large._dispersion_df is None and big.independent and little.independent:
         shift = small._row_constants()[small._weights > 0] - large._row_constants()[large._weights > 0]
     sample = every = _Comparison(small, Rows(big, little, shift), _probes(small))
     if big.independent and little.independent and big.n_rows > 2 * CHUNK:
@@ -202,7 +204,7 @@ def nest(large: Fitted, small: Fitted) -> Null:
             "Only one of the fits estimates a dispersion apart from its likelihood, so their tests are on "
             "different scales. Use one family for both, or state the hypothesis as text."
         )
-    with float64(), serial_blas():
+    with float64():
         found = _search(large, small)
     if found is None:
         raise ValueError(

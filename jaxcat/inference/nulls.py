@@ -15,7 +15,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.hypotheses import independent_rows
 from jaxcat.inference.identification import Scores, lost_parameters, may_lose_parameters
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum
 
 
@@ -52,6 +52,7 @@ class Null:
 
     A value may be a bound, or infinite. `near` is a guess of the estimate under the hypothesis, in working
     coordinates, and `known_maximum` is its log-likelihood in the engine's terms, if a fit has given it.
+    `known_identified` spares the check that all parameters keep their effect.
     """
 
     fit: Fitted
@@ -59,6 +60,7 @@ class Null:
     values: Array
     near: Array = None
     known_maximum: float | None = None
+    known_identified: bool = False
 
     @property
     def df(self) -> int:
@@ -79,7 +81,7 @@ class Null:
             np.append([end.bound for end in self.ends], self.values),
         )
         self.fit._check_data()
-        with float64(), serial_blas():
+        with float64():
             values[: len(self.ends)] = stand_ins(self.fit, self.ends)
         return Equations(matrix, values)
 
@@ -121,7 +123,10 @@ class Null:
         exempt = [*(end.form for end in self.ends), *submodels.units(fit, self._declared_singular).T]
         full = submodels.restricted(fit, np.array(exempt), np.zeros(len(exempt))) if exempt else model
         here = Scores(model, w)
-        idle, singular = (lost_parameters(s, here, usual, bool(self.ends)) for s in (self._space, full))
+        singular = lost_parameters(full, here, usual, bool(self.ends))
+        # Where all parameters are identified, so are those of the null model. Curvature alone cannot tell.
+        settled = singular == set() and model.likelihood.independent
+        idle = set() if settled else lost_parameters(self._space, here, usual, bool(self.ends))
         if idle is None or singular is None:
             return None
         return Lost(frozenset(idle), frozenset(singular), self._space.theta(self._space.free(w)))
@@ -130,10 +135,10 @@ class Null:
     def lost(self) -> Lost:
         """What is unidentified throughout the hypothesis: at a first guess, and again at its maximum."""
         fit, model = self.fit, self.fit._optimum.model
-        if not self.df or not may_lose_parameters(fit):
+        if not self.df or self.known_identified or not may_lose_parameters(fit):
             return Lost()
         fit._check_data()
-        with float64(), serial_blas():
+        with float64():
             usual = Scores(model, self._inner)
             first = self._lost_at(self._placed(self._inner), usual)
             if first is not None and not first.idle and not first.singular:
@@ -215,9 +220,9 @@ class Null:
             raise IrregularError(cause, "Use lr_test or link_test.")
 
 
-def zero_null(fit: Fitted, matrix: Array, near: Array = None, known_maximum: float | None = None) -> Null:
+def zero_null(fit: Fitted, matrix: Array, near: Array = None) -> Null:
     """The hypothesis `matrix @ theta = 0`."""
-    return Null(fit, matrix, np.zeros(len(matrix)), near, known_maximum)
+    return Null(fit, matrix, np.zeros(len(matrix)), near)
 
 
 def null_model(fit: Fitted) -> Null:

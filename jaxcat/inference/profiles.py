@@ -17,7 +17,7 @@ from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import restricted_optimum
 from jaxcat.inference.testing import lr_test
 from jaxcat.runtime.backend import HOST, Array
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.newton import Status
 
 _COSTLY = 3e7  # from this many products in the information on, a value and a score are the cheaper sweeps
@@ -207,7 +207,7 @@ class Profile:
             return np.sign(reach) * np.inf
         if self.fit.dispersion == 0:
             return self.estimate
-        with float64(), serial_blas():
+        with float64():
             for correction in [*self.corrections[-1:], 0.0] if self._smooth else ():
                 if (found := _direct(self.fit, self.slope, reach, correction)) is not None:
                     self.corrections.append(found[1])

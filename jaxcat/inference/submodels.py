@@ -14,7 +14,7 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum
 from jaxcat.solve.newton import Status
 from jaxcat.solve.restricted import estimate_restricted
@@ -45,7 +45,7 @@ def inner_point(fit: Fitted, optimum: Optimum) -> Array:
 def _lengths(fit: Fitted) -> Array:
     """How much each parameter moves the model, which makes their units comparable."""
     likelihood = fit._optimum.model.likelihood
-    with float64(), serial_blas():
+    with float64():
         if isinstance(likelihood, RegressionLikelihood):
             length = np.sqrt(likelihood.gram().diagonal())
         else:
@@ -116,7 +116,7 @@ def levelled_off(objective: Objective, error: ConvergenceError, tolerance: float
     """
     if error.status == Status.BAD_START or error.last_iterate is None:
         raise error
-    with float64(), serial_blas():
+    with float64():
         z = objective.free(objective.to_working(error.last_iterate))
         point = objective.examine(z)
     level = error.status in (Status.DRIFTING, Status.SINGULAR) or point.decrement < tolerance
@@ -138,7 +138,7 @@ def with_information(optimum: Optimum, expected: bool) -> Optimum:
     """A restricted `optimum`, which holds the observed information, with the `expected` if that is asked."""
     if optimum.expected or not expected:
         return optimum
-    with float64(), serial_blas():
+    with float64():
         return replace(optimum, point=optimum.objective.examine(optimum.z, True), expected=True)
 
 

@@ -297,3 +297,10 @@ def test_delta_tests_only_a_null_that_it_is_given():
     for null, cause in [([1, 1, 1], "3 values"), ({"w": 1}, "names w")]:
         with pytest.raises(ValueError, match=cause):
             fit.delta(ratios, null=null)
+
+
+def test_a_robust_rasch_fit_has_no_plain_tests_between_groups():
+    fit = jc.rasch(read("rasch_complete")).robust()
+    for test in (fit.andersen_test, fit.item_wald_tests):
+        with pytest.raises(ValueError, match="robust"):
+            test()

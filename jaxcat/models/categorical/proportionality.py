@@ -14,7 +14,7 @@ from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.models.categorical.fit import CategoricalFit
 from jaxcat.models.categorical.order import solve
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, check_information
 
 _ON_BOUNDARY = "the larger model is on its boundary"

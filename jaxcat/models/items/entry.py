@@ -12,8 +12,8 @@ from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.items.likelihood import RaschModel
 from jaxcat.models.items.solve import reported, solve
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64, serial_blas
 from jaxcat.runtime.freeze import pin
+from jaxcat.runtime.precision import float64
 
 _METHODS = {"cml": "conditional", "mml": "marginal", "jml": "joint"}
 
@@ -69,7 +69,7 @@ def rasch(
     >>> fit.params.round(4).tolist()  # half of log(30 / 10)
     [-0.5493, 0.5493]
     """
-    with float64(), serial_blas():
+    with float64():
         model = _model(method, link, ability, ability_shape or {}, sigma)
         data = read_responses(responses, items, weights)
         if clash := set(data.items) & set(model.extras):

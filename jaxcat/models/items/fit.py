@@ -24,7 +24,7 @@ from jaxcat.models.items.persons import Calibration
 from jaxcat.models.items.quadrature import COARSE, on_panels
 from jaxcat.models.items.solve import Solved
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -246,11 +246,13 @@ class RaschFit(Fit):
         `groups` has a label for each person, or is "median" or "mean": a raw score up to that, or above it.
         """
         self._need_logit("Andersen's test")
+        self._need_likelihood("Andersen's test")
         return rasch_groups.andersen(self._responses, rasch_groups.split(self._responses, groups))
 
     def item_wald_tests(self, groups: Any = "median") -> "pd.DataFrame":
         """For each item, the Wald test that its conditional difficulty is the same in all `groups`."""
         self._need_logit("The item-wise Wald test")
+        self._need_likelihood("The comparison of items between groups")
         columns = rasch_groups.item_wald(self._responses, rasch_groups.split(self._responses, groups))
         return _table(columns, self.items)
 

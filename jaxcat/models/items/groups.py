@@ -14,7 +14,7 @@ from jaxcat.models.items.likelihood import RaschModel
 from jaxcat.models.items.linkage import free_comparisons, pair_counts
 from jaxcat.models.items.solve import Solved, solve
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 
 
 def split(responses: Responses, groups: Any) -> dict[Any, Array]:

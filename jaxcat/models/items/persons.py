@@ -11,8 +11,9 @@ from jaxcat.links import LINKS, Link
 from jaxcat.models import rasch
 from jaxcat.models.items.likelihood import MISSING, alike
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import CHUNK, float64
+from jaxcat.runtime.chunks import CHUNK
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
+from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import static
 from jaxcat.special.symmetric import find_root
 

@@ -300,7 +300,7 @@ def test_delta_tests_only_a_null_that_it_is_given():
 
 
 def test_a_robust_rasch_fit_has_no_plain_tests_between_groups():
-    fit = jc.rasch(read("rasch_complete")).robust()
+    fit = jc.rasch(read("rasch_complete").drop(columns=["person", "group"])).robust()
     for test in (fit.andersen_test, fit.item_wald_tests):
         with pytest.raises(ValueError, match="robust"):
             test()

@@ -107,8 +107,8 @@ class Constraints:
         grown = xp.exp(xp.where(self.mask, z, 0.0))
         rest = xp.where(both, 1 / (1 + grown), 1.0)
         slope = reach * grown * rest**2
-        bend = xp.where(self.mask, slope * xp.where(both, 2 * rest - 1, 1.0), 0.0)
-        return xp.where(self.mask, anchor + reach * grown * rest, z), slope, bend
+        curvature = xp.where(self.mask, slope * xp.where(both, 2 * rest - 1, 1.0), 0.0)
+        return xp.where(self.mask, anchor + reach * grown * rest, z), slope, curvature
 
     def constrain(self, z: Array) -> Array:
         return self._accumulate(self._curve(z)[0]) if self.bounds else z
@@ -130,13 +130,13 @@ class Constraints:
         if not self.bounds:
             return sweep
         xp = backend_of(z).xp
-        _, slope, bend = self._curve(z)
+        _, slope, curvature = self._curve(z)
         score, information = sweep.score, sweep.information
         if self.chained:
             sums = self._accumulate(np.eye(self.size, dtype=z.dtype))
             score, information = score @ sums, None if information is None else sums.T @ information @ sums
         if information is not None:
-            information = information * slope * slope[:, None] - xp.diag(score * bend)
+            information = information * slope * slope[:, None] - xp.diag(score * curvature)
         return sweep._replace(score=score * slope, information=information)
 
     def limit(self, position: int, rising: bool) -> float:

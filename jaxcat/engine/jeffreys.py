@@ -17,6 +17,7 @@ import numpy as np
 from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.dense import moves
 from jaxcat.engine.likelihood import Basis, Likelihood, along
+from jaxcat.engine.objective import PenaltyKind
 from jaxcat.engine.point import Sweep
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
@@ -99,7 +100,7 @@ class _Rows:
         each = leverage if weights is None else leverage / np.where(weights != 0, weights, 1.0)
         return [(self.z @ out[:k, :, None]).sum(axis=0)[:, 0], self._gram(information * each), leverage]
 
-    def bends(self) -> list[Array]:
+    def curvatures(self) -> list[Array]:
         """The curvature of `sum tr(H W) / 2`, and the derivative of the information along each direction.
 
         These only guide the steps, so differences serve. A fourth derivative can take long to compile.
@@ -137,7 +138,7 @@ def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, ro
     carrying = np.flatnonzero(leverage > 1e-5 * size / len(leverage))
     if min(leverage @ leverage / size, 1.0) > max(0.06, np.sqrt(len(carrying) * size**3 / 1e10)):
         direct, change = sum_chunks(
-            lambda rows: summed(_Rows.bends, likelihood.take(carrying[rows])),
+            lambda rows: summed(_Rows.curvatures, likelihood.take(carrying[rows])),
             chunks_of(len(carrying), SMALL_CHUNK),
         )
         change = change.reshape(size, -1)
@@ -154,8 +155,8 @@ def _whole(likelihood: Likelihood, w: Array, basis: Basis | None) -> Sweep:
         value, score = jax.value_and_grad(half_logdet)(w)
         return score, (value, score)
 
-    bend, (value, score) = jax.jacfwd(slope, has_aux=True)(w)
-    return Sweep(value, score, -bend)
+    hessian, (value, score) = jax.jacfwd(slope, has_aux=True)(w)
+    return Sweep(value, score, -hessian)
 
 
 _compiled_whole = jax.jit(_whole)
@@ -166,13 +167,13 @@ _compiled_whole = jax.jit(_whole)
 class Jeffreys:
     """The `Penalty` of Firth's bias reduction. The covariance is the inverse information without it."""
 
-    exact = False
+    kind = PenaltyKind.JEFFREYS
     shrinks = False
 
     def sweep(self, likelihood: Likelihood, w: Array, basis: Basis | None) -> Sweep:
         if backend_of(w) is not HOST:
             return _whole(likelihood, w, basis)
-        if not isinstance(likelihood, RegressionLikelihood):
+        if (rows := likelihood.regression) is None:
             with float64():
                 return Sweep(*jax.device_get(_compiled_whole(likelihood, w, basis)))
         information = likelihood.sweep(w, 2, True, basis).information
@@ -186,5 +187,5 @@ class Jeffreys:
         value = np.log(factor.diagonal()).sum()
         if not np.isfinite(value):
             return Sweep(np.float64(np.nan), w * np.nan, information * np.nan)
-        score, curvature = _by_rows(likelihood, w, basis, HOST.lower_inverse(factor).T)
+        score, curvature = _by_rows(rows, w, basis, HOST.lower_inverse(factor).T)
         return Sweep(value, factor @ score, factor @ curvature @ factor.T)

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import jax
 import numpy as np
 
 from jaxcat.engine.point import Sweep
 from jaxcat.runtime.backend import Array, backend_of
+
+if TYPE_CHECKING:
+    from jaxcat.engine.regression import RegressionLikelihood
 
 
 @jax.tree_util.register_dataclass
@@ -63,6 +66,26 @@ class Likelihood(Protocol):
         """Whether output `i` depends on row `i` alone, as `take`, weights and `row_scores` need."""
 
     @property
+    def regression(self) -> "RegressionLikelihood | None":
+        """The likelihood itself if it holds its rows as linear predictors, and otherwise None."""
+
+    @property
+    def has_design(self) -> bool:
+        """Whether the engine sees the columns behind the parameters, and can form their `gram` matrix."""
+
+    @property
+    def canonical(self) -> bool:
+        """Whether the expected information is known to be the observed one."""
+
+    @property
+    def merged(self) -> Self | None:
+        """A likelihood with the same totals in which equal rows are one, if that makes it much smaller."""
+
+    @property
+    def merges_rows(self) -> bool:
+        """Whether an eager sweep visits only the distinct kinds of row, however few the rows are."""
+
+    @property
     def has_expectation(self) -> bool: ...
 
     def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
@@ -86,9 +109,32 @@ class Likelihood(Protocol):
         """A better basis near `theta`. It leaves the mask `fixed` as it is and never drops one in `keep`."""
 
 
+class Opaque:
+    """The capabilities of a `Likelihood` of which the engine sees only values and derivatives."""
+
+    @property
+    def regression(self) -> "RegressionLikelihood | None":
+        return None
+
+    @property
+    def has_design(self) -> bool:
+        return False
+
+    @property
+    def canonical(self) -> bool:
+        return False
+
+    @property
+    def merged(self) -> Self | None:
+        return None
+
+    @property
+    def merges_rows(self) -> bool:
+        return False
+
+
 def has_design(likelihood: Likelihood) -> bool:
-    """Whether the engine sees the columns behind the parameters, and can form their `gram` matrix."""
-    return hasattr(likelihood, "gram")
+    return likelihood.has_design
 
 
 def natural(basis: Basis | None, w: Array) -> Array:

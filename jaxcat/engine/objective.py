@@ -1,5 +1,6 @@
 """What the optimisers maximise: a likelihood less its penalty, in free coordinates."""
 
+import enum
 import functools
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -16,12 +17,19 @@ from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.freeze import Frozen
 
 
+class PenaltyKind(enum.Enum):
+    """What the solver and the inference may assume about a penalty."""
+
+    QUADRATIC = "quadratic"
+    SMOOTH = "smooth"
+    JEFFREYS = "Jeffreys"
+
+
 class Penalty(Protocol):
     """A term that is subtracted from the log-likelihood."""
 
     @property
-    def exact(self) -> bool:
-        """Whether `sweep` gives the true curvature, and not an approximation that only guides the steps."""
+    def kind(self) -> PenaltyKind: ...
 
     def sweep(self, likelihood: Likelihood, w: Array, basis: Basis | None) -> Sweep:
         """Minus the penalty with its score and information, in the coordinates of `basis`."""
@@ -33,7 +41,7 @@ class ParameterPenalty:
     """A penalty that is a JAX function of the flat parameters."""
 
     function: Frozen
-    exact = True
+    kind: PenaltyKind = jax.tree.static(default=PenaltyKind.SMOOTH)
 
     def _derivatives(self, theta: Array) -> Sweep:
         value, slope = jax.value_and_grad(self.function)(theta)
@@ -84,6 +92,16 @@ class Objective:
     def bounds(self) -> Constraints:
         """The constraints that the free coordinates keep by construction."""
         return self.constraints if self.subspace is None else self.subspace.constraints
+
+    @property
+    def has_jeffreys(self) -> bool:
+        """Whether the penalty is Firth's. It depends on the rows, and its curvature is only approximate."""
+        return self.penalty is not None and self.penalty.kind is PenaltyKind.JEFFREYS
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether a penalty trades bias for variance, and so has a part in the covariance and in the edf."""
+        return self.penalty is not None and not self.has_jeffreys
 
     def working(self, z: Array) -> Array:
         u = self.bounds.constrain(z)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import conditioning
-from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, Opaque, natural
 from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
 from jaxcat.engine.point import Sweep
 from jaxcat.runtime.backend import HOST, Array, backend_of
@@ -123,7 +123,7 @@ def _readable(x: Array, rows: slice, size: int) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class PlainLikelihood:
+class PlainLikelihood(Opaque):
     """A user's function with the data leaves that have rows. See `Likelihood`.
 
     If its rows are `independent`, any number of rows is evaluated in chunks of the snapshot's size.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcat.engine.information import DenseInformation, Information
 from jaxcat.runtime.backend import Array, Backend, backend_of
 
 
@@ -29,6 +30,10 @@ class Point(NamedTuple):
     decrement: Array
     factor: Array
     logdet: Array
+
+    @property
+    def information(self) -> Information:
+        return DenseInformation(self.factor)
 
 
 @functools.cache
@@ -55,8 +60,8 @@ def examine(x: Array, sweep: Sweep) -> Point:
     """The Newton step from `x`. Its decrement is NaN outside the domain."""
     ops = backend_of(x)
     xp = ops.xp
-    factor = ops.cholesky(sweep.information)
-    step = ops.cho_solve(factor, sweep.score)
+    information = DenseInformation.of(sweep.information)
+    factor, step = information.factor, information.solve(sweep.score)
     pivots, decrement = factor.diagonal() ** 2, step.dot(sweep.score)
     # Cholesky often succeeds on a singular matrix, with a pivot that is mere rounding.
     sound = xp.count_nonzero(
@@ -72,7 +77,7 @@ def examine(x: Array, sweep: Sweep) -> Point:
         return step, step @ sweep.score + 0 * sweep.information.sum()
 
     step, decrement = ops.rarely(finite & ~definite, mend, (step, decrement))
-    logdet = xp.log(pivots).sum()
+    logdet = information.logdet()
     return Point(
         x,
         sweep,

@@ -68,6 +68,16 @@ class RegressionLikelihood:
     whole: bool = jax.tree.static(default=False)  # no chunks in a trace, whose reverse mode would copy them
 
     independent = True
+    has_design = True
+    merges_rows = False
+
+    @property
+    def regression(self) -> Self:
+        return self
+
+    @property
+    def canonical(self) -> bool:
+        return self.model.canonical
 
     @functools.cached_property
     def n_rows(self) -> int:
@@ -148,6 +158,10 @@ class RegressionLikelihood:
         large = self.large or self.n_rows >= LARGE
         return self._with_rows(terms, data, offset, weights, large)
 
+    def shifted(self, shift: Array) -> Self:
+        """The likelihood with `shift`, which is rows by slots, added to its predictors."""
+        return replace(self, offset=shift if self.offset is None else np.asarray(self.offset) + shift)
+
     def _with_rows(self, terms: tuple[Term, ...], data: PyTree, *rest: Any) -> Self:
         return type(self)(self.model, terms, data, self.size, self.shapes, *rest)  # quicker than `replace`
 
@@ -172,7 +186,7 @@ class RegressionLikelihood:
         terms = [term for term in self.terms if term.index.size]
         if rows is not None:
             terms = [term.take(itemgetter(rows)) for term in terms]
-        y = self.data.get("y")
+        y: Array = self.data.get("y")
         return [t if t.pick is None else t.resolve(xp, y if rows is None else y[rows]) for t in terms]
 
     def shape_terms(self) -> list[Term]:
@@ -371,7 +385,7 @@ class RegressionLikelihood:
         for category in range(self.model.categories or 0):
             case = self.with_response(xp.full_like(self.data["y"], category))
             chance = xp.exp(case.row_values(natural(basis, w)))
-            weights = xp.where(chance > 0, chance, 0.0) * (1.0 if self.weights is None else self.weights)
+            weights = xp.where(chance > 1e-100, chance, 0.0) * (1.0 if self.weights is None else self.weights)
             total += case.reweighted(weights).sweep(w, 2, False, basis).information
         return total
 
@@ -404,17 +418,20 @@ class RegressionLikelihood:
         shapes = np.isin(np.arange(self.size), self.shapes)
         return conditioning.orthogonalise(self.gram, fixed | shapes, keep)
 
-    def reach(self, step: Array) -> Array:
-        """Roughly how many rows a step in the parameters moves, as a share of all rows."""
+    def largest_moves(self, step: Array) -> Array:
+        """For each slot, how far a `step` in the parameters moves any row that has weight."""
         xp = backend_of(step).xp
-        if xp is np and self.on_device:
-            return float(_device_reach(self._resident, step))
-        moved = (replace(self, offset=None).predictors(step) ** 2).sum(axis=0)
-        moved = moved / moved.max()
-        # The largest moves count most, but one row does not decide.
-        weights = xp.ones_like(moved) if self.weights is None else self.weights
-        second = weights * moved**2
-        return xp.nan_to_num((weights * moved).sum() / weights.sum() * second.sum() / (second * moved).sum())
+        if xp is np and self.merged is not None:
+            return self.merged.largest_moves(step)
+        if xp is np and self._resident is not None:
+            return np.asarray(_device_moves(self._resident, step))
+
+        def largest(part: Self) -> Array:
+            moved = predict(xp, part.resolved_terms(xp), step, self.model.slots, part.n_rows)
+            moved = moved if part.weights is None else xp.where(part.weights[None] != 0, moved, 0.0)
+            return xp.maximum(moved.max(axis=1), -moved.min(axis=1))[:, None]
+
+        return self._by_chunk(largest, step).max(axis=1)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -422,4 +439,4 @@ def _device_totals(likelihood: RegressionLikelihood, function: Any, w: Array, ba
     return likelihood.totals(function, w, basis)
 
 
-_device_reach = jax.jit(RegressionLikelihood.reach)
+_device_moves = jax.jit(RegressionLikelihood.largest_moves)

@@ -27,6 +27,8 @@ class RowModel:
     each row's likelihood rises. It is needed only where those are not the predictors themselves.
     A `separable` model is a sum of one term for each slot, and has no shapes.
     A `dispersed` model needs Pearson's statistic: the first slot's squared score over its information.
+    `inflection` names a shape, by its number, and a value of it at which the information is singular for any
+    data. The likelihood may have a maximum on either side of that.
     """
 
     loglik: RowFunction
@@ -38,6 +40,7 @@ class RowModel:
     margins: Callable[[PyTree], Array] | None = jax.tree.static(default=None)
     separable: bool = jax.tree.static(default=False)
     dispersed: bool = jax.tree.static(default=False)
+    inflection: tuple[int, float] | None = jax.tree.static(default=None)
 
     @property
     def has_expectation(self) -> bool:
@@ -75,21 +78,25 @@ class Derivatives:
 
         wrt = (0, 1) if shape.size else (0,)
         if self.diagonal:
-            _, bend, (value, score) = jax.jvp(lambda x: slopes(x, shape), (eta,), (jnp.ones_like(eta),), True)
+            _, hessian, (value, score) = jax.jvp(
+                lambda x: slopes(x, shape), (eta,), (jnp.ones_like(eta),), True
+            )
         else:
-            bends, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
-            bend = jnp.concatenate(bends, axis=1)
+            blocks, (value, score) = jax.jacfwd(slopes, wrt, has_aux=True)(eta, shape)
+            hessian = jnp.concatenate(blocks, axis=1)
         value = once(value)
         # A row of probability one is flat, though a user's formula for it may overflow into 0 * inf.
-        flat = [jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -bend)]
+        flat = [jnp.where((value == 0) & jnp.isnan(d), 0.0, d) for d in (score, -hessian)]
         return value, flat[0], flat[1]
 
     def __call__(self, eta: Array, shape: Array, data: PyTree) -> list[Array]:
         if self.order == 0:
             return [self.model.loglik(eta, shape, data)]
         if self.order == 1:
-            slopes, bends = jax.grad(self.model.loglik, (0, 1))(eta, shape, data)
-            return [*slopes, bends] if len(slopes) < 4 else [slopes, bends]  # XLA fuses few scalars best
+            slopes, by_shape = jax.grad(self.model.loglik, (0, 1))(eta, shape, data)
+            return (
+                [*slopes, by_shape] if len(slopes) < 4 else [slopes, by_shape]
+            )  # XLA fuses few scalars best
         value, score, information = self._second(eta, shape, data)
         if self.expected and self.model.outcomes is not None:
             outcomes = self.model.outcomes(eta, shape, data)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxcat.engine import conditioning
-from jaxcat.engine.likelihood import Basis
+from jaxcat.engine.likelihood import Basis, Opaque
 from jaxcat.engine.point import Sweep
 from jaxcat.runtime.backend import Array, PyTree
 
@@ -19,7 +19,7 @@ NEEDS_MEMORY = (
 
 
 @dataclass(frozen=True, eq=False)
-class StreamedLikelihood:
+class StreamedLikelihood(Opaque):
     """Iterating over `parts` is one pass over the data, and gives a `Likelihood` for each batch.
 
     `sample` is the likelihood of a few rows from all over the data. `total_weight` counts the observations.
@@ -62,6 +62,12 @@ class StreamedLikelihood:
 
 class StreamedRegression(StreamedLikelihood):
     """The same for batches that are a `RegressionLikelihood`, whose aliased columns can be found."""
+
+    has_design = True
+
+    @property
+    def canonical(self) -> bool:
+        return self.sample.canonical
 
     @property
     def model(self) -> Any:

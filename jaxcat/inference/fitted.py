@@ -262,12 +262,14 @@ class Fitted:
             lost = [
                 j for j in np.flatnonzero(~np.isfinite(values) & ~optimum.aliased) if j not in optimum.bounds
             ]
+            unknown = "undetermined" if optimum.limit.simpler else "sign open"
+            advice = self._simpler_advice if optimum.limit.simpler else self._limit_advice
             which = listed(
-                f"{names[int(j)]} ({'sign open' if np.isnan(values[j]) else f'{values[j]:+}'})" for j in lost
+                f"{names[int(j)]} ({unknown if np.isnan(values[j]) else f'{values[j]:+}'})" for j in lost
             )
             found.append(
                 (
-                    f"No finite maximum-likelihood estimate exists for {which}. {self._limit_advice}",
+                    f"No finite maximum-likelihood estimate exists for {which}. {advice}",
                     InfiniteEstimateWarning,
                 )
             )
@@ -287,6 +289,10 @@ class Fitted:
     _edge_advice = (
         "The maximum is on the boundary, with a fitted mean at the end of its range. Wald inference does "
         "not hold there, so it is withheld. Use profile intervals, or another link."
+    )
+    _simpler_advice = (
+        "The likelihood is highest where a part of the model vanishes, for all rows or for a group of them. "
+        "Other results are those of that simpler model."
     )
     _limit_advice = (
         "The data are separated, or a group or margin is all zero. Other results are at their limits. "

@@ -62,7 +62,7 @@ def _direct(fit: Fitted, slope: Array, reach: float, correction: Array = 0.0) ->
         excess = value - target
         if exact:
             root = HOST.lower_inverse(HOST.cholesky(information)).T
-            tolerance = 1e-5 if objective.penalty is None or objective.penalty.exact else 1e-9
+            tolerance = 1e-5 if not objective.has_jeffreys else 1e-9
     return None
 
 

@@ -14,8 +14,9 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import serial_blas
 from jaxcat.solve.batch import Batcher
-from jaxcat.solve.estimation import Optimum, Problem, solve_from, with_basis
+from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.newton import Status
+from jaxcat.solve.search import with_basis
 
 OK, INFINITE, UNIDENTIFIED, UNCONVERGED = "ok", "infinite estimate", "not identified", "not converged"
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcat.engine.assembly import score_mix
 from jaxcat.engine.design import Block, cross, finish_cross
-from jaxcat.engine.likelihood import Basis, has_design, natural
+from jaxcat.engine.likelihood import Basis, natural
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
@@ -88,7 +88,7 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
                 totals -= np.outer(np.bincount(labels[at], _weights(part), levels), mean)
             return [totals]
 
-        (totals,) = sum_chunks(one, chunks_of(len(labels), 4 * CHUNK if has_design(likelihood) else CHUNK))
+        (totals,) = sum_chunks(one, chunks_of(len(labels), 4 * CHUNK if likelihood.has_design else CHUNK))
         return totals.T @ totals
 
     return sum(map(products, range(0, count, band)))

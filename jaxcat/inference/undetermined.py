@@ -36,9 +36,10 @@ def at_limit(
     slots, designs = rows.model.slots, dense_designs(rows)
     joint = slots > 1 and optimum.likelihood.model.margins is not None
     differences = [a - b for a, b in combinations(designs, 2)] if joint else []
-    moves = exact_product(np.stack([*designs, *differences]), limit.null)
+    every = exact_product(np.stack([*designs, *differences]), limit.null)
+    moves = np.where(limit.idle, 0.0, every)
 
-    def towards(direction: Array) -> Array:
+    def towards(direction: Array, eta: Array = eta) -> Array:
         speed = exact_product(moves, direction[:, None])[..., 0]
         slowest = np.where(speed != 0, np.abs(speed), np.inf).min(axis=0)
         return _far_out(evaluate, eta, speed[:slots] / slowest if joint else np.sign(speed), joint)
@@ -46,7 +47,13 @@ def at_limit(
     out = towards(limit.inner)
     for direction in witnesses(limit.margins, limit.inner, moves.reshape(-1, moves.shape[-1])):
         out = np.where(np.isclose(towards(direction), out, 1e-5, 1e-7), out, np.nan)
-    return out, moves.any(axis=(0, 2))
+    # A predictor that only idle directions move is finite but unknown, so the result must not depend on it.
+    for slot, unknown in enumerate(every[:slots].any(axis=2) & ~moves[:slots].any(axis=2)):
+        for value in (-3.0, 3.0) if unknown.any() else ():
+            other = eta.copy()
+            other[slot, unknown] = value
+            out = np.where(np.isclose(towards(limit.inner, other), out, 1e-5, 1e-7), out, np.nan)
+    return out, every.any(axis=(0, 2))
 
 
 def estimable(optimum: Optimum, designs: Array) -> Array:

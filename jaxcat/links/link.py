@@ -195,7 +195,8 @@ class Link:
             return self._reflected(eta, jnp.where(eta < 0, lower, upper))
         if "logcdf" in kinds and "logsf" in kinds:
             low, high = jnp.where(lower, eta, 0.0), jnp.where(upper, eta, 0.0)
-            return self._call("logcdf", low, shape), self._call("logsf", high, shape)
+            low, high = self._call("logcdf", low, shape), self._call("logsf", high, shape)
+            return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
         if "logcdf" in kinds:
             return _with_complement(self._calmed(eta, shape, lower, upper), lower, upper)
         if "logsf" in kinds:
@@ -214,9 +215,11 @@ class Link:
         value = self._call(kind, *jax.lax.stop_gradient((eta, shape)))
         empty, full = (value == 0, value == 1) if self.is_plain else (value < -150, value == 0)
         flat = (empty & ~jnp.asarray(own) | full & ~jnp.asarray(other)) & (jnp.abs(eta) > 1)
-        return self._call(
-            kind, *jax.tree.map(lambda v: jnp.where(flat, jax.lax.stop_gradient(v), v), (eta, shape))
-        )
+        flat |= (
+            empty & own if self.is_plain else value == -jnp.inf
+        ) | full & other  # beyond a bounded support
+        inputs = jax.tree.map(lambda v: jnp.where(flat, jax.lax.stop_gradient(v), v), (eta, shape))
+        return jnp.where(flat, value, self._call(kind, *inputs))
 
     def _reflected(self, eta: Array, wanted: Array) -> tails.Tails:
         """Both tails from the smaller one, which keeps its digits."""

@@ -7,22 +7,25 @@ for the full solver, which knows about limits, edges and aliasing.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxcat.engine.dense import moves
-from jaxcat.engine.likelihood import Basis
+from jaxcat.engine.likelihood import Basis, along
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.point import Sweep
+from jaxcat.engine.point import Point, Sweep, examine
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
-from jaxcat.runtime.backend import HOST, Array, PyTree
+from jaxcat.runtime.backend import HOST, Array, Backend, PyTree
 from jaxcat.runtime.chunks import chunks_of, map_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import static
+from jaxcat.solve.newton import RUNNING, Control, Status, StepControl
 
+S = TypeVar("S")
 Sweeps = Callable[[Array, Array, bool], Sweep]
 """`(which members, their working coordinates, expected)` to their sweeps, stacked."""
 
@@ -101,8 +104,8 @@ class _SharedDesign:
             out = run_rows(function, eta.reshape(k, -1), np.zeros(0), rows, frequencies, chunk)
             out = out.reshape(-1, len(w), n)
             information = np.zeros((len(w), size, size))
-            for (_, _, a, b), products, bend in zip(self.pairs, self.products, out[1 + k :], strict=True):
-                information[:, b, a] = information[:, a, b] = information[:, a, b] + bend @ products
+            for (_, _, a, b), products, weight in zip(self.pairs, self.products, out[1 + k :], strict=True):
+                information[:, b, a] = information[:, a, b] = information[:, a, b] + weight @ products
             score = (out[1 : 1 + k] @ self.design.swapaxes(1, 2)).sum(axis=0)
             return Sweep(out[0].sum(axis=1), score, information)
 
@@ -138,80 +141,77 @@ def _mapped_sweeps(objective: Objective, members: Sequence[Any], size: int) -> S
     return sweeps
 
 
-def _pivots(information: Array) -> Array:
-    """The squared diagonal of each Cholesky factor, or NaN."""
+class _Stacked(Backend):
+    """The host, for arrays that have a member on their first axis."""
+
+    def select(self, first: Any, a: S, b: S) -> S:
+        def pick(x: Array, y: Array) -> Array:
+            return np.where(first.reshape(-1, *[1] * (max(np.ndim(x), np.ndim(y)) - 1)), x, y)
+
+        return jax.tree.map(pick, a, b) if isinstance(a, tuple) else pick(a, b)
+
+    def either(self, first: Any, a: Callable[[], S], b: Callable[[], S]) -> S:
+        return self.select(first, a(), b())
+
+
+def _examined(x: Array, sweep: Sweep) -> Point:
+    """`examine` for a stack. An ill-conditioned member needs a basis of its own, so its decrement is NaN."""
+    matrix = sweep.information
     try:
-        factors = np.linalg.cholesky(information)
+        factor = np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
-        factors = np.stack([HOST.cholesky(matrix) for matrix in information])
-    return factors.diagonal(0, 1, 2) ** 2
+        factor = np.stack([HOST.cholesky(one) for one in matrix])
+    pivots = factor.diagonal(0, 1, 2) ** 2
+    sound = (pivots > 1e-9 * matrix.diagonal(0, 1, 2)).all(axis=1) & np.isfinite(sweep.value)
+    step = np.full_like(x, np.nan)
+    step[sound] = np.linalg.solve(matrix[sound], sweep.score[sound, :, None])[:, :, 0]
+    for j in np.flatnonzero(np.isnan(pivots).any(axis=1) & np.isfinite(sweep.value)):
+        step[j] = examine(x[j], Sweep(sweep.value[j], sweep.score[j], matrix[j])).step
+    return Point(x, sweep, step, np.vecdot(step, sweep.score), None, np.log(pivots).sum(axis=1))
 
 
-def _made_definite(information: Array) -> Array:
-    """Each negative curvature made positive, so that the step leads uphill. NaN if there is none."""
-    size = np.sqrt(np.abs(information.diagonal(0, 1, 2)))
-    outer = np.maximum(size[:, :, None] * size[:, None], 1e-300)
-    curvature, axes = np.linalg.eigh(np.nan_to_num(information / outer, posinf=0.0, neginf=0.0))
-    curvature = np.where(curvature[:, :1] < -1e-6, np.maximum(np.abs(curvature), 1e-3), np.nan)
-    return (axes * curvature[:, None]) @ axes.swapaxes(1, 2) * outer
-
-
-def _climb(objective: Objective, sweeps: Sweeps, w: Array, information: str | None) -> Maxima:
-    """Newton with step halving from the rows of `w`. The test of a maximum is that of `newton`."""
-    count, w, constraints = len(w), w.copy(), objective.constraints
-    along = None if objective.subspace is None else objective.subspace.directions
+def _climb(objective: Objective, sweeps: Sweeps, starts: Array, information: str | None) -> Maxima:
+    """Newton from the rows of `starts`, in working coordinates. Members leave the stack as they end."""
+    (count, size), space, constraints = starts.shape, objective.subspace, objective.constraints
+    first = starts if space is None else starts[:, space.free]
     # Newton squares the error in the step that follows the test, but the information is taken before it.
-    tolerance = 1e-9 if information is None else 1e-12
+    control = Control(_STEPS, 1e-9 if information is None else 1e-12, wary=True)
+    rules = StepControl(_Stacked(), starts.dtype, control)
 
-    def evaluate(which: Array, expected: bool) -> Sweep:
-        value, score, matrix, _ = sweeps(which, w[which], expected)
+    def working(which: Array, x: Array) -> Array:
+        return x if space is None else starts[which] + (x - first[which]) @ space.directions.T
+
+    def evaluate(which: Array, x: Array, expected: bool = False) -> Sweep:
+        sweep = sweeps(which, w := working(which, x), expected)
         if constraints.bounds:
-            value = np.where(np.isfinite(constraints.free(w[which])).all(axis=1), value, np.nan)
-        return (
-            Sweep(value, score, matrix)
-            if along is None
-            else Sweep(value, score @ along, along.T @ matrix @ along)
-        )
+            inside = np.isfinite(constraints.free(w)).all(axis=1)
+            sweep = sweep._replace(value=np.where(inside, sweep.value, np.nan))
+        return sweep if space is None else along(space.directions, sweep)
 
     done, live = np.zeros(count, bool), np.arange(count)
-    best, logdets, steps = np.full(count, -np.inf), np.full(count, np.nan), np.zeros_like(w)
-    matrices = np.zeros((count, *[w.shape[1] if along is None else along.shape[1]] * 2))
-    for _ in range(_STEPS):
-        value, score, matrix, _ = evaluate(live, False)
-        pivots = _pivots(matrix)
-        good = (value >= best[live] - 1e-10 * np.abs(value)) & np.isfinite(score.sum(axis=1))
-        if (bent := good & np.isnan(pivots).any(axis=1)).any():
-            matrix = matrix.copy()
-            matrix[bent] = _made_definite(matrix[bent])
-            pivots[bent] = _pivots(matrix[bent])
-        good &= (pivots > 1e-9 * matrix.diagonal(0, 1, 2)).all(axis=1)
-        back, ahead = live[~good & (best[live] > -np.inf)], live[good]
-        steps[back] /= 2
-        w[back] -= steps[back]
-        value, score, matrix, logdet = (
-            value[good],
-            score[good],
-            matrix[good],
-            np.log(pivots[good]).sum(axis=1),
-        )
-        step = np.linalg.solve(matrix, score[:, :, None])[:, :, 0]
-        decrement = (step * score).sum(axis=1)
-        x = w[ahead] if objective.subspace is None else w[ahead][:, objective.subspace.free]
-        size = np.abs(((matrix @ x[:, :, None])[:, :, 0] * x).sum(axis=1))
-        small = decrement <= tolerance * np.minimum(size, 1.0) + 1e-28 * (size + np.abs(value))
-        done[ahead] = small & ~bent[good] & (np.abs(logdet - logdets[ahead]) < 0.1)
-        best[ahead], logdets[ahead], matrices[ahead] = value + done[ahead] * decrement / 2, logdet, matrix
-        steps[ahead] = step if along is None else step @ along.T
-        w[ahead] += steps[ahead]
-        if not len(live := np.sort(np.concatenate([back, ahead[~done[ahead]]]))):
+    x, value, matrices = first.copy(), np.full(count, np.nan), np.empty((count, *first.shape[1:] * 2))
+    state = rules.begin(_examined(first, evaluate(live, first)))
+    while True:
+        ended, point = state.status == Status.CONVERGED.value, state.point
+        if len(at := live[ended]):
+            done[at], x[at], matrices[at] = (
+                True,
+                (point.x + point.step)[ended],
+                point.sweep.information[ended],
+            )
+            value[at] = (point.sweep.value + point.decrement / 2)[ended]
+        if not (going := state.status == RUNNING).all():
+            live, state = jax.tree.map(itemgetter(going), (live, state))
+        if not len(live):
             break
-    cov = np.full((count, *[0 if information is None else w.shape[1]] * 2), np.nan)
-    if information is not None and done.any():
+        state = rules.advance(state, _examined(state.trial, evaluate(live, state.trial)))
+    cov = np.full((count, *[0 if information is None else size] * 2), np.nan)
+    if information is not None and len(at := np.flatnonzero(done)):
         inverse = np.linalg.inv(
-            evaluate(np.flatnonzero(done), True).information if information == "expected" else matrices[done]
+            evaluate(at, x[at], True).information if information == "expected" else matrices[at]
         )
-        cov[done] = inverse if along is None else along @ inverse @ along.T
-    return Maxima(done, w, best, cov)
+        cov[at] = inverse if space is None else space.directions @ inverse @ space.directions.T
+    return Maxima(done, working(np.arange(count), x), value, cov)
 
 
 class Batcher:
@@ -226,7 +226,7 @@ class Batcher:
 
     def _shared_design(self, members: Sequence[Any]) -> _SharedDesign | None:
         first, size = members[0], self.objective.constraints.size
-        if not isinstance(first, RegressionLikelihood) or self.objective.penalty is not None:
+        if first.regression is None or self.objective.penalty is not None:
             return None
         if first.on_device or first.n_rows * size * (first.model.slots + first.n_shapes) > _MOST_PRODUCTS:
             return None
@@ -239,14 +239,14 @@ class Batcher:
         objective, first, information = self.objective, members[0], self.information
         if first.n_rows > _MOST_ROWS or len(members) < 2 or not objective.bounds.size:
             return None
-        if getattr(first, "merges_rows", False):  # its own sweep visits only the distinct kinds of row
+        if first.merges_rows:  # its own sweep visits only the distinct kinds of row
             return None
-        if isinstance(first, RegressionLikelihood) and first.model.canonical:
+        if first.canonical:
             information = information and "observed"
         shared = self._shared_design(members)
         if shared is not None and (information != "expected" or first.model.outcomes is not None):
             size = int(np.clip(4 * first.chunk_size // first.n_rows, 1, (1 << 20) // first.size**2 + 1))
-        elif self.count >= _WORTH_COMPILING and (objective.penalty is None or objective.penalty.exact):
+        elif self.count >= _WORTH_COMPILING and not objective.has_jeffreys:
             shared, size = None, int(np.clip((1 << 20) // (max(first.n_rows, 256) * first.size), 1, 64))
         else:
             return None

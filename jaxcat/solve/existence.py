@@ -4,31 +4,35 @@ Each row's likelihood rises in some linear forms of its predictors, its *margins
 success, minus the predictor for a failure or a zero count, and both at once for a row with a finite
 optimum of its own. There is no finite maximum exactly if some direction lowers no margin and raises one,
 which is a linear program. In the limit the raised margins are infinite, and the others fix the rest.
+
+A mixture can also tend to a simpler model, in which some rows lose. The same program finds that limit, from
+the margins in which the rows have levelled off.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.conditioning import split_pivoted
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.cones import exact_product, inner_direction, raisable, unit_rows, witnesses
-
-_FEW = 20_000  # up to this many margins, the program considers every one
+from jaxcat.solve.margins import Margins, flat_margins, null_space, open_margins, rising_margins
+from jaxcat.solve.plateau import STRIDES, Plateau, find_plateau
 
 
 @dataclass(frozen=True, eq=False)
 class Limit:
     """The cone of directions in which the likelihood reaches its supremum.
 
-    They are `null @ d` for `margins @ d > 0`, and `null @ inner` is one of them. `likelihood` has the
-    raised margins at infinity, so its rows give the limits of fitted values and residuals. `perfect`
-    marks the rows that have no finite margin left, and `constant` is their log-likelihood.
+    They are `null @ d` for `margins @ d > 0`, and `null @ inner` is one of them. The columns of `null` in the
+    mask `idle` need not run away, but the data say nothing about them. `likelihood` has the `raised` margins
+    at infinity, so its rows give the limits of fitted values and residuals. `perfect` marks the rows that
+    depend on no parameter any more, and `constant` is their log-likelihood. With `simpler`, some part of the
+    model has vanished; otherwise the data are separated.
     """
 
     null: Array
@@ -37,147 +41,173 @@ class Limit:
     likelihood: RegressionLikelihood
     perfect: Array
     constant: float
+    idle: Array = False
+    simpler: bool = False
+    raised: Margins | None = None
 
     def signs(self, contrasts: Array) -> Array:
         """Where each row of `contrasts @ theta` goes: 0 if it stays finite, 1 or -1, or NaN if either."""
-        moves = unit_rows(exact_product(contrasts, self.null))
+        every = exact_product(contrasts, self.null)
+        moves = unit_rows(np.where(self.idle, 0.0, every))
         signs = np.sign(exact_product(moves, self.inner))
-        is_open = (signs == 0) & moves.any(axis=1)
+        is_open = (signs == 0) & every.any(axis=1)
         for direction in witnesses(self.margins, self.inner, moves):
             is_open |= signs * (moves @ direction) < 0
         return np.where(is_open, np.nan, signs)
 
 
-def _shifted(likelihood: RegressionLikelihood, shift: Array) -> RegressionLikelihood:
-    return replace(
-        likelihood, offset=shift if likelihood.offset is None else np.asarray(likelihood.offset) + shift
-    )
+class Found(NamedTuple):
+    """A `limit`, the objective of its `finite` part, and a start `w` for that.
 
+    Each row of `short_of_it` is a move, in working coordinates, that goes part of the way to the limit. The
+    limit is false if one of them does better, by more than `error`.
+    """
 
-def _probe(likelihood: RegressionLikelihood, theta: Array) -> Array:
-    """Margins along the slots, found by trying whether each row's likelihood keeps rising that way."""
-    slots, derivatives = likelihood.model.slots, Derivatives(likelihood.model, 2)
-    eta, here = likelihood.predictors(theta), likelihood.map_rows(derivatives, theta)
-    forms = np.zeros((likelihood.n_rows, 2 * slots, slots))
-    for slot in range(slots):
-        for side, sign in enumerate((1.0, -1.0)):
-            rises = sign * here[1 + slot] >= 0
-            for reach in (3.0, 30.0, 500.0):
-                shift = sign * np.outer(np.abs(eta[slot]) + reach, np.eye(slots)[slot])
-                there = _shifted(likelihood, shift).map_rows(derivatives, theta)
-                falls = (there[0] < here[0] - 1e-10) | (sign * there[1 + slot] < 0)
-                rises &= ~falls & (np.isfinite(there[0]) | (reach > 3))  # far out, a user's link may overflow
-            # Where the likelihood falls on one side, the margin forbids going there.
-            forms[~rises, 2 * slot + side, slot] = -sign
-    return forms
-
-
-def _open_margins(likelihood: RegressionLikelihood, theta: Array, forms: Array) -> Array:
-    """The margins that may be raised. On large data, those that the iterations have already made flat."""
-    present = forms.any(axis=2)
-    opposed = np.zeros_like(present)
-    for j in range(forms.shape[1]):
-        opposed |= (forms == -forms[:, j : j + 1]).all(axis=2)
-    if present.sum() <= _FEW:
-        return present & ~opposed
-    slopes = likelihood.map_rows(Derivatives(likelihood.model, 2), theta)[1 : 1 + likelihood.model.slots]
-    # The slope in each margin alone: the score is a positive combination of a row's margins.
-    along = np.einsum(
-        "nms,sn->nm", np.linalg.pinv(forms).swapaxes(1, 2) if likelihood.model.margins else forms, slopes
-    )
-    return present & ~opposed & (np.abs(along) < 1e-3)
-
-
-def _null_space(objective: Objective, forms: Array, scale: Array) -> tuple[Array, Array]:
-    """The directions in the working coordinates that move none of `forms`, and a coordinate for each."""
-    likelihood: Any = objective.likelihood
-    gram = likelihood.products(
-        np.zeros(1), np.einsum("nms,nmt->nst", forms, forms), objective.basis
-    ).information
-    space = objective.subspace
-    directions, free = (
-        (np.eye(len(gram)), np.arange(len(gram))) if space is None else (space.directions, space.free)
-    )
-    movable = (scale @ np.abs(directions) > 0) & ~objective.bounds.involved
-    directions, free = directions[:, movable], free[movable]
-    gram = directions.T @ gram @ directions
-    real = gram.diagonal() > 1e-14 * (scale @ np.abs(directions)) ** 2
-    dependent, regression = split_pivoted(gram * real * real[:, None], 1e-11)
-    null = directions[:, dependent] - directions @ regression
-    size = np.abs(null) * scale[:, None]
-    return np.where(size > 1e-9 * size.max(axis=0, initial=0), null, 0.0) / size.max(axis=0, initial=0), free[
-        dependent
-    ]
-
-
-def _margins_along(likelihood: RegressionLikelihood, forms: Array, chosen: Array, directions: Array) -> Array:
-    """How the `chosen` margins move along each direction, with exact zeros where they do not."""
-    rows = np.flatnonzero(chosen.any(axis=1))
-    part, moves = replace(likelihood.take(rows), offset=None), []
-    for direction in directions.T:
-        moves.append(np.einsum("nms,sn->nm", forms[rows], part.predictors(direction))[chosen[rows]])
-    margins = np.column_stack(moves)
-    return np.where(np.abs(margins) > 1e-9 / np.sqrt(likelihood.n_rows), margins, 0.0)
-
-
-def _at_infinity(
-    likelihood: RegressionLikelihood, theta: Array, forms: Array, raised: Array, perfect: Array
-) -> Any:
-    """The likelihood with each raised margin as far out as the row function can be evaluated."""
-    rows = np.flatnonzero(raised.any(axis=1))
-    way = np.einsum("nsm,nm->ns", np.linalg.pinv(forms[rows]), raised[rows]).round(12)
-    part, far = likelihood.take(rows), np.full(len(rows), 30.0)
-    # Joint margins are differences of predictors, which would lose their digits far out.
-    for reach in (1e3,) if likelihood.model.margins else (1e3, 1e18):
-        out = _shifted(part, reach * way).map_rows(Derivatives(likelihood.model, 2), theta)
-        far[np.isfinite(np.where(perfect[rows], out[0], out.sum(axis=0)))] = reach
-    shift = np.zeros((likelihood.n_rows, likelihood.model.slots))
-    shift[rows] = far[:, None] * way
-    return _shifted(likelihood, shift)
+    limit: Limit
+    finite: Objective
+    w: Array
+    short_of_it: Array
+    error: float
 
 
 def is_decisive(objective: Objective) -> bool:
-    """Whether a maximum is finite if `find_limit` finds none. Mixtures and shapes drift in other ways."""
-    likelihood = objective.likelihood
-    if not isinstance(likelihood, RegressionLikelihood) or objective.penalty is not None or likelihood.shapes:
+    """Whether a maximum is finite if the data are not separated. Mixtures and shapes drift in other ways."""
+    rows = objective.likelihood.regression
+    if rows is None or objective.penalty is not None or rows.shapes:
         return False
-    return likelihood.model.slots == 1 or likelihood.model.categories is not None
+    return rows.model.slots == 1 or rows.model.categories is not None
 
 
-def find_limit(objective: Objective, w: Array) -> tuple[Limit, Objective, Array] | None:
-    """The limit, the objective of its finite part and a start for that; None if the maximum is finite."""
-    likelihood, theta = objective.likelihood, natural(objective.basis, w)
-    if not isinstance(likelihood, RegressionLikelihood) or objective.penalty is not None:
+def _typical(moves: Array) -> Array:
+    """The size of each column's ordinary entries. A few huge ones must not set the program's tolerances."""
+    return np.array([np.median(np.abs(column[column != 0])) if column.any() else 1.0 for column in moves.T])
+
+
+def _raisable_margins(objective: Objective, forms: Array, raised: Array) -> tuple[Array, Array, Array] | None:
+    """Those of the candidates that one direction raises, with the `null_space` of all other margins."""
+    likelihood = objective.likelihood.regression
+    assert likelihood is not None
+    lengths = np.sqrt(likelihood.gram(objective.basis).diagonal())
+    while True:
+        null, dropped = null_space(objective, forms * ~raised[..., None], lengths)
+        if not null.size:
+            return None
+        if not raised.any():
+            return raised, null, dropped
+        moves = Margins.chosen(forms, raised).along(likelihood, _in_parameters(objective, null))
+        found = raisable(moves / _typical(moves))
+        if found.all():
+            return raised, null, dropped
+        raised = raised.copy()
+        raised[raised] = found
+
+
+def _in_parameters(objective: Objective, directions: Array) -> Array:
+    return directions if objective.basis is None else exact_product(objective.basis.matrix, directions)
+
+
+def _idle_columns(moves: Array, prefer_levels: bool) -> Array:
+    """The directions that a limit can do without, given how they move its margins.
+
+    If intercepts and levels alone reach it, slopes are idle: a part that has vanished is gone for all rows.
+    """
+    size = np.abs(moves)
+    levels = ((size == 0) | np.isclose(size, 1.0, 1e-9, 0.0)).all(axis=0) & size.any(axis=0)
+    if prefer_levels and levels.any() and (levels.all() or raisable(moves[:, levels]).all()):
+        return ~levels
+    return ~size.any(axis=0)
+
+
+def _distances(
+    part: RegressionLikelihood, theta: Array, way: Array, done: Array, plateau: Plateau | None
+) -> Array:
+    """How far each row can go along its `way` and still be evaluated. A `done` row needs no derivatives."""
+    far = np.full(part.n_rows, 30.0 if plateau is None else plateau.distance)
+    level = None if plateau is None else part.shifted(plateau.distance * way).row_values(theta)
+    # Joint margins are differences of predictors, which would lose their digits far out.
+    for reach in (1e3,) if part.model.margins else (1e3, 1e18):
+        out = part.shifted(reach * way).map_rows(Derivatives(part.model, 2), theta)
+        sound = np.isfinite(np.where(done, out[0], out.sum(axis=0))) & (reach > far)
+        far[sound if level is None else sound & (np.abs(out[0] - level) < 1e-9)] = reach
+    return far
+
+
+def _short_of(null: Array, moves: Array) -> Array:
+    """Moves that go part of the way to a limit: in all of its margins, or in one where each can go alone."""
+    sizes = _typical(moves)
+    idle = _idle_columns(moves / sizes, True)
+    null, moves = (null / sizes)[:, ~idle], np.unique((moves / sizes)[:, ~idle].round(12), axis=0)
+    inner = inner_direction(unit_rows(moves))
+    steps = [np.outer(STRIDES, inner / (moves @ inner).min())]
+    if 1 < len(moves) <= min(moves.shape[1], 32):
+        for own in np.eye(len(moves)):
+            steps.append((np.outer(STRIDES[1:6], own) + STRIDES[-1] * (1 - own)) @ np.linalg.pinv(moves).T)
+    return np.vstack(steps) @ null.T
+
+
+def find_limit(objective: Objective, w: Array, earlier: Limit | None, simpler: bool) -> Found | None:
+    """The limit of separated data or, with `simpler`, that of a part of the model which is vanishing at `w`.
+
+    `objective` is the finite part of the `earlier` limit, if there is one, and the new one includes that.
+    The result is None if there is no such limit, or if the likelihood there is less than at `w`.
+    """
+    likelihood, theta = objective.likelihood.regression, natural(objective.basis, w)
+    if likelihood is None or objective.penalty is not None:
         return None
     weights = np.ones(likelihood.n_rows) if likelihood.weights is None else np.asarray(likelihood.weights)
-    hook = likelihood.model.margins
-    forms = (_probe(likelihood, theta) if hook is None else hook(likelihood.data)) * (weights != 0)[
-        :, None, None
-    ]
-    candidates = _open_margins(likelihood, theta, forms)
-    if not candidates.any():
+    forms = (flat_margins if simpler else rising_margins)(likelihood, theta) * (weights != 0)[:, None, None]
+    before = None if earlier is None else earlier.raised
+    if before is not None:  # what is infinite already is free to move
+        same = [(forms[before.rows] == sign * before.forms[:, None]).all(axis=2) for sign in (1, -1)]
+        margin, position = np.nonzero(same[0] | same[1])
+        forms[before.rows[margin], position] = 0.0
+    candidates = open_margins(likelihood, theta, forms)
+    # In a limit some predictors may have lost all effect, which makes it wider though nothing more is raised.
+    may_widen = simpler and earlier is not None
+    cone = _raisable_margins(objective, forms, candidates) if candidates.any() or may_widen else None
+    if cone is None or not (cone[0].any() or may_widen):
         return None
-    scale = np.sqrt(likelihood.gram(objective.basis).diagonal())
-    null, _ = _null_space(objective, forms * ~candidates[..., None], scale)
-    if not null.size:
-        return None
-    raised = np.zeros_like(candidates)
-    raised[candidates] = raisable(
-        _margins_along(likelihood, forms, candidates, natural(objective.basis, null))
-    )
-    null, dropped = _null_space(objective, forms * ~raised[..., None], scale)
-    if not raised.any() or not null.size:
+    raised, null, dropped = cone
+
+    reached = float(objective.sweep_working(w).value)
+    w = w - null @ np.linalg.solve(null[dropped], w[dropped])
+    theta, rows = natural(objective.basis, w), np.flatnonzero(raised.any(axis=1))
+    way = np.zeros((likelihood.n_rows, likelihood.model.slots))
+    way[rows] = np.einsum("nsm,nm->ns", np.linalg.pinv(forms[rows]), raised[rows]).round(12)
+    plateau = None
+    if simpler:
+        plateau = find_plateau(lambda distance: float(likelihood.shifted(distance * way).sweep(theta).value))
+        if plateau is None or not plateau.reaches(reached):
+            return None
+    perfect = raised.any(axis=1) & (raised == forms.any(axis=2)).all(axis=1)
+    if len(rows):
+        way[rows] *= _distances(likelihood.take(rows), theta, way[rows], perfect[rows], plateau)[:, None]
+    limiting = (likelihood if earlier is None else earlier.likelihood).shifted(way)
+    out = limiting.map_rows(Derivatives(likelihood.model, 2), theta)
+    by_shape = out[1 + likelihood.model.slots :][: likelihood.n_shapes]
+    perfect &= ~(np.abs(by_shape) > 1e-12).any(axis=0)
+    if not simpler and not out[0][weights != 0] @ weights[weights != 0] >= reached - 1e-7 * (
+        1 + abs(reached)
+    ):
         return None
 
-    margins = np.unique(
-        unit_rows(_margins_along(likelihood, forms, raised, natural(objective.basis, null))), axis=0
+    margins, directions = Margins.chosen(forms, raised), _in_parameters(objective, null)
+    short_of_it = np.zeros((0, len(w)))
+    if simpler and len(rows):
+        short_of_it = _short_of(null, margins.along(likelihood, directions))
+    constant = float(out[0][perfect] @ weights[perfect])
+    if earlier is not None and before is not None:
+        margins = Margins(*map(np.concatenate, zip(before, margins, strict=True)))
+        directions = np.hstack([earlier.null, directions])
+        perfect, constant = perfect | earlier.perfect, constant + earlier.constant
+    moves = margins.along(likelihood, directions)
+    sizes = _typical(moves)
+    idle = _idle_columns(
+        moves / sizes, simpler or (likelihood.model.slots > 1 and not is_decisive(objective))
     )
-    perfect = raised.any(axis=1) & (raised == forms.any(axis=2)).all(axis=1)
-    w = w - null @ np.linalg.solve(null[dropped], w[dropped])
-    theta = natural(objective.basis, w)
-    limiting = _at_infinity(likelihood, theta, forms, raised, perfect)
-    constant = float(limiting.row_values(theta)[perfect] @ weights[perfect])
-    directions = null if objective.basis is None else exact_product(objective.basis.matrix, null)
-    limit = Limit(directions, margins, inner_direction(margins), limiting, perfect, constant)
+    distinct = np.unique(unit_rows(np.where(idle, 0.0, moves / sizes)), axis=0)
+    inner = np.where(idle, 0.0, inner_direction(distinct))
+    limit = Limit(directions / sizes, distinct, inner, limiting, perfect, constant, idle, simpler, margins)
     finite = replace(objective, likelihood=limiting.reweighted(weights * ~perfect))
-    return limit, finite.restricted(np.eye(len(w))[dropped], np.zeros(len(dropped))), w
+    finite = finite.restricted(np.eye(len(w))[dropped], np.zeros(len(dropped)))
+    return Found(limit, finite, w, short_of_it, 0.0 if plateau is None else plateau.error)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxcat.engine.likelihood import has_design, natural
+from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.point import Point
 from jaxcat.errors import ConvergenceError, listed
@@ -31,7 +31,7 @@ def _suspects(objective: Objective, point: Point) -> Array:
     now, unit = variances(information)
     before, _ = variances(objective.sweep(point.x - point.step).information)
     loose = now > 1e9 * unit
-    if objective.basis is not None and not has_design(objective.likelihood):
+    if objective.basis is not None and not objective.likelihood.has_design:
         loose |= (
             now * np.abs(objective.likelihood.sweep(objective.theta(point.x)).information.diagonal()) > 1e13
         )

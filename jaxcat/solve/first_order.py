@@ -55,7 +55,7 @@ def climb(optimizer: Any, objective: Objective, z: Array) -> tuple[Array, Array]
         better = xp.isfinite(point.decrement) & (point.sweep.value > state.value)
         best, value = ops.select(better, (point.x, point.sweep.value), (state.best, state.value))
         steps = state.steps + _STEPS
-        going = xp.isfinite(point.decrement) & ~is_small(point, default_tolerance(z.dtype))
+        going = xp.isfinite(point.decrement) & ~is_small(point, default_tolerance(z.dtype), ops)
         going &= (steps < _STEPS * _ROUNDS) & (point.sweep.value != state.value)
         return _State(z, memory, best, value, steps, going)
 

@@ -9,7 +9,6 @@ from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.jeffreys import Jeffreys
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.plain import PlainLikelihood
-from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
 from jaxcat.runtime.backend import HOST, Array
 from jaxcat.solve.estimation import Problem
@@ -19,9 +18,9 @@ from jaxcat.solve.newton import Control
 
 def beyond_the_mean(likelihood: Likelihood, theta: Array, names: Sequence[str]) -> list[str]:
     """The parameters whose "expected" information is the observed one, since only a mean was declared."""
-    if isinstance(likelihood, RegressionLikelihood):
-        slots = [f"predictor {j + 1}" for j in range(likelihood.model.slots)]
-        return [[*slots, *(names[j] for j in likelihood.shapes)][j] for j in likelihood.model.nonaffine]
+    if (rows := likelihood.regression) is not None:
+        slots = [f"predictor {j + 1}" for j in range(rows.model.slots)]
+        return [[*slots, *(names[j] for j in rows.shapes)][j] for j in rows.model.nonaffine]
     if isinstance(likelihood, PlainLikelihood) and likelihood.averaged is not None:
         return [names[int(j)] for j in np.flatnonzero(likelihood.nonaffine(theta))]
     return []
@@ -43,7 +42,7 @@ def with_firth(problem: Problem) -> Problem:
             f"not give that of {listed(unknown)}. For finite estimates use penalty=jc.ridge(...)."
         )
     # While the predictor is constant a shape or a scale is not identified, and the penalty is infinite.
-    if not isinstance(likelihood, RegressionLikelihood) or likelihood.shapes or likelihood.model.slots > 1:
+    if (rows := likelihood.regression) is None or rows.shapes or rows.model.slots > 1:
         information = likelihood.sweep(start, 2, True).information
         if not well_conditioned(information, HOST.cholesky(information)):
             none = np.zeros(len(start), bool)

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
-from jaxcat.engine.conditioning import centre, is_regular, whiten
+from jaxcat.engine.conditioning import centre, whiten
 from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.likelihood import Likelihood, natural
 from jaxcat.engine.objective import Objective, ParameterPenalty
-from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.runtime.backend import TRACED, Array, PyTree, known
-from jaxcat.solve.first_order import climb
-from jaxcat.solve.maximise import maximise, run_newton, subsample
-from jaxcat.solve.newton import Control, Status
+from jaxcat.engine.point import Point, Sweep, examine
+from jaxcat.runtime.backend import Array, PyTree, known
+from jaxcat.solve.maximise import checked, maximise, run_optimizer, subsample
+from jaxcat.solve.newton import Control, Result, Status, newton
 
 T = TypeVar("T")
 
@@ -72,8 +72,8 @@ def _composed(function: Callable[[Array], Array], matrix: Array, w: Array) -> Ar
 
 def _condition(objective: Objective, probe: Objective, theta: Array) -> tuple[Objective, Array, Array]:
     """The objective in better coordinates, the start in them, and the matrix that leads back."""
-    likelihood, eye = objective.likelihood, jnp.eye(len(theta), dtype=theta.dtype)
-    if not isinstance(likelihood, RegressionLikelihood):
+    likelihood, eye = objective.likelihood.regression, jnp.eye(len(theta), dtype=theta.dtype)
+    if likelihood is None:
         basis = whiten(probe.sweep_working(theta).information, objective.constraints.involved)
         return objective.rebased(basis), basis.working(theta), eye
     if any(j not in likelihood.shapes for j, _, _ in objective.constraints.bounds):
@@ -81,8 +81,39 @@ def _condition(objective: Objective, probe: Objective, theta: Array) -> tuple[Ob
     (terms, matrix), penalty = centre(likelihood.terms, likelihood.size), objective.penalty
     centred = replace(likelihood, terms=terms)
     if isinstance(penalty, ParameterPenalty):
-        penalty = ParameterPenalty(Partial(_composed, penalty.function, matrix))  # type: ignore[arg-type]
+        penalty = replace(penalty, function=Partial(_composed, penalty.function, matrix))  # type: ignore[arg-type]
     return replace(objective, likelihood=centred, penalty=penalty), (2 * eye - matrix) @ theta, matrix
+
+
+def _on_either_side(
+    objective: Objective, z: Array, control: Control, shapes: tuple[int, ...], which: int, inflection: float
+) -> Result:
+    """The better of the maxima on the two sides of a shape's `inflection`, which Newton never crosses.
+
+    As in the eager search, the shapes are held on each side until the coefficients have settled.
+    """
+    control = control._replace(max_iter=min(control.max_iter, 50))
+    position, is_shape = shapes[which], np.isin(np.arange(len(z)), shapes)
+    distance = jnp.maximum(jnp.abs(z[position] - inflection), 1.0)
+
+    def run(start: Array, hold: Array) -> tuple[Array, Result]:
+        held = hold & is_shape
+
+        def evaluate(x: Array) -> Sweep:
+            value, score, information, _ = objective.sweep(x)
+            information = jnp.where(held[:, None] | held[None], jnp.eye(len(x), dtype=x.dtype), information)
+            return Sweep(value, jnp.where(held, 0.0, score), information)
+
+        result = newton(evaluate, examine(start, evaluate(start)), control, objective.bounds.mask)
+        return result.point.x, result
+
+    def side(sign: Array) -> Result:
+        results = lax.scan(run, z.at[position].set(inflection + sign * distance), jnp.array([True, False]))[1]
+        return jax.tree.map(lambda x: x[1], results)
+
+    both = lax.map(side, jnp.array([1.0, -1.0], z.dtype))
+    better = jnp.nanargmax(both.point.sweep.value)
+    return jax.tree.map(lambda x: x[better], both)._replace(evaluations=both.evaluations.sum(dtype=np.int32))
 
 
 def _search(
@@ -100,27 +131,29 @@ def _search(
 
     objective, w, back = _condition(objective, sampled(objective) or objective, theta)
     z, control, sample = objective.free(w), Control(max_iter), sampled(objective)
-    if optimizer == "fisher":
-        z = run_newton(objective, objective.examine(z, True), control, True).point.x
-    elif optimizer != "newton":
-        z = climb(optimizer, objective, z)[0]
-    (point, status, count), _ = maximise(objective, (sample or objective).examine(z), control, sample)
+    rows = objective.likelihood.regression
+    if optimizer != "newton":
+        z = run_optimizer(optimizer, objective, z, control)[0]
+    if rows is not None and rows.shapes and rows.model.inflection is not None:
+        result = _on_either_side(objective, z, control, rows.shapes, *rows.model.inflection)
+    else:
+        result = maximise(objective, (sample or objective).examine(z), control, sample)[0]
+    result = checked(objective, result)
+    point, status = result.point, result.status
 
     converged = status == Status.CONVERGED.value
     z = jnp.where(converged, point.x + point.step, point.x)
 
-    def inverted(factor: Array) -> Array:
-        root = back @ natural(objective.basis, objective.tangents(z, TRACED.lower_inverse(factor).T))
+    def inverted(point: Point) -> Array:
+        root = back @ natural(objective.basis, objective.tangents(z, point.information.root()))
         return root @ root.T
 
-    inverse = inverted(point.factor)
-    cov = inverted(objective.examine(z, True).factor) if expected else inverse
-    regular = is_regular(point.sweep.information, point.factor, objective.basis)
-    status = jnp.where(converged & ~regular, Status.SINGULAR.value, status)
+    inverse = inverted(point)
+    cov = inverted(objective.examine(z, True)) if expected else inverse
     if z.dtype != jnp.float64:  # single precision cannot tell a singular information from a poor one
         status = jnp.where(status == Status.SINGULAR.value, Status.IMPRECISE.value, status)
     value = point.sweep.value + point.decrement / 2
-    return _Found(back @ objective.theta(z), value, inverse, cov, status, count)
+    return _Found(back @ objective.theta(z), value, inverse, cov, status, result.evaluations)
 
 
 def gated(good: Array, tree: T) -> T:
@@ -134,9 +167,9 @@ def gated(good: Array, tree: T) -> T:
 
 def unchunked(objective: Objective) -> Objective:
     """The objective as it is best differentiated."""
-    if not isinstance(objective.likelihood, RegressionLikelihood):
+    if (rows := objective.likelihood.regression) is None:
         return objective
-    return replace(objective, likelihood=replace(objective.likelihood, whole=True))
+    return replace(objective, likelihood=replace(rows, whole=True))
 
 
 def _solved(matvec: Callable[[Array], Array], inverse: Array, b: Array) -> Array:

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.conditioning import well_conditioned
+from jaxcat.engine.conditioning import is_regular, well_conditioned
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.point import Point
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.chunks import CHUNK, spread_rows
+from jaxcat.solve.first_order import climb
+from jaxcat.solve.leverage_sample import leverage_sample
 from jaxcat.solve.nearness import Nearness, unit_of
 from jaxcat.solve.newton import Control, Result, Status, default_tolerance, newton
 from jaxcat.solve.secant import secant
-from jaxcat.solve.telling import telling_sample
 
 _DEAR = 1e9  # the products in an information that is worth a second sample to avoid
 
@@ -23,24 +24,45 @@ _DEAR = 1e9  # the products in an information that is worth a second sample to a
 def run_newton(
     objective: Objective, start: Point, control: Control, expected: bool = False, trusted: Any = False
 ) -> Result:
-    exact = not expected and (objective.penalty is None or objective.penalty.exact)
+    exact = not expected and not objective.has_jeffreys
     limited = objective.bounds.mask if objective.bounds.bounds else None
     return newton(
         lambda z: objective.sweep(z, 2, expected), start, control._replace(exact=exact), limited, trusted
     )
 
 
+def run_optimizer(optimizer: Any, objective: Objective, z: Array, control: Control) -> tuple[Array, Array]:
+    """Where Fisher scoring or an optax optimiser gets to from `z`, and in how many steps."""
+    if optimizer != "fisher":
+        return climb(optimizer, objective, z)
+    scoring = run_newton(objective, objective.examine(z, True), control, True)
+    return scoring.point.x, scoring.evaluations
+
+
+def checked(objective: Objective, result: Result) -> Result:
+    """`result`, but `SINGULAR` if it converged to a point whose information has lost its digits."""
+    whitened = None if objective.likelihood.has_design or objective.subspace else objective.basis
+    ops, point = backend_of(result.point.x), result.point
+
+    def judged(status: Array) -> Array:
+        regular = is_regular(point.sweep.information, point.factor, whitened)
+        return ops.select(regular, status, status + Status.SINGULAR.value)
+
+    converged = result.status == Status.CONVERGED.value
+    return result._replace(status=ops.either(converged, lambda: judged(result.status), lambda: result.status))
+
+
 def subsample(objective: Objective) -> Objective | None:
     """The objective on a spread of rows, weighted up to the whole; None where that would not pay."""
     likelihood = objective.likelihood
-    likelihood = getattr(likelihood, "merged", None) or likelihood
+    likelihood = likelihood.merged or likelihood
     n = likelihood.n_rows
     m = CHUNK // 2 * min(math.ceil(max(n / 40, 30 * likelihood.size, CHUNK) / (CHUNK // 2)), 64)
     if (
         not likelihood.independent
         or n < 5 * m
-        or getattr(likelihood, "is_sparse", False)
-        or (objective.penalty is not None and not objective.penalty.exact)
+        or (likelihood.regression is not None and likelihood.regression.is_sparse)
+        or objective.has_jeffreys
     ):
         return None
     return _standing_for(objective, likelihood.take(spread_rows(n, m)), n)
@@ -53,8 +75,8 @@ def _standing_for(objective: Objective, part: Any, n: int) -> Objective:
 
 def _host_regression(objective: Objective) -> RegressionLikelihood | None:
     """The likelihood, if BLAS sweeps it, so that a variant of it compiles nothing."""
-    rows = objective.likelihood
-    return rows if isinstance(rows, RegressionLikelihood) and rows.on_host else None
+    rows = objective.likelihood.regression
+    return rows if rows is not None and rows.on_host else None
 
 
 def first_point(objective: Objective, sample: Objective | None, z: Array) -> Point:
@@ -72,25 +94,20 @@ def _sample_maximum(objective: Objective, sample: Objective, start: Point) -> Re
     ops, size = backend_of(start.x), len(start.x)
     error = 16 * size  # the decrement at the maximum of one row in 17
     if size > 32 or ops is HOST:  # a narrow design would not repay the compilation
-        near = secant(sample, start, error * unit_of(start, objective))
+        near = secant(sample, start, lambda z, step: error * unit_of(start, objective), True)
         point = sample.examine(near.z + near.step)
         # On the host `start` may be of fewer rows, so that its value is a rough one.
         worse = ~(point.sweep.value > start.sweep.value - 0.1 * abs(start.sweep.value))
         start = ops.either(worse, lambda: sample.examine(start.x) if ops is HOST else start, lambda: point)
-    return run_newton(sample, start, Control(30, error * unit_of(start, objective), 1e-3), trusted=True)
+    return run_newton(sample, start, Control(30, error * unit_of(start, objective), wary=True), trusted=True)
 
 
-def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, Array, Array]:
-    """From the sample's maximum to that of all rows.
-
-    Returns the point, the decrement that is small enough there, and whether every step contracted.
-    """
-    ops = backend_of(start.x)
-    state = secant(objective, start, near.aim, near.share)
-    close = abs(state.decrement) < unit_of(start, objective) * len(start.x)
-    fallback = ops.select(close, state.z, start.x + start.step)
-    enough = 4 * state.tolerance  # the steps aim lower, since a near miss would cost an exact sweep
-    return ops.select(state.contracting, state.z + state.step, fallback), enough, state.contracting
+def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, Array]:
+    """From the sample's maximum to that of all rows. The second value says whether every step contracted."""
+    ops, end = backend_of(start.x), secant(objective, start, near.aim)
+    close = abs(end.decrement) < unit_of(start, objective) * len(start.x)
+    fallback = ops.select(close, end.z, start.x + start.step)
+    return ops.select(end.contracting, end.z + end.step, fallback), end.contracting
 
 
 def maximise(
@@ -109,27 +126,26 @@ def maximise(
     if sample is None:
         return run_newton(objective, start, control), False
     ops = backend_of(start.x)
-    floor = default_tolerance(start.x.dtype) + 0 * start.decrement
 
     def approach(sample: Objective, start: Point) -> tuple[Any, ...]:
         first = _sample_maximum(objective, sample, start)
-        found, lost = first.status == Status.CONVERGED.value, (start.x, floor, np.False_)
-        near = Nearness(objective, sample, first.point)
-        return found, near, *ops.rarely(found, lambda _: _refine(objective, first.point, near), lost)
+        found, near = first.status == Status.CONVERGED.value, Nearness(objective, sample, first.point)
+        return (
+            found,
+            near,
+            *ops.rarely(found, lambda _: _refine(objective, first.point, near), (start.x, np.False_)),
+        )
 
-    found, near, z, tolerance, trusted = approach(sample, start)
+    found, near, z, trusted = approach(sample, start)
     dear = objective.likelihood.n_rows * len(start.x) ** 2 >= _DEAR
     retry = ops is HOST and not trusted and dear and _host_regression(objective) is not None
-    if retry and (better := telling_sample(objective, start, sample.likelihood.n_rows)) is not None:
+    if retry and (better := leverage_sample(objective, start, sample.likelihood.n_rows)) is not None:
         start = better.examine(start.x)
-        found, near, z, tolerance, trusted = approach(better, start)
+        found, near, z, trusted = approach(better, start)
     point = objective.examine(z, expected)
-
-    def confirmed(_: Array) -> Array:
-        """Only this sweep shows what is left, which may move far fewer rows than the steps did."""
-        return ops.xp.clip(64 * near.aim * near.share(point.x, point.step), 4 * floor, tolerance)
-
-    control = control._replace(tolerance=ops.rarely(trusted, confirmed, floor))
+    tolerance = default_tolerance(z.dtype) + 0 * point.decrement
+    tolerance = ops.rarely(trusted, lambda _: near.tolerance(point), tolerance)
+    control = control._replace(tolerance=tolerance)
     if ops is HOST:
         result = run_newton(objective, point, control._replace(max_iter=2), expected, trusted)
         if result.status == Status.CONVERGED:

@@ -1,7 +1,13 @@
 """How near the maximum a large fit's exact sweep must be, for standard errors right to their sixth digit.
 
-It is judged on the sample, from what a step in some direction does. The rules are calibrated, and no bounds.
+The information is a sum of the rows' weights times their designs. If the step that is left changes no row's
+weight by more than some share, then it changes no variance by more than that share, however far out the row
+lies. So the rule is that the largest move of any row's predictor, times the rate at which weights change with
+it, must be under 2e-6. Where there are no predictors to look at, or shapes move all rows too, the step itself
+must be under a millionth of a standard error.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +15,8 @@ from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.point import Point
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.runtime.backend import HOST, Array, backend_of
+from jaxcat.engine.rows import Derivatives
+from jaxcat.runtime.backend import Array, backend_of
 from jaxcat.solve.newton import default_tolerance
 
 
@@ -18,37 +25,59 @@ def unit_of(point: Point, objective: Objective) -> Array:
     return backend_of(point.x).xp.minimum(abs(point.sweep.value) / objective.likelihood.n_rows, 1.0)
 
 
-def _sway(sample: Objective, z: Array, step: Array) -> Array:
-    """By what share any standard error changes, at most, as `z` moves one standard error along `step`."""
-    here = sample.examine(z)
-    there = sample.sweep(z + step / np.sqrt(step @ here.sweep.information @ step))
-    root = HOST.lower_inverse(here.factor)
-    change = root @ (there.information - here.sweep.information) @ root.T
-    return np.abs(np.linalg.eigvalsh(change)).max() / 2 if np.isfinite(change).all() else np.inf
+def _rates(rows: RegressionLikelihood, theta: Array, step: Array) -> Array:
+    """For each slot, the share by which a row's weights change as its predictor moves by one.
+
+    That is the mean change along `step`, plus the change that is natural to the predictor's units, which is
+    one for a logit. The second part covers rows that lie where the mean does not look.
+    """
+    xp, slots = backend_of(theta).xp, rows.model.slots
+    diagonal = 1 + slots + np.cumsum([0, *range(slots, 1, -1)])
+    weights = xp.ones(rows.n_rows, theta.dtype) if rows.weights is None else rows.weights
+
+    def mean(values: Array) -> Array:
+        return xp.where(weights[None] != 0, values, 0.0) @ weights / weights.sum()
+
+    here, there = (rows.map_rows(Derivatives(rows.model, 2), at) for at in (theta, theta + step))
+    moves = xp.sqrt(mean(replace(rows, offset=None).predictors(step) ** 2))
+    curvature = mean(abs(here[diagonal]))
+    measured = xp.nan_to_num(mean(abs(there[diagonal] - here[diagonal])) / curvature).max() / moves
+    return xp.nan_to_num(measured + 2 * curvature / xp.sqrt(mean(here[1 : 1 + slots] ** 2)), posinf=0.0)
 
 
 class Nearness:
-    """For `objective`, near the maximum `start` of its `sample`. No decrement above `aim` is small enough."""
+    """The rule for `objective`, whose `sample` has its maximum near `start`."""
 
     def __init__(self, objective: Objective, sample: Objective, start: Point) -> None:
-        self.sample, self.ops = sample, backend_of(start.x)
-        self.wide, unit = max(len(start.x) / 75, 1.0), unit_of(start, objective)
-        # Where outcomes are rare the log-likelihood is small, and weights change most with the predictors.
-        rows = objective.likelihood.n_rows * unit * self.ops.xp.clip(2 * unit, 0.1, 1.0)
-        self.aim = 4e3 * default_tolerance(start.x.dtype) * rows * self.wide
-        self.measured: float | None = None
+        self.objective, self.sample, self.start = objective, sample, start
+        self.floor = default_tolerance(start.x.dtype)
+        self.blind_tolerance = 1e3 * self.floor * unit_of(start, objective)
+        self.rates = None
+        rows = sample.likelihood.regression
+        if rows is not None and not rows.shapes and len(start.x):
+            # Any direction serves, and this one moves every parameter by about its standard error.
+            step = start.information.solve(start.factor.sum(axis=1))
+            rows = rows.take(slice(None, None, max(rows.n_rows // 2048, 1)))
+            self.rates = _rates(rows, sample.theta(start.x), self._in_parameters(start.x, step))
 
-    def share(self, z: Array, step: Array) -> Array:
-        """The share of `aim` that is small enough, if the way from `z` to the maximum is along `step`."""
-        sample, xp = self.sample, self.ops.xp
-        rows = sample.likelihood
-        if isinstance(rows, RegressionLikelihood) and not rows.shapes:
-            # Errors are off by as much as the predictors if few rows move. If many do, most of it cancels,
-            # and the more so the more coefficients of one predictor share the step.
-            moving = rows.reach(natural(sample.basis, sample.tangents(z, step[:, None])[:, 0]))
-            spread = xp.clip(5 * moving, 0.01, 1.0)
-            credit = xp.maximum(spread**4 * len(z) / 16, 1.0) if rows.model.slots == 1 else 0.05
-            return xp.minimum(moving * spread * credit / self.wide, 1.0)
-        if self.ops is HOST and self.measured is None:
-            self.measured = min(np.nan_to_num((2e-8 / _sway(sample, z, step)) ** 2 / self.aim), 1.0)
-        return self.measured or 0.0
+    def _in_parameters(self, z: Array, step: Array) -> Array:
+        return natural(self.sample.basis, self.sample.tangents(z, step[:, None])[:, 0])
+
+    def _small_enough(self, objective: Objective, z: Array, step: Array, decrement: Array) -> Array:
+        """The decrement up to which a step along `step` keeps the rule in the rows of `objective`."""
+        rows, xp = objective.likelihood.regression, backend_of(z).xp
+        if rows is None or self.rates is None:
+            return self.blind_tolerance
+        change = self.rates @ rows.largest_moves(self._in_parameters(z, step))
+        return xp.minimum(xp.nan_to_num(decrement * 4e3 * self.floor / change**2), 1e12 * self.floor)
+
+    def aim(self, z: Array, step: Array) -> Array:
+        """The decrement to aim for, as the sample sees it. It is lower, since a miss costs an exact sweep."""
+        whitened = step @ self.start.factor
+        return self._small_enough(self.sample, z, step, whitened @ whitened) / 6
+
+    def tolerance(self, point: Point) -> Array:
+        """The decrement under which `point`, an exact sweep, is near enough. It is checked on all rows."""
+        enough = self._small_enough(self.objective, point.x, point.step, point.decrement)
+        xp = backend_of(point.x).xp
+        return xp.maximum(xp.where(point.decrement <= enough, enough, self.blind_tolerance), 4 * self.floor)

@@ -3,6 +3,9 @@
 A point is a maximum when the Newton decrement `g' H^-1 g` is negligible *and* `log det H` has stopped
 changing. Neither depends on the units of the parameters. The second condition tells a maximum from a
 likelihood that flattens while a parameter runs to infinity, where the decrement vanishes too.
+
+In a drift each step leaves about `1/e` of the decrement, or more. On the way to a ridge of maxima the
+decrement collapses faster, which is how the two are told apart.
 """
 
 import enum
@@ -12,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcat.engine.point import Point, Sweep, epsilon, examine
-from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.runtime.backend import Array, Backend, backend_of
 
 
 class Status(enum.IntEnum):
@@ -45,15 +48,21 @@ _MESSAGES = {
     "Remove a redundant parameter or add a penalty.",
     Status.IMPRECISE: "float32 is not enough for this problem. Enable float64, or centre the predictors.",
 }
-_RUNNING, _LIMIT, _STALLED = -1, Status.MAX_ITERATIONS.value, Status.STALLED.value
+RUNNING = -1
+_LIMIT, _STALLED = Status.MAX_ITERATIONS.value, Status.STALLED.value
 _DRIFTING, _SINGULAR = Status.DRIFTING.value, Status.SINGULAR.value
 _SETTLED = 0.1  # a drifting parameter changes log det H by 0.7 or more in each step
+_LEAP = 1e3  # the length of the step that tests a drift
 
 
 class Result(NamedTuple):
+    """Where Newton ended. `flat` and `steady` are those of its last `Progress`."""
+
     point: Point
     status: Array
     evaluations: Array
+    flat: Array = 0
+    steady: Array = 0
 
 
 class Control(NamedTuple):
@@ -61,30 +70,132 @@ class Control(NamedTuple):
 
     max_iter: int = 300
     tolerance: Array = None
-    drift_tolerance: Array = None
     exact: bool = True  # whether `information` is the true curvature, so that convergence is quadratic
     finite: bool = False  # whether the maximum is known to be finite
+    wary: bool = (
+        False  # whether to stop at the first signs of a drift, so that the caller can look for a limit
+    )
     flat: int = 0  # the flat steps that led to the start
+    steady: int = 0  # and the steady ones
 
 
 def default_tolerance(dtype: np.dtype) -> float:
     return 1e-15 if dtype == np.float64 else 1e-9
 
 
-def is_small(point: Point, tolerance: Array) -> Array:
+def is_small(point: Point, tolerance: Array, ops: Backend) -> Array:
     """Whether the step is negligible beside the standard errors and the estimate, or is mere rounding."""
-    size = abs(point.x.dot(point.sweep.information).dot(point.x))
-    rounding = (4 * epsilon(point.x.dtype)) ** 2 * (size + abs(point.sweep.value))
-    return point.decrement <= tolerance * backend_of(point.x).select(size < 1, size, 1.0) + rounding
+    x = point.x
+    size = abs(ops.xp.vecdot(x, (point.sweep.information @ x[..., None])[..., 0]))
+    rounding = (4 * epsilon(x.dtype)) ** 2 * (size + abs(point.sweep.value))
+    return point.decrement <= tolerance * ops.select(size < 1, size, 1.0) + rounding
 
 
-class _State(NamedTuple):
+class Progress(NamedTuple):
+    """What Newton carries from step to step. The next trial is `length` times the step from `point`."""
+
     point: Point
     length: Array
-    failures: Array
+    unit: Array  # the scale of the log-likelihood, if that is less than one
+    failures: Array  # trials in a row that were rejected
     flat: Array  # steps in a row that gained next to nothing, yet left the information unsettled
+    steady: Array  # recent steps that shrank the decrement as a drift does
     evaluations: Array
     status: Array
+
+    @property
+    def trial(self) -> Array:
+        return self.point.x + self.length[..., None] * self.point.step
+
+
+class StepControl:
+    """The rules by which trials are accepted and the search ends, for one fit or for a stack of them.
+
+    Coordinates in the mask `limited` are on a log scale and move by at most 3 in a step, so that they do
+    not leap onto a plateau.
+    """
+
+    def __init__(self, ops: Backend, dtype: np.dtype, control: Control, limited: Array = None) -> None:
+        self.ops, self.control, self.limited, self.eps = ops, control, limited, epsilon(dtype)
+        self.tolerance = default_tolerance(dtype) if control.tolerance is None else control.tolerance
+        self.flat_tolerance = 1e-7 if control.wary else self.eps ** (7 / 8)
+        self.one = ops.xp.ones((), dtype)[()]
+
+    def _full_length(self, point: Point) -> Array:
+        if self.limited is None:
+            return self.one
+        xp = self.ops.xp
+        return 3 / xp.abs(xp.where(self.limited, point.step, 0.0)).max(axis=-1, initial=3.0)
+
+    def begin(self, start: Point, trusted: Array = False) -> Progress:
+        """`trusted` says that the caller has shown a maximum to be near."""
+        xp, select, control = self.ops.xp, self.ops.select, self.control
+        zero = xp.zeros(start.decrement.shape, np.int32)[()]
+        done = trusted & xp.isfinite(start.logdet) & is_small(start, self.tolerance, self.ops)
+        status = select(done, zero, zero + RUNNING)
+        status = select(xp.isfinite(start.decrement), status, zero + Status.BAD_START.value)
+        unit = xp.minimum(xp.abs(start.sweep.value) + start.decrement, 1.0)
+        length = self._full_length(start) + xp.zeros_like(unit)
+        return Progress(
+            start, length, unit, zero, zero + control.flat, zero + control.steady, zero + 1, status
+        )
+
+    def advance(self, state: Progress, new: Point) -> Progress:
+        """Accept or reject `new`, which is the point at `state.trial`."""
+        xp, select, eps, control = self.ops.xp, self.ops.select, self.eps, self.control
+        old, length, zero = state.point, state.length, 0 * state.flat
+        gain, hoped = new.sweep.value - old.sweep.value, length * old.decrement
+        scale = abs(old.sweep.value)
+        finite = abs(new.decrement) < np.inf
+        settled = (abs(new.logdet - old.logdet) < _SETTLED) & (length == 1)
+        near = old.decrement <= eps**0.5 + (1e3 * eps) ** 2 * scale
+        negligible = max(self.flat_tolerance, eps**0.5) * state.unit + min(1e3 * eps, 1e-6) * scale
+        # Near the maximum the gain is lost in rounding, but the slope still shows that the step was good.
+        levelled = (abs(xp.vecdot(new.sweep.score, old.step)) <= 0.5 * old.decrement) & (
+            gain >= -1e-4 * scale
+        )
+        rounding = near & (abs(gain) <= 1e2 * eps * scale)
+        accepted = (gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding
+        # One far row can mimic a drift, by hiding what the others have to gain. A leap beyond it shows that.
+        leapt, prospect = length == _LEAP, gain + new.decrement / 2
+        escaped = (prospect > 10 * old.decrement + negligible) & (gain > -1e-3 * state.unit)
+        accepted = finite & select(leapt, escaped, accepted)
+        count = state.evaluations + 1
+        running = select(count >= control.max_iter, zero + _LIMIT, zero + RUNNING)
+
+        def onward() -> Progress:
+            at_noise_floor = near & (new.decrement >= old.decrement / (4 if control.exact else 1))
+            # In the end a drift's derivatives round to constants, which would pass for a maximum. So a run
+            # of flat steps is remembered for as long as the decrement stays small.
+            slight = new.decrement <= negligible
+            suspect = slight & (state.flat >= 3) & (not control.finite)
+            converged = settled & ~suspect & (is_small(new, self.tolerance, self.ops) | at_noise_floor)
+            flat = select((slight & ~settled) | suspect, state.flat + 1, zero)
+            shrank = ~settled & (new.decrement > 0.28 * old.decrement) & (new.decrement < old.decrement)
+            rounded_off = old.decrement <= self.flat_tolerance * state.unit + eps**1.5 * scale
+            doubted = select(new.decrement > 0.1 * old.decrement, state.steady // 2, zero)  # it may be noise
+            steady = select(shrank, state.steady + 1, select(rounded_off, state.steady, doubted))
+            hopeless = (new.decrement <= self.flat_tolerance * state.unit) | rounding | settled
+            lost = (flat >= 4) & (hopeless | (new.logdet != new.logdet))
+            drifting = lost & (steady >= 3)
+            status = select(lost & ~drifting, zero + _SINGULAR, running)
+            if control.wary:  # further out, a formula may have lost its digits
+                early = (steady >= 3) & (new.decrement <= 3e-4 * state.unit + 1e-7 * scale)
+                status = select(drifting | early, zero + _DRIFTING, status)
+            length = select(drifting, _LEAP * self.one, self._full_length(new))
+            return Progress(
+                new, length, state.unit, zero, flat, steady, count, select(converged, zero, status)
+            )
+
+        def back() -> Progress:
+            # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
+            failures = state.failures + 1
+            cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * self.one)
+            cut = select(failures > 8, cut ** (failures - 7).astype(cut.dtype), cut)
+            status = select(leapt, zero + _DRIFTING, select(failures > 32, zero + _STALLED, running))
+            return state._replace(length=length * cut, failures=failures, evaluations=count, status=status)
+
+        return self.ops.either(accepted, onward, back)
 
 
 def newton(
@@ -94,68 +205,13 @@ def newton(
     limited: Array = None,
     trusted: Array = False,
 ) -> Result:
-    """Maximise from `start`.
-
-    Coordinates in the mask `limited` are on a log scale and move by at most 3 in a step, so that they do
-    not leap onto a plateau. `trusted` says that the caller has shown a maximum to be near.
-    """
+    """Maximise from `start`. See `StepControl` for `limited` and `trusted`."""
     ops = backend_of(start.x)
-    xp, select = ops.xp, ops.select
-    eps = epsilon(start.x.dtype)
-    tolerance = default_tolerance(start.x.dtype) if control.tolerance is None else control.tolerance
-    flat_tolerance = eps ** (7 / 8) if control.drift_tolerance is None else control.drift_tolerance
-    unit = xp.minimum(xp.abs(start.sweep.value) + start.decrement, 1.0)
-    flat_tolerance, slight_tolerance = flat_tolerance * unit, max(flat_tolerance, eps**0.5) * unit
-    one, zero = xp.ones((), start.x.dtype)[()], np.int32(0)
+    rules = StepControl(ops, start.x.dtype, control, limited)
 
-    patience = 1 << 30 if control.finite else 3
+    def step(state: Progress) -> Progress:
+        x = state.trial
+        return rules.advance(state, examine(x, evaluate(x)))
 
-    def full_length(point: Point) -> Array:
-        return one if limited is None else 3 / xp.abs(point.step * limited).max(initial=3.0)
-
-    def advance(state: _State) -> _State:
-        old, length = state.point, state.length
-        x = old.x + length * old.step
-        new = examine(x, evaluate(x))
-        gain, hoped = new.sweep.value - old.sweep.value, length * old.decrement
-        scale = abs(old.sweep.value)
-        finite = abs(new.decrement) < np.inf
-        settled = (abs(new.logdet - old.logdet) < _SETTLED) & (length == 1)
-        near = old.decrement <= eps**0.5 + (1e3 * eps) ** 2 * scale
-        # Near the maximum the gain is lost in rounding, but the slope still shows that the step was good.
-        levelled = (abs(new.sweep.score.dot(old.step)) <= 0.5 * old.decrement) & (gain >= -1e-4 * scale)
-        rounding = near & (abs(gain) <= 1e2 * eps * scale)
-        accepted = finite & ((gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding)
-
-        at_noise_floor = near & (new.decrement >= old.decrement / (4 if control.exact else 1))
-        # In the end a drift's derivatives round to constants, which would pass for a maximum. So a run
-        # of flat steps is remembered for as long as the decrement stays small.
-        slight = new.decrement <= slight_tolerance + min(1e3 * eps, 1e-6) * scale
-        suspect = slight & (state.flat >= patience)
-        converged = accepted & settled & ~suspect & (is_small(new, tolerance) | at_noise_floor)
-        flat = select((slight & ~settled) | suspect, state.flat + 1, zero)
-        hopeless = (new.decrement <= flat_tolerance) | rounding | settled | (new.logdet != new.logdet)
-        count, running = state.evaluations + 1, zero + _RUNNING
-        running = select(count >= control.max_iter, zero + _LIMIT, running)
-
-        def onward() -> _State:
-            lost = select(xp.isfinite(new.logdet), zero + _DRIFTING, zero + _SINGULAR)
-            status = select(converged, zero, select((flat >= 4) & hopeless, lost, running))
-            return _State(new, full_length(new), zero, flat, count, status)
-
-        def back() -> _State:
-            # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
-            failures = state.failures + 1
-            cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * one)
-            cut = select(failures > 8, cut ** (failures - 7), cut)
-            status = select(failures > 32, zero + _STALLED, running)
-            return _State(old, length * cut, failures, state.flat, count, status)
-
-        return ops.either(accepted, onward, back)
-
-    done = trusted & xp.isfinite(start.logdet) & is_small(start, tolerance)
-    status = select(done, Status.CONVERGED.value, _RUNNING)
-    status = select(xp.isfinite(start.decrement), status, Status.BAD_START.value)
-    state = _State(start, full_length(start), zero, zero + control.flat, zero + 1, status + zero)
-    state = ops.while_loop(lambda s: s.status == _RUNNING, advance, state)
-    return Result(state.point, state.status, state.evaluations)
+    end = ops.while_loop(lambda state: state.status == RUNNING, step, rules.begin(start, trusted))
+    return Result(end.point, end.status, end.evaluations, end.flat, end.steady)

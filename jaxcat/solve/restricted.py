@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
-from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
 from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.maximise import run_newton
@@ -31,10 +31,8 @@ def _restricted_starts(
     while stride > 1e-4 and done < 1:
         share = min(done + stride, 1.0)
         nearer = model.restricted(matrix, share * values + (1 - share) * (matrix @ cold))
-        factor = model.examine(model.free(w)).factor
-        slack = model.tangents(
-            model.free(w), HOST.lower_inverse(factor).T if np.isfinite(factor).all() else np.eye(len(w))
-        )
+        root = model.examine(model.free(w)).information.root()
+        slack = model.tangents(model.free(w), root if np.isfinite(root).all() else np.eye(len(w)))
         moved = w + slack @ np.linalg.lstsq(matrix @ slack, (share - done) * (values - matrix @ cold))[0]
         result = run_newton(nearer, nearer.examine(nearer.free(moved)), Control(8))
         if result.status == Status.BAD_START:

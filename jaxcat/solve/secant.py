@@ -16,15 +16,11 @@ _UPDATES = 64
 
 
 class Approach(NamedTuple):
-    """Where the steps ended: `step` leads on from `z`, whose decrement is given, to one under `tolerance`.
-
-    That holds only if they were `contracting`.
-    """
+    """Where the steps ended: `step` leads on from `z`, and is sound only if they were `contracting`."""
 
     z: Array
     step: Array
     decrement: Array
-    tolerance: Array
     contracting: Array
 
 
@@ -64,15 +60,12 @@ def _updated(xp: Any, updates: Array, step: Array, change: Array) -> Array:
 
 
 def secant(
-    objective: Objective,
-    start: Point,
-    tolerance: Array,
-    reach: Callable[[Array, Array], Array] | None = None,
+    objective: Objective, start: Point, aim: Callable[[Array, Array], Array], eager: bool = False
 ) -> Approach:
     """Go on from the Newton step of `start`, with its information as the first guess.
 
-    It ends when the next decrement should be under `tolerance` times `reach(z, step)`, which is at most one,
-    or when the steps stop contracting.
+    It ends when the next decrement should be under `aim(z, step)`, or when the steps stop contracting.
+    Unless `eager`, it takes at least two sweeps, and so has measured that contraction.
     """
     ops, dtype = backend_of(start.x), start.x.dtype
     xp, floor = ops.xp, default_tolerance(dtype)
@@ -83,26 +76,20 @@ def secant(
     def score_at(u: Array) -> Array:
         return ops.lower_solve(start.factor, objective.sweep(start.x + free(u), 1).score)
 
-    def narrowed(state: _State) -> _State:
-        share = 1.0 if reach is None else reach(start.x + free(state.u), free(state.step))
-        return state._replace(tolerance=xp.maximum(tolerance * share, floor))
+    def aimed(u: Array, step: Array) -> Array:
+        return xp.maximum(aim(start.x + free(u), free(step)), floor)
 
     def advance(old: _State) -> _State:
         u = old.u + old.step
         score = score_at(u)
         updates = _updated(xp, old.updates, old.step, old.score - score)
         step = _step(updates, score)
-        new = _State(
-            u, score, step, updates, step @ step / (old.step @ old.step), xp.maximum(tolerance, floor)
-        )
-        return ops.rarely(new.settled, narrowed, new)
+        return _State(u, score, step, updates, step @ step / (old.step @ old.step), aimed(u, step))
 
     none = xp.zeros((0 if ops is HOST else _UPDATES, 2, len(start.x)), dtype)  # a trace needs a fixed shape
     u = start.step @ start.factor
     score = score_at(u)
-    state = _State(u, score, score, none, 0.3 + 0 * (score @ score), floor + 0 * tolerance)
-    state = state if reach is not None else narrowed(state)
+    rate = xp.asarray(0.3, dtype)
+    state = _State(u, score, score, none, rate, aimed(u, score) if eager else xp.asarray(floor, dtype))
     state = ops.while_loop(lambda s: s.contracting & ~s.settled, advance, state)
-    return Approach(
-        start.x + free(state.u), free(state.step), state.decrement, state.tolerance, state.contracting
-    )
+    return Approach(start.x + free(state.u), free(state.step), state.decrement, state.contracting)

@@ -18,7 +18,8 @@ from jaxcat.links.check import GRID
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import float64, serial_blas
-from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from, with_basis
+from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
+from jaxcat.solve.search import with_basis
 
 _LEVEL = 1e-7  # a gain in log-likelihood that counts as none
 _STRIDE = np.log(4.0)
@@ -32,6 +33,13 @@ def _hold(problem: Problem, model: Objective, held: Mapping[int, float], theta: 
     objective = model.restricted(matrix if model.basis is None else matrix @ model.basis.matrix, values)
     problem = replace(problem, optimizer="newton", start=theta, max_iter=min(problem.max_iter, 50))
     return solve_from(problem, objective, model.to_working(theta), problem.information == "expected")
+
+
+def _at_bounds(held: Optimum, model: Objective, bounds: Mapping[int, float]) -> Optimum:
+    """A maximum with some parameters `held`, as that of `model` with those parameters at their `bounds`."""
+    return replace(
+        held, model=replace(model, likelihood=held.model.likelihood), bounds={**held.bounds, **bounds}
+    )
 
 
 def _stepped(value: float, sign: float, lower: float, upper: float) -> float:
@@ -74,7 +82,7 @@ def _follow(
     if path[-1].value - path[-2].value > 1e-3 and not (last > 1e4 * older)[growing].any():
         return None
     bounds = {int(k): float(np.sign(path[-1].theta[k]) * np.inf) for k in np.flatnonzero(growing)}
-    return replace(path[-1], model=model, bounds=path[-1].bounds | bounds | {j: ends[int(sign > 0)]})
+    return _at_bounds(path[-1], model, bounds | {j: ends[int(sign > 0)]})
 
 
 def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Optimum | None:
@@ -83,7 +91,7 @@ def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Opti
     first = _hold(problem, model, {j: start[j] for j in where.values()}, start)
     if first.limit is not None and first.objective.bounds.size == 0:
         # The data are separated completely, so they leave the shapes open.
-        return replace(first, model=model, bounds=dict.fromkeys(where.values(), np.nan))
+        return _at_bounds(first, model, dict.fromkeys(where.values(), np.nan))
     origin = first.theta if first.limit is None else start
     try:
         return estimate(replace(problem, start=origin, max_iter=min(problem.max_iter, 50)))
@@ -115,7 +123,7 @@ def _search(problem: Problem, link: Link) -> Optimum:
         candidates.append(_climb(problem, model, link, start))
     if (open_fit := candidates[0]) is not None and np.isnan(open_fit.bounds.get(j, 0.0)):
         return open_fit
-    at_point = replace(_hold(problem, model, {j: value}, problem.start), model=model, bounds={j: value})
+    at_point = _at_bounds(_hold(problem, model, {j: value}, problem.start), model, {j: value})
     better = [c for c in candidates if c is not None and c.value > at_point.value + _LEVEL / 100]
     return max(better, key=lambda candidate: candidate.value, default=at_point)
 

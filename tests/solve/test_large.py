@@ -55,20 +55,15 @@ def test_the_subsample_start_changes_nothing(kind, link):
     close(fit.bse, se, 1e-6)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_rare_level_keeps_its_digits_whatever_the_last_step_moved(seed, monkeypatch):
-    refine = maximise._refine
-
-    def misled(objective, start, near):
-        """As if the last step had moved all rows, and had left the rare level a little off."""
-        z, _, trusted = refine(objective, start, near)
-        return z + np.array([0, 0, 0, 2e-5]), near.aim, trusted
-
-    monkeypatch.setattr(maximise, "_refine", misled)
-    x, y = simulated("rare level 60", seed)
-    fit, (beta, se) = jc.glm(y, x), cold(x, y)
-    close(fit.params, beta, 1e-7, 1e-9)
-    close(fit.bse, se, 1e-6)
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize("slope", [0.0, 0.5])
+def test_a_few_far_rows_leave_the_standard_errors_their_digits(link, slope):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = np.column_stack([np.ones(2 * N), rng.normal(size=(2 * N, 3))])
+        y = 1.0 * (slope * x[:, 1] > rng.logistic(size=len(x)))
+        x[rng.integers(len(x), size=2), 2] = 200 * rng.normal(size=2)
+        close(jc.glm(y, x, link=link).bse, cold(x, y, link)[1], 1e-6)
 
 
 def test_the_subsample_start_leaves_one_exact_sweep():

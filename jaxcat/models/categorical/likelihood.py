@@ -22,6 +22,11 @@ from jaxcat.special.softmax import log_share
 Data = dict[str, Array]
 
 
+def _without_slope_at_zero(log_p: Array) -> Array:
+    """`log_p`, but a constant where the probability is zero, so that no derivative of that is NaN."""
+    return jnp.where(log_p == -jnp.inf, -jnp.inf, log_p)
+
+
 def interval_loglik(
     link: Link, lower: Array, upper: Array, first: Array, last: Array, **shape: Array
 ) -> Array:
@@ -37,7 +42,8 @@ def interval_loglik(
         jnp.where(high, *link.log_tails(end, ~high, high, **shape)[::-1])
         for end in (jnp.where(high, lower, upper), jnp.where(high, upper, lower))
     )
-    return near + jnp.where(both, log1mexp(jnp.where(both, far - near, -1.0)), 0.0)
+    both &= far != -jnp.inf  # beyond a bounded support there is nothing to take away
+    return _without_slope_at_zero(near + jnp.where(both, log1mexp(jnp.where(both, far - near, -1.0)), 0.0))
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,13 @@ class CategoryModel:
         return np.concatenate([forms, np.broadcast_to(held, (len(forms), *held.shape))], axis=1)
 
     def row_model(self) -> RowModel:
-        return RowModel(self.bound("loglik"), slots=self.slots, categories=self.categories)
+        inflections = ((list(self.link.shape).index(name), at) for name, at in self.link.singular.items())
+        return RowModel(
+            self.bound("loglik"),
+            slots=self.slots,
+            categories=self.categories,
+            inflection=next(inflections, None),
+        )
 
 
 @dataclass(frozen=True)
@@ -165,7 +177,7 @@ class Sequential(CategoryModel):
     def _steps(self, cuts: Array, shape: Array, stops: Array, passes: Array) -> Any:
         """The log-probabilities of stopping at each step and of passing it, where the masks ask for them."""
         tails = jax.vmap(lambda *args: self.link.log_tails(*args, **self.shapes(shape)))
-        return tails(cuts, stops, passes)
+        return map(_without_slope_at_zero, tails(cuts, stops, passes))
 
     def loglik(self, eta: Array, shape: Array, data: Data) -> Array:
         cuts, step = self.cuts(eta), jnp.arange(self.categories - 1)
@@ -207,7 +219,7 @@ class Cumulative(CategoryModel):
         inside = jax.vmap(lambda *args: interval_loglik(self.link, *args, **self.shapes(shape)))
         values = inside(cuts[:-1], cuts[1:], y == 0, y == y[-1])
         gaps = jnp.diff(cuts[1:-1])
-        empty = jnp.pad(gaps == 0, 1) | (values == -jnp.inf)  # replaced by a constant, whose slope is not NaN
+        empty = jnp.pad(gaps == 0, 1)  # replaced by a constant, whose slope is not NaN
         return jnp.where((gaps < 0).any(), jnp.nan, jnp.where(empty, -jnp.inf, values))
 
     def guarded_margins(self, data: Data) -> Array:

@@ -6,13 +6,13 @@ adding up to more than one. A *guard* is a row in such a category with next to n
 the likelihood, but makes it NaN where the cuts cross. Given weight, the guards are a barrier against that.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.errors import ConvergenceError
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
@@ -59,17 +59,19 @@ def solve(
 ) -> tuple[Problem, Optimum, Array]:
     """The problem that was solved, its optimum, and the `origin` of its rows among those in use."""
 
-    def has_gaps() -> bool:
-        specific = layout.split(prepared.designs)[0] if may_cross(layout, prepared) else []
-        return bool(specific) and not outcomes.table(patterns(specific))[:, 1:-1].all()
+    @functools.cache
+    def with_guards() -> tuple[Problem | None, Array]:
+        if outcomes.table(patterns(layout.split(prepared.designs)[0]))[:, 1:-1].all():
+            return None, outcomes.origin
+        likelihood, origin = guarded(layout, prepared, outcomes, problem.objective.likelihood)
+        return replace(
+            problem, objective=replace(problem.objective, likelihood=likelihood), barrier=_barrier
+        ), origin
 
-    try:
-        optimum = estimate_with_link(problem)
-        if optimum.limit is None or not has_gaps():
-            return problem, optimum, outcomes.origin
-    except ConvergenceError:
-        if not has_gaps():
-            raise
-    likelihood, origin = guarded(layout, prepared, outcomes, problem.objective.likelihood)
-    problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood), barrier=_barrier)
-    return problem, estimate_with_link(problem), origin
+    hook = (lambda: with_guards()[0]) if may_cross(layout, prepared) else None
+    optimum = estimate_with_link(replace(problem, guarded=hook))
+    if optimum.model.likelihood.n_rows == problem.objective.likelihood.n_rows:
+        return problem, optimum, outcomes.origin
+    solved, origin = with_guards()
+    assert solved is not None
+    return solved, optimum, origin

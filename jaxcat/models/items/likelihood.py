@@ -110,8 +110,6 @@ class PersonLikelihood(PlainLikelihood):
     """
 
     merges_rows = True  # so a batch of traced sweeps, which cannot merge, would be slower than single fits
-    on_host = False  # an eager sweep visits the kinds of person, not the persons
-    limits_are_models = True  # a shape may end at infinity, as a t density does in the normal
 
     @classmethod
     def of(cls, model: RaschModel, codes: Array, weights: Array = None) -> Self:

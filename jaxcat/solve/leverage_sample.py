@@ -1,4 +1,4 @@
-"""A sample of the rows that tell most, for data in which an even spread of rows misses them.
+"""A sample of the rows with the most leverage, for data in which an even spread of rows misses them.
 
 Those are the rare outcomes, the rows of a rare level, and the rows far out in a skewed column.
 """
@@ -41,7 +41,7 @@ def _leverages(objective: Objective, guess: Point) -> Array:
     return (slope + np.nanmean(slope)) * moved
 
 
-def telling_sample(objective: Objective, guess: Point, count: int) -> Objective | None:
+def leverage_sample(objective: Objective, guess: Point, count: int) -> Objective | None:
     """A regression's `objective` on about `count` rows that stand for all; None if `guess` is unfit."""
     rows = objective.likelihood
     weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,19 +36,41 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
+class Dispersion:
+    """The dispersion of a `fit` that estimates it apart from its likelihood, as one more parameter."""
+
+    fit: Any
+
+    @cached_property
+    def _unit_constants(self) -> float:
+        return float(self.fit._weights @ self.fit._row_constants())
+
+    def scaled(self, values: Array, factor: float) -> Array:
+        """Rows' `values` at `factor` times the best dispersion, less their constants at unit dispersion."""
+        fit, dispersion = self.fit, factor * self.fit.dispersion_ml
+        rest = fit.loglik_at(dispersion) - fit._optimum.loglik / dispersion - self._unit_constants
+        return values / dispersion + rest / fit._weights.sum()
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
-    """The same rows in the larger and the smaller likelihood. `shift` takes the latter's to the former's."""
+    """The same rows in the larger and the smaller likelihood. `shift` takes the latter's to the former's.
+
+    There is a `dispersion` if the smaller fit has one that the larger has among its parameters.
+    """
 
     large: Any
     small: Any
     shift: Array
+    dispersion: Dispersion | None = None
 
     def take(self, rows: Array) -> "Rows":
-        return Rows(self.large.take(rows), self.small.take(rows), self.shift[rows])
+        return Rows(self.large.take(rows), self.small.take(rows), self.shift[rows], self.dispersion)
 
-    def target(self, theta: Array) -> Array:
+    def target(self, theta: Array, factor: float = 1.0) -> Array:
         """What the larger likelihood must give each row, to be the smaller one at its parameters `theta`."""
-        return self.small.row_values(theta) + self.shift
+        values = self.small.row_values(theta)
+        return self.shift + (values if self.dispersion is None else self.dispersion.scaled(values, factor))
 
 
 def nearest_zero(gaps: Callable[[Array], Array], start: Array, slopes: Any = None) -> Array:
@@ -131,7 +154,7 @@ def _by_columns(large: Fitted, small: Fitted, rows: Rows) -> Iterator[Embedding]
     is_shape = np.isin(np.arange(rows.large.size), rows.large.shapes)
     named = _namesakes(large, small) * is_shape[:, None]
     other_shapes = units(large, np.flatnonzero(is_shape & ~named.any(axis=1)))
-    renamed = sum(not named[:, j].any() for j in rows.small.shapes)
+    renamed = sum(not named[:, j].any() for j in rows.small.shapes) + (rows.dispersion is not None)
     width, estimate = len(_coordinates(small).own), inner_point(large, large._optimum)
     for slots in itertools.islice(arrangements, 24 if big.categories is None else 1):
         found, spanned = _regressed(large, small, rows, list(slots))
@@ -162,6 +185,8 @@ def _by_scores(large: Fitted, small: Fitted, rows: Rows) -> Iterator[Embedding]:
     # A parameter whose score has vanished on the way is at a limit, or has no effect there.
     moves = length > 1e-4 * np.linalg.norm(scores(start), axis=0)
     wanted = np.nan_to_num(row_scores(rows.small, theirs) @ _coordinates(small).matrix)
+    if rows.dispersion is not None:
+        wanted = np.column_stack([wanted, rows.target(theirs, 1.0001) - rows.target(theirs, 1 / 1.0001)])
     loads = np.linalg.lstsq(ours[:, moves] / length[moves], wanted, 1e-12)[0]
     loads = np.where(np.abs(loads) > 1e-7 * np.abs(loads).max(axis=0, initial=0.0), loads, 0.0)
     span = directions(z)[:, moves] @ (loads / length[moves, None])
@@ -169,13 +194,16 @@ def _by_scores(large: Fitted, small: Fitted, rows: Rows) -> Iterator[Embedding]:
     stopped = _coordinates(large).own[free[~moves]]
     origin, constants = model.theta(z), units(large, stopped)
     origin[stopped] = 0.0
-    yield Embedding(origin - span @ small._optimum.model.to_working(theirs), span, constants, span[:, :0])
-    yield Embedding(origin, 0 * span, constants, span)
+    w = small._optimum.model.to_working(theirs)
+    if rows.dispersion is None:
+        yield Embedding(origin - span @ w, span, constants, units(large, ()))
+    yield Embedding(origin, np.zeros((len(origin), len(w))), constants, span)
 
 
 def embeddings(large: Fitted, small: Fitted, rows: Rows, sample: Rows) -> Iterator[Embedding]:
     """The ways in which `small` may lie in `large`, the cheapest first. `sample` has some of the `rows`."""
-    yield from _by_names(large, small)
+    if rows.dispersion is None:
+        yield from _by_names(large, small)
     regressions = has_design(rows.large) and has_design(rows.small)
     if regressions:
         yield from _by_columns(large, small, rows)

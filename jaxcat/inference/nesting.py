@@ -13,7 +13,7 @@ import numpy as np
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import has_design, natural
 from jaxcat.errors import listed
-from jaxcat.inference.embeddings import Embedding, Rows, embeddings, nearest_zero
+from jaxcat.inference.embeddings import Dispersion, Embedding, Rows, embeddings, nearest_zero
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.nulls import Null
 from jaxcat.inference.same_data import check_same_data, observed
@@ -86,7 +86,8 @@ class _Comparison:
 
     def __init__(self, small: Fitted, rows: Rows, probes: list[Array]) -> None:
         self.small, self.rows, self.probes = small, rows, probes
-        self.targets = [rows.target(natural(small._optimum.model.basis, w)) for w in probes]
+        basis = small._optimum.model.basis
+        self.targets = [rows.target(natural(basis, w), 1.5**i) for i, w in enumerate(probes)]
         self.size = np.mean([np.abs(values[np.isfinite(values)]).mean() for values in self.targets]) + 1e-300
 
     def gap(self, theta: Array, probe: int) -> Array:
@@ -131,6 +132,14 @@ class _Comparison:
         return _Comparison(self.small, replace(self.rows, shift=self.rows.shift + gap), self.probes)
 
 
+def _maximum(small: Fitted, rows: Rows) -> float:
+    """The smaller fit's log-likelihood, in the terms of the larger one's engine."""
+    weights = small._weights[small._weights > 0]
+    if rows.dispersion is not None:
+        return float(weights @ rows.target(small._optimum.theta))
+    return small._optimum.value + (float(weights @ rows.shift) if rows.shift.any() else 0.0)
+
+
 def _verified(large: Fitted, embedding: Embedding, sample: _Comparison, every: _Comparison) -> Null | None:
     """The hypothesis, if some constants make `embedding` hold. They are sought on a `sample` of the rows."""
     small, constants = every.small, _Constants(large, embedding)
@@ -143,7 +152,7 @@ def _verified(large: Fitted, embedding: Embedding, sample: _Comparison, every: _
     else:
         return None
     matrix = complement(large, np.hstack([embedding.span, embedding.loose]))
-    if len(matrix) != large._optimum.rank - small._optimum.rank:
+    if len(matrix) != large._optimum.rank - small._optimum.rank - (every.rows.dispersion is not None):
         return None
     values = matrix @ unaliased(large, origin)
     for j in np.flatnonzero(np.abs(z) >= 10):
@@ -151,9 +160,20 @@ def _verified(large: Fitted, embedding: Embedding, sample: _Comparison, every: _
         if far[j] or sample.matches(embedding, further, tolerance):
             values[matrix[:, constants.positions[j]] == 1] = constants.limit(int(j), z)
     # A penalty depends on the model, so a penalised hypothesis is fitted anew under the larger one's.
-    shift = float(large._weights[large._weights > 0] @ every.rows.shift) if every.rows.shift.any() else 0.0
-    maximum = small._optimum.value + shift if large._problem.objective.penalty is None else None
+    maximum = _maximum(small, every.rows) if large._problem.objective.penalty is None else None
     return Null(large, matrix, values, large._optimum.model.to_working(points[0]), maximum)
+
+
+def _dispersion(large: Fitted, small: Fitted) -> Dispersion | None:
+    """The smaller fit's dispersion, if only a parameter of the larger can stand for it."""
+    if (large._dispersion_df is None) == (small._dispersion_df is None):
+        return None
+    if small._dispersion_df is None or not np.isfinite(small.llf) or not hasattr(small, "dispersion_ml"):
+        raise ValueError(
+            "Only one of the fits estimates a dispersion apart from its likelihood, so their tests are on "
+            "different scales. Use one family for both, or state the hypothesis as text."
+        )
+    return Dispersion(small)
 
 
 def _search(large: Fitted, small: Fitted) -> Null | None:
@@ -162,7 +182,7 @@ def _search(large: Fitted, small: Fitted) -> Null | None:
     alike = has_design(big) and has_design(little) and big.model.loglik == little.model.loglik
     if not alike and large._dispersion_df is None and big.independent and little.independent:
         shift = small._row_constants()[small._weights > 0] - large._row_constants()[large._weights > 0]
-    sample = every = _Comparison(small, Rows(big, little, shift), _probes(small))
+    sample = every = _Comparison(small, Rows(big, little, shift, _dispersion(large, small)), _probes(small))
     if big.independent and little.independent and big.n_rows > 2 * CHUNK:
         sample = _Comparison(small, every.rows.take(spread_rows(big.n_rows, CHUNK)), every.probes)
     for embedding in embeddings(large, small, every.rows, sample.rows):
@@ -181,6 +201,8 @@ def _differences(large: Fitted, small: Fitted) -> str:
         return "Both log-likelihoods must keep the same constants."
     if large._title != small._title:
         return f"It is a {small._title!r}, and the larger a {large._title!r}."
+    if large._dispersion_df is None and small._dispersion_df is not None:
+        return 'To compare their dispersions, fit the smaller with dispersion="~ 1".'
     extra = [name for name in small.names if name not in large.names]
     which = f"; it alone has {listed(extra)}" if extra else ""
     return f"Its columns and its offset must be combinations of the larger one's columns{which}."
@@ -199,11 +221,6 @@ def nest(large: Fitted, small: Fitted) -> Null:
         )
     if type(large._problem.objective.penalty) is not type(small._problem.objective.penalty):
         raise ValueError("The fits are not penalised alike. Fit both with the same penalty, or both without.")
-    if (large._dispersion_df is None) != (small._dispersion_df is None):
-        raise ValueError(
-            "Only one of the fits estimates a dispersion apart from its likelihood, so their tests are on "
-            "different scales. Use one family for both, or state the hypothesis as text."
-        )
     with float64():
         found = _search(large, small)
     if found is None:

@@ -29,7 +29,7 @@ def _vectors(fit: Fitted) -> dict[str, Array]:
 def check_same_data(large: Fitted, small: Fitted) -> None:
     """Refuse fits that differ in their rows, weights or response."""
     likelihoods = [observed(fit) for fit in (large, small)]
-    rows = [fit._prepared.rows if fit._prepared else getattr(fit, "_rows", None) for fit in (large, small)]
+    rows = [fit._rows_given for fit in (large, small)]
     counts = [part.n_rows if r is None else r.n_used for part, r in zip(likelihoods, rows, strict=True)]
     advice = (
         "Fit both to the same rows, such as those that are complete in every variable of the larger model."

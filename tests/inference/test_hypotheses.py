@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from jax.scipy.special import gammaln
-from jax.scipy.stats import poisson
+from jax.scipy.stats import norm, poisson
 from reference import close, load, read
 from scipy import optimize, special, stats
 
@@ -145,6 +145,19 @@ def test_a_shape_that_becomes_a_predictor():
     constant = DISPERSED.fit({"mean": "inflated ~ x", "dispersion": "~ 1"}, D)
     close(figures(constant.lr_test(built_in("poisson"))), expected("negbin", "poisson", 1, 1), 1e-6)
     assert built_in("negative_binomial", "x + dose").lr_test(constant).df == 1
+
+
+def test_a_dispersion_that_becomes_a_parameter_or_a_predictor():
+    small, y, groups = jc.glm("size ~ 1", D, "gaussian"), D["size"], D.groupby("g")["size"]
+    statistic = len(y) * np.log(y.var(ddof=0)) - groups.size() @ np.log(groups.var(ddof=0))
+    test = jc.glm("size ~ g", D, "gaussian", dispersion="~ g").lr_test(small)
+    close(figures(test), [statistic, 4, stats.chi2.sf(statistic, 4)], 1e-6)
+    own = jc.fit(
+        lambda p, d: norm.logpdf(d["size"], p["a"] + p["b"] * d["x"], p["sd"]),
+        {"a": 0.0, "b": 0.0, "sd": jc.positive(1.0)},
+        D[["size", "x"]],
+    )
+    close(figures(own.lr_test(small))[:2], [-len(y) * np.log1p(-(y.corr(D.x) ** 2)), 1], 1e-6)
 
 
 def test_a_links_boundary_in_every_form():

@@ -1,6 +1,6 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
-from jaxcat import datasets, links
+from jaxcat import datasets, links, special
 from jaxcat.engine.constraints import interval, ordered, positive
 from jaxcat.errors import (
     AliasedWarning,
@@ -89,6 +89,7 @@ __all__ = [
     "ridge",
     "score",
     "score_statistic",
+    "special",
     "stream",
     "wald_statistic",
 ]

@@ -6,9 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxcat.engine.constraints import positive
-from jaxcat.links import quantiles, tails
+from jaxcat.links import densities, quantiles
 from jaxcat.links.link import Function, Link
 from jaxcat.runtime.backend import Array
+from jaxcat.special import tails
 
 
 def _identity(eta: Array) -> Array:
@@ -86,9 +87,7 @@ def student_t(df: float | None = None, *, start: float = 5.0) -> Link:
     nested = {"probit": {"df": math.inf}, "cauchit": {"df": 1.0}}
     shape = {"df": positive(start)}
     return _member(
-        _built_in(
-            "student_t", quantiles.student_t, logpdf=tails.student_t_kernel, shape=shape, nested=nested
-        ),
+        _built_in("student_t", quantiles.student_t, logpdf=densities.student_t, shape=shape, nested=nested),
         df,
     )
 
@@ -101,7 +100,7 @@ def log_gamma(q: float | None = None, *, start: float = 0.0) -> Link:
     nested = {"probit": {"q": 0.0}, "cloglog": {"q": 1.0}, "loglog": {"q": -1.0}}
     return _member(
         _built_in(
-            "log_gamma", quantiles.log_gamma, logpdf=tails.log_gamma_kernel, shape={"q": start}, nested=nested
+            "log_gamma", quantiles.log_gamma, logpdf=densities.log_gamma, shape={"q": start}, nested=nested
         ),
         q,
     )
@@ -115,7 +114,7 @@ def skew_normal(alpha: float | None = None, *, start: float = 2.0) -> Link:
     """
     shape, nested = {"alpha": start}, {"probit": {"alpha": 0.0}}
     family = _built_in(
-        "skew_normal", quantiles.skew_normal, logpdf=tails.skew_normal_kernel, shape=shape, nested=nested
+        "skew_normal", quantiles.skew_normal, logpdf=densities.skew_normal, shape=shape, nested=nested
     )
     family.singular = {"alpha": 0.0}
     return _member(family, alpha)

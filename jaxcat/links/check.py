@@ -1,7 +1,7 @@
 """What a link does on a grid of predictors: whether it is a smooth distribution function, and symmetric."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -42,17 +42,27 @@ class LinkCheck:
         return "\n".join([f"The {self.name} link {verdict}", *lines])
 
 
-def _on_grid(link: "Link", shape: Mapping[str, Array]) -> Array:
-    return jax.vmap(lambda x: link.mean(x, **shape))(jnp.array(GRID))
+def _on_grid(link: "Link") -> tuple[Array, Array]:
+    """`F` and `1 - F`, each as the link's own function gives it."""
+    if link.is_plain:
+        return (p := jax.vmap(link.mean)(jnp.array(GRID))), 1 - p
+    lower, upper = jax.vmap(link.log_tails)(jnp.array(GRID))
+    return jnp.exp(lower), jnp.exp(upper)
 
 
 @functools.lru_cache(maxsize=256)
 def is_symmetric(link: "Link") -> bool:
-    """Whether `F(-x) = 1 - F(x)` to rounding, for a pure link without shapes."""
-    p = np.asarray(jax.jit(lambda: _on_grid(link, {})).lower().compile()())
+    """Whether `F(-x) = 1 - F(x)` as far as the function's digits tell, for a pure link without shapes.
+
+    Reading one tail from the other then changes only digits that rounding has taken.
+    """
+    lower, upper = map(np.asarray, jax.jit(lambda: _on_grid(link)).lower().compile()())
+    eps, mirrored = np.finfo(lower.dtype).eps, upper[::-1]
     with np.errstate(all="ignore"):
-        mirrored = np.abs(p + p[::-1] - 1) <= 4 * np.finfo(p.dtype).eps
-    return bool((mirrored & (p >= 0)).all())
+        gap, least = np.abs(lower - mirrored), np.minimum(lower, mirrored)
+        # Tails that are both too small to come from `1 - F` have their own digits, and those must agree.
+        resolved = (least > np.finfo(lower.dtype).tiny ** 0.5) & (np.maximum(lower, mirrored) < eps / 4)
+        return bool(((gap <= np.where(resolved, eps**0.25 * least, 4 * eps)) & (lower >= 0)).all())
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -67,8 +77,8 @@ def _derivatives(link: "Link", x: Array, shape: dict[str, Array]) -> tuple[Array
             value, slope = jax.value_and_grad(mean)(point)
             return slope, (value, slope)
 
-        bend, (value, slope) = jax.jacfwd(slopes, has_aux=True)(jnp.stack([x, *shape.values()]))
-        return value, slope, bend.diagonal()
+        curvature, (value, slope) = jax.jacfwd(slopes, has_aux=True)(jnp.stack([x, *shape.values()]))
+        return value, slope, curvature.diagonal()
 
     return jax.vmap(at)(x)
 
@@ -108,7 +118,7 @@ def _value_problems(p: Array) -> Iterator[str]:
 
 
 def _derivative_problems(
-    link: "Link", shape: dict[str, float], p: Array, slope: Array, bend: Array
+    link: "Link", shape: dict[str, float], p: Array, slope: Array, curvature: Array
 ) -> Iterator[str]:
     body = (p > 1e-9) & (p < 1 - 1e-9) & (np.abs(GRID) <= 1e3)
     for j, name in enumerate(["eta", *shape]):
@@ -121,7 +131,7 @@ def _derivative_problems(
             )
             for h in (-step, step)
         )
-        broken = body & ~np.isfinite(slope[:, j] + bend[:, j])
+        broken = body & ~np.isfinite(slope[:, j] + curvature[:, j])
         if broken.any():
             yield (
                 f"A derivative in {name} is NaN or infinite {_where(broken)}. "
@@ -130,7 +140,7 @@ def _derivative_problems(
         actual = (above[0] - below[0]) / (2 * step)
         wrong = body & ~broken & (np.abs(slope[:, j] - actual) > 1e-3 * np.abs(actual) + 1e-14 / step)
         leap = np.abs(above[1][:, j] - below[1][:, j])
-        wrong |= body & (leap > 0.01 * np.abs(slope[:, j]) + 10 * step * np.abs(bend[:, j]) + 1e-9)
+        wrong |= body & (leap > 0.01 * np.abs(slope[:, j]) + 10 * step * np.abs(curvature[:, j]) + 1e-9)
         if wrong.any():
             yield (
                 f"Its derivative in {name} does not match its values {_where(wrong)}. "
@@ -149,14 +159,14 @@ def check_link(link: "Link", shape: dict[str, float]) -> LinkCheck:
     if "logpdf" in link.functions and (problem := link.integration_problem(shape)):
         return LinkCheck(link.name, (problem,))
     try:
-        p, slope, bend = jax.device_get(_derivatives(link, GRID, shape))
+        p, slope, curvature = jax.device_get(_derivatives(link, GRID, shape))
     except (ValueError, NotImplementedError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         return LinkCheck(
             link.name, (f"JAX cannot differentiate it twice ({reason}). Give its logpdf= instead.",)
         )
     with np.errstate(all="ignore"):
-        problems = (*_value_problems(p), *_derivative_problems(link, shape, p, slope, bend))
+        problems = (*_value_problems(p), *_derivative_problems(link, shape, p, slope, curvature))
     notes = []
     if link.is_plain and not problems:
         lost = (p == 0) if not shape and is_symmetric(link) else (p == 0) | (p == 1)

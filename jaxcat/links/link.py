@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.constraints import Constrained
-from jaxcat.links import quadrature, quantiles, tails
+from jaxcat.links import quadrature, quantiles
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
 from jaxcat.runtime.backend import Array, known
 from jaxcat.runtime.freeze import pin
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.logarithms import quick_log, quick_log1p
-from jaxcat.runtime.precision import float64
+from jaxcat.runtime.precision import float64, standard_promotion
 from jaxcat.runtime.row_functions import static
+from jaxcat.special import tails
 from jaxcat.special.elementary import log1mexp, underflow_guard
 
 Function = Callable[..., Any]
@@ -135,12 +136,7 @@ class Link:
             if problem := link.integration_problem(link.start):
                 raise ValueError(problem)
         elif not link.shape and len(link.functions) == 1 and "log_tails" not in link.functions:
-            ((kind, function),) = link.functions.items()
-            exact = _counterparts("cdf" if link.is_plain else kind, jnp.result_type(float)).get(function)
-            if exact is None:
-                link.symmetric = is_symmetric(copy.copy(link))
-            else:
-                link.functions = {"log_tails": exact}
+            link.symmetric = is_symmetric(copy.copy(link))
         return link
 
     def _pinned(self) -> Self:
@@ -149,6 +145,7 @@ class Link:
         link.pure = True
         return link
 
+    @float64()
     def check(self, **shape: float) -> LinkCheck:
         """Say in words where this is no smooth distribution function, at the starting shapes or those given.
 
@@ -156,9 +153,7 @@ class Link:
         True
         """
         self.require_shapes(shape)
-        with float64():
-            link = self if self.pure else self._pinned()
-            return check_link(link, self.start | shape)
+        return check_link(self if self.pure else self._pinned(), self.start | shape)
 
     def integration_problem(self, shape: Mapping[str, float]) -> str | None:
         """Why a pure link's density gives no distribution at these shapes, if it does not."""
@@ -178,6 +173,7 @@ class Link:
     def _call(self, kind: str, eta: Array, shape: Mapping[str, Array]) -> Any:
         return self.functions[kind](jnp.asarray(eta, float), **shape)
 
+    @standard_promotion()
     def log_tails(self, eta: Array, lower: Array = True, upper: Array = True, **shape: Array) -> tails.Tails:
         """`log F(eta)` and `log(1 - F(eta))`, or NaN where `F` is no probability.
 
@@ -198,13 +194,13 @@ class Link:
             low, high = self._call("logcdf", low, shape), self._call("logsf", high, shape)
             return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
         if "logcdf" in kinds:
-            return _with_complement(self._calmed(eta, shape, lower, upper), lower, upper)
+            return _with_complement(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
         if "logsf" in kinds:
-            high, low = _with_complement(self._calmed(eta, shape, upper, lower), upper, lower)
+            high, low = _with_complement(self._without_flat_slopes(eta, shape, upper, lower), upper, lower)
             return low, high
-        return _logs(self._calmed(eta, shape, lower, upper), lower, upper)
+        return _logs(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
 
-    def _calmed(self, eta: Array, shape: Mapping[str, Array], own: Array, other: Array) -> Array:
+    def _without_flat_slopes(self, eta: Array, shape: Mapping[str, Array], own: Array, other: Array) -> Array:
         """The one function, without derivatives where the tail that is wanted is 1 to rounding.
 
         They are zero there, but a formula that overflows on the way makes them NaN. XLA evaluates it once.
@@ -225,12 +221,13 @@ class Link:
         """Both tails from the smaller one, which keeps its digits."""
         # Just off 0, where the derivatives of abs and minimum are arbitrary.
         x = tails.lower_half(eta) - 1e-30
-        small = self._calmed(-x if "logsf" in self.functions else x, {}, wanted, True)
+        small = self._without_flat_slopes(-x if "logsf" in self.functions else x, {}, wanted, True)
         if self.is_plain:
             return tails.by_side(eta, *_logs(small, wanted, True))
         return tails.by_side(eta, jnp.where(wanted, small, 0.0), quick_log1p(-jnp.exp(small)))
 
     def log_mean(self, eta: Array, **shape: Array) -> Array:
+        """The log of `mean`, which keeps its digits where that underflows."""
         if "logcdf" in self.functions and not self.symmetric:  # else the tails have done the work
             return self._call("logcdf", eta, shape)
         if self.is_plain:
@@ -245,6 +242,7 @@ class Link:
             return -jnp.expm1(self._call("logsf", eta, shape))
         return jnp.exp(self.log_mean(eta, **shape))
 
+    @standard_promotion()
     def quantile(self, mean: Any, **shape: Array) -> Array:
         """The predictor at which the link has each `mean`, or NaN for a mean that it never reaches.
 
@@ -272,13 +270,13 @@ class Link:
             )
             return found.reshape(mean.shape)
 
+    @float64()
     def curves(self, eta: Any, **shape: float) -> tuple[Array, Array]:
         """The mean and its slope (cdf and density) as NumPy arrays. Shapes default to their starts."""
         self.require_shapes(shape)
-        with float64():
-            x = np.array(eta, float)
-            mean, slope = _curves(self.frozen(), x.ravel(), self.start | shape)
-            return np.array(mean).reshape(x.shape), np.array(slope).reshape(x.shape)
+        x = np.array(eta, float)
+        mean, slope = _curves(self.frozen(), x.ravel(), self.start | shape)
+        return np.array(mean).reshape(x.shape), np.array(slope).reshape(x.shape)
 
 
 @dataclass(frozen=True)
@@ -290,24 +288,6 @@ class _Held:
 
     def __call__(self, eta: Array, **shape: Array) -> Any:
         return self.function(eta, **dict(self.held), **shape)
-
-
-@functools.cache
-def _counterparts(kind: str, dtype: Any) -> dict[Function, Function]:
-    """Our tails for JAX's own normal and logistic functions, which are slower and lose digits far out.
-
-    The keys compare by the program that they trace to, so only those very functions are replaced.
-    """
-    from jax.scipy import special
-    from jax.scipy.stats import norm
-
-    theirs: dict[str, dict[Any, Any]] = {
-        "cdf": dict.fromkeys((norm.cdf, special.ndtr), tails.normal),
-        "logcdf": dict.fromkeys((norm.logcdf, special.log_ndtr), tails.normal)
-        | {jax.nn.log_sigmoid: tails.logistic},
-        "logsf": {norm.logsf: tails.normal},
-    }
-    return {pin(f, 1, ()): ours for f, ours in theirs[kind].items()}
 
 
 def _mean_of_row(link: Link, eta: Array, shape: Array, data: Any) -> Array:

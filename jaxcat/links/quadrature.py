@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.links.tails import Tails, by_side
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.precision import standard_promotion
 from jaxcat.special.elementary import log1mexp
+from jaxcat.special.tails import Tails, by_side
 
 Density = Callable[[Array], Array]
 Shape = dict[str, Array]
@@ -137,12 +138,14 @@ def _table(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@standard_promotion()
 def _look_up(table: Callable[[Array, Mesh], Array], values: Array, mesh: Mesh, row: Array) -> Array:
     """A row of a table. Its derivatives are tables too; reverse mode would build one for each row of data."""
     return table(values, mesh)[row]
 
 
 @_look_up.defjvp
+@standard_promotion()
 def _look_up_jvp(table: Callable[[Array, Mesh], Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _look_up(table, *primals), (_look_up(jax.jacfwd(table), *primals) * tangents[0]).sum(axis=-1)
 
@@ -180,6 +183,7 @@ def _tails_at(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh, table: Arr
     return by_side(side, jnp.where(near < _floor() / 2, -jnp.inf, near), log1mexp(near))
 
 
+@standard_promotion()
 def log_tails(logpdf: Callable[..., Array], x: Array, shape: Shape, known: Any = None) -> Tails:
     """`log F(x)` and `log(1 - F(x))` for the density proportional to `exp(logpdf(x, **shape))`.
 

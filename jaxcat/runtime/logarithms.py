@@ -53,9 +53,27 @@ def log_given(x: Array, excess: Array) -> Array:
     return jnp.where(x > 0, jnp.where(x < np.inf, value, x), jnp.where(x == 0, -np.inf, np.nan))
 
 
-quick_log = jax.custom_jvp(lambda x: log_given(x, None))
+@jax.custom_jvp
+def quick_log(x: Array) -> Array:
+    """`log(x)`, good to rounding, in arithmetic that a CPU runs several times faster than JAX's own.
+
+    >>> round(float(quick_log(2.0)), 4)
+    0.6931
+    """
+    return log_given(x, None)
+
+
+@jax.custom_jvp
+def quick_log1p(x: Array) -> Array:
+    """`log(1 + x)`, in the same arithmetic as `quick_log`.
+
+    >>> f"{quick_log1p(1e-20):.1e}"
+    '1.0e-20'
+    """
+    return log_given(1 + x, x)
+
+
 quick_log.defjvp(lambda x, dx: (quick_log(*x), dx[0] / x[0]))
-quick_log1p = jax.custom_jvp(lambda x: log_given(1 + x, x))
 quick_log1p.defjvp(lambda x, dx: (quick_log1p(*x), dx[0] / (1 + x[0])))
 
 

@@ -22,7 +22,11 @@ def underflow_guard(x: Array) -> Array:
 
 @jax.custom_jvp
 def log1mexp(x: Array) -> Array:
-    """`log(1 - exp(x))` for `x < 0`."""
+    """`log(1 - exp(x))` for `x < 0`: the log of a probability's complement, from its own log.
+
+    >>> round(float(log1mexp(math.log(0.75))), 4)  # log(1/4)
+    -1.3863
+    """
     return jnp.where(x > -math.log(2), quick_log(-jnp.expm1(x)), log1p_of_fraction(-jnp.exp(x)))
 
 
@@ -50,8 +54,14 @@ _EXCESS = (
 
 @jax.custom_jvp
 def normal_hazard(x: Array) -> tuple[Array, Array]:
-    """`phi(x) / (1 - Phi(x))` for `x >= 0`, and its excess over `x`. It needs neither `erfc` nor `exp`."""
-    u = 1 / (x + 5)
+    """The normal hazard `phi(x) / (1 - Phi(x))` for `x >= 0`, and its excess over `x`.
+
+    It is also called the inverse Mills ratio. It is NaN for a negative `x`, where `tails.normal` serves.
+
+    >>> [round(float(part), 4) for part in normal_hazard(0.0)]  # sqrt(2 / pi)
+    [0.7979, 0.7979]
+    """
+    u = 1 / jnp.where(x < 0, jnp.nan, x + 5)
     excess = u * polynomial(_EXCESS, 1 - 10 * u)
     return x + excess, excess
 
@@ -63,13 +73,21 @@ def _normal_hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
 
 
 def safe_log(x: Array) -> Array:
-    """`log(x)`, but 0 at 0: for a logarithm that is about to be multiplied by `x`."""
+    """`log(x)`, but 0 at 0: for a logarithm that is about to be multiplied by `x`.
+
+    >>> float(safe_log(0.0))
+    0.0
+    """
     return quick_log(jnp.where(x > 0, x, 1.0))
 
 
 @jax.custom_jvp
 def log_ratio(a: Array, b: Array, difference: Array) -> Array:
-    """`log(a / b)`, given an accurate `a - b`."""
+    """`log(a / b)`, given an accurate `difference = a - b`, which keeps its digits where `a` is near `b`.
+
+    >>> f"{log_ratio(1.0, 1.0, 1e-20):.1e}"
+    '1.0e-20'
+    """
     return log_given(a / b, difference / b)
 
 

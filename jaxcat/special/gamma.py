@@ -40,7 +40,7 @@ def _shifted(x: Array) -> tuple[Array, Array, Array]:
     return x < _SHIFT, jnp.where(x < _SHIFT, x, 1.0), 1 / jnp.where(x < _SHIFT, x + _SHIFT, x)
 
 
-def _stirling_bend(x: Array) -> Array:
+def _stirling_curvature(x: Array) -> Array:
     small, low, r = _shifted(x)
     p, dp, ddp = (_horner(np.polyder(_RISING, k), low) for k in range(3))
     back = r + r * r / 2 + (0.5 - low) / (low * low) + (dp * dp - ddp * p) / (p * p)
@@ -50,26 +50,40 @@ def _stirling_bend(x: Array) -> Array:
 @_stirling.defjvp
 def _stirling_jvp(order: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    return _stirling(order, x), dx * (_stirling_bend(x) if order else _stirling(1, x))
+    return _stirling(order, x), dx * (_stirling_curvature(x) if order else _stirling(1, x))
 
 
 def gamma_ratio_rest(y: Array, theta: Array) -> Array:
-    """`lgamma(y + theta) - lgamma(theta)`, less `(y + theta) log(y + theta) - theta log(theta) - y`."""
+    """`lgamma(y + theta) - lgamma(theta)`, less `(y + theta) log(y + theta) - theta log(theta) - y`.
+
+    The terms left out cancel in a negative binomial likelihood, so it stays exact as `theta` grows.
+
+    >>> round(float(gamma_ratio_rest(1.0, 1.0)), 4)  # 1 - 2 log(2)
+    -0.3863
+    """
     return _stirling(0, y + theta) - _stirling(0, theta) - 0.5 * jnp.log1p(y / theta)
 
 
 def stirling_error(x: Array) -> Array:
-    """`lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for `x > 0`."""
+    """`lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for `x > 0`: what Stirling's formula lacks.
+
+    >>> round(float(stirling_error(1.0)), 4)  # 1 - log(2 pi) / 2
+    0.0811
+    """
     small = x < 12
     low = jnp.where(small, x, 1.0)
     high = jnp.where(small, x + 12, x)
-    series = polynomial([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], high**-2)
+    series = _horner(_SERIES, high**-2)
     rising = math.prod(low + k for k in range(1, 12))
     back = (low + 11.5) * jnp.log(low + 12) - (low + 0.5) * jnp.log(low) - jnp.log(rising) - 12
     return series / high + jnp.where(small, back, 0.0)
 
 
 def log_factorial_rest(y: Array) -> Array:
-    """`log(y!) - y log(y) + y`, which stays small however large `y` is."""
+    """`log(y!) - y log(y) + y`, which stays small however large `y` is.
+
+    >>> round(float(log_factorial_rest(2.0)), 4)  # 2 - log(2)
+    1.3069
+    """
     safe = jnp.where(y > 0, y, 1.0)
     return jnp.where(y > 0, stirling_error(safe) + 0.5 * jnp.log(safe) + HALF_LOG_2PI, 0.0)

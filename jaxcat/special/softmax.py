@@ -32,14 +32,17 @@ def _slopes(logits: Array, own: Array) -> Array:
 @_slopes.defjvp
 def _slopes_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     slopes, own, step = _slopes(*primals), primals[1], tangents[0]
-    shares = own - slopes
+    marked = own.astype(slopes.dtype)
+    shares = marked - slopes
     # The last term puts back what `1 - share` loses to rounding.
-    return slopes, shares * (shares @ step - step) - jnp.where(own, slopes - (own - shares), 0.0) * step
+    return slopes, shares * (shares @ step - step) - jnp.where(own, slopes - (marked - shares), 0.0) * step
 
 
 @jax.custom_jvp
 def log_share(logits: Array, own: Array) -> Array:
-    """`log(exp(logits[own]) / (1 + sum(exp(logits))))`.
+    """The log of one share of a softmax: `log(exp(logits[own]) / (1 + sum(exp(logits))))`.
+
+    `logits` is the vector for all outcomes but a reference. The mask `own` is all false for that one.
 
     >>> round(float(log_share(jnp.zeros(3), jnp.arange(3) == 1)), 4)  # log(1/4)
     -1.3863

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.precision import standard_promotion
 
 _POINTS = 51
 
@@ -45,6 +46,7 @@ def _tilt(x: Array, used: Array, order: Array) -> Array:
     return find_root(lambda t: target - used @ jax.nn.sigmoid(x + t), start)
 
 
+@standard_promotion()
 def _spectrum(x: Array, used: Array, order: Array, tilt: Array) -> tuple[Array, Array]:
     """Terms, one for each frequency, whose real parts add up to the chance of `order` successes.
 
@@ -73,6 +75,7 @@ def _log_esf(x: Array, used: Array, order: Array, tilt: Array) -> Array:
 
 
 @jax.custom_jvp
+@standard_promotion()
 def _shares(x: Array, used: Array, order: Array, tilt: Array) -> Array:
     """The share of the symmetric function's products that hold each `exp(x_j)`."""
     terms, slopes = _spectrum(x, used, order, tilt)
@@ -86,6 +89,7 @@ def _log_esf_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tup
 
 
 @_shares.defjvp
+@standard_promotion()
 def _shares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     shares, (terms, slopes) = _shares(*primals), _spectrum(*primals)
     terms, centred = terms[:, None] / terms.real.sum(), slopes - shares
@@ -95,11 +99,13 @@ def _shares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
     return shares, own * tangents[0] + moved @ weighted
 
 
+@standard_promotion()
 def log_esf(x: Array, used: Array, order: Array) -> Array:
     """The log of the sum of all products of `order` distinct `exp(x_j)`, among those in the mask `used`.
 
     >>> round(float(jnp.exp(log_esf(jnp.log(jnp.array([1.0, 2.0, 3.0])), jnp.ones(3, bool), 2))), 3)
     11.0
     """
+    x = jnp.asarray(x, jnp.result_type(x, float))
     used, order = jnp.asarray(used, x.dtype), jnp.asarray(order, x.dtype)
     return _log_esf(x, used, order, _tilt(x, used, order))

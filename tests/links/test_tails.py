@@ -177,3 +177,24 @@ def test_a_density_may_close_over_a_parameter():
     with jax.enable_x64(True):
         slope = float(jax.jit(jax.grad(log_cdf))(0.2))
     np.testing.assert_allclose(slope, float(-mp.npdf(0.3) / mp.ncdf(0.3)), 1e-12)
+
+
+def test_a_link_that_is_lopsided_only_far_out_keeps_its_own_tails():
+    def logcdf(x):  # logistic, but with a heavier lower tail from -40 on
+        return jnp.where(x < -40, x / 2 - 20, jax.nn.log_sigmoid(x))
+
+    np.testing.assert_allclose(computed(jc.Link(logcdf=logcdf), [-60.0, 60.0])[:, 0].diagonal(), [-50, -60])
+
+
+@pytest.mark.parametrize(
+    ("link", "law"),
+    [
+        (jc.Link(logcdf=jax.scipy.stats.norm.logcdf), "probit"),
+        (jc.Link(logsf=jax.scipy.stats.norm.logsf), "probit"),
+        (jc.Link(cdf=jax.scipy.stats.norm.cdf), "probit"),
+        (jc.Link(logcdf=jax.nn.log_sigmoid), "logit"),
+    ],
+)
+def test_the_functions_of_jax_keep_both_tails(link, law):
+    points = [x for x in WIDE if abs(x) <= 12]
+    np.testing.assert_allclose(computed(link, points), exact(LAWS[law], points), 1e-9, 1e-15)

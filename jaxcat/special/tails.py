@@ -8,6 +8,8 @@ from jaxcat.runtime.backend import Array
 from jaxcat.runtime.logarithms import log1p_of_fraction, polynomial, quick_log, quick_log1p
 from jaxcat.special.elementary import HALF_LOG_2PI, normal_hazard
 
+__all__ = ["aranda_ordaz", "cauchy", "gumbel_maximum", "gumbel_minimum", "logistic", "normal"]
+
 Tails = tuple[Array, Array]
 
 
@@ -22,24 +24,43 @@ def by_side(x: Array, small: Array, large: Array) -> Tails:
 
 
 def logistic(x: Array) -> Tails:
+    """The log tails of `F(x) = 1 / (1 + exp(-x))`, the inverse of the logit link.
+
+    >>> [round(float(tail), 4) for tail in logistic(0.0)]  # log(1/2)
+    [-0.6931, -0.6931]
+    """
     large = -log1p_of_fraction(jnp.exp(lower_half(x)))
     return by_side(x, lower_half(x) + large, large)
 
 
 def normal(x: Array) -> Tails:
+    """The log tails of the standard normal distribution, the inverse of the probit link.
+
+    >>> round(float(jnp.exp(normal(1.96)[1])), 4)
+    0.025
+    """
     a = lower_half(x)
     log_density, (hazard, _) = -a * a / 2 - HALF_LOG_2PI, normal_hazard(-a)
     return by_side(x, log_density - quick_log(hazard), log1p_of_fraction(-jnp.exp(log_density) / hazard))
 
 
 def cauchy(x: Array) -> Tails:
+    """The log tails of `F(x) = 1/2 + arctan(x) / pi`, the inverse of the cauchit link.
+
+    >>> round(float(jnp.exp(cauchy(1.0)[0])), 4)
+    0.75
+    """
     mass = jnp.arctan2(1.0, -lower_half(x)) / math.pi
     return by_side(x, jnp.log(mass), jnp.log1p(-mass))
 
 
 def gumbel_minimum(x: Array) -> Tails:
-    """`F(x) = 1 - exp(-exp(x))`, the inverse of the cloglog link."""
-    largest = 0.95 * math.log(jnp.finfo(x.dtype).max)
+    """The log tails of `F(x) = 1 - exp(-exp(x))`, the inverse of the cloglog link.
+
+    >>> float(gumbel_minimum(0.0)[1])
+    -1.0
+    """
+    largest = 0.95 * math.log(jnp.finfo(jnp.result_type(x, float)).max)
     t = jnp.exp(jnp.where(x < largest, x, largest))
     low = x < -3
     s, u = jnp.where(low, t, 0.0), jnp.where(low | (x > 6.7), 812.0, t)
@@ -48,13 +69,21 @@ def gumbel_minimum(x: Array) -> Tails:
 
 
 def gumbel_maximum(x: Array) -> Tails:
-    """`F(x) = exp(-exp(-x))`, the inverse of the loglog link."""
+    """The log tails of `F(x) = exp(-exp(-x))`, the inverse of the loglog link.
+
+    >>> float(gumbel_maximum(0.0)[0])
+    -1.0
+    """
     upper, lower = gumbel_minimum(-x)
     return lower, upper
 
 
 def aranda_ordaz(x: Array, lam: Array) -> Tails:
-    """`1 - F(x) = (1 + lam exp(x))^(-1 / lam)`, smooth in `lam` down to 0."""
+    """The log tails of `F(x) = 1 - (1 + lam exp(x))^(-1 / lam)`, which are smooth in `lam` down to 0.
+
+    >>> round(float(jnp.exp(aranda_ordaz(0.0, 0.5)[1])), 4)  # 1 / 1.5^2
+    0.4444
+    """
     z = x + jnp.log(lam)
     small = z < -3.5
     grown = -gumbel_minimum(jnp.where(small, x, 0.0))[1]
@@ -64,21 +93,3 @@ def aranda_ordaz(x: Array, lam: Array) -> Tails:
     hazard = -logistic(jnp.where(small, 0.0, x) + jnp.log(safe))[1] / safe
     log_hazard = jnp.where(small, x + jnp.log1p(shrink), jnp.log(hazard))
     return gumbel_minimum(log_hazard)[0], -jnp.where(small, grown * (1 + shrink), hazard)
-
-
-def student_t_kernel(x: Array, df: Array) -> Array:
-    """The t log-density without its constant, whose derivatives would lose their digits as `df` grows."""
-    return -(df + 1) / 2 * jnp.log1p(x * x / df)
-
-
-def log_gamma_kernel(x: Array, q: Array) -> Array:
-    """`(1 + q x - exp(q x)) / q^2`, which is the normal's `-x^2 / 2` at `q = 0`."""
-    small = jnp.abs(q * x) < 0.3
-    z, far = jnp.where(small, q * x, 0.0), jnp.where(small, 1.0, q * x)
-    series = polynomial([1 / math.factorial(k) for k in range(13, 1, -1)], z)
-    return jnp.where(small, -x * x * series, (1 + far - jnp.exp(far)) / jnp.where(small, 1.0, q) ** 2)
-
-
-def skew_normal_kernel(x: Array, alpha: Array) -> Array:
-    """The log of `phi(x) Phi(alpha x)`, without its constant."""
-    return normal(alpha * x)[0] - x * x / 2

@@ -21,10 +21,11 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    """A reader's program may write files, open figures and enable float64."""
+    """A reader's program may write files, open figures and enable float64. It has JAX's default promotion."""
     matplotlib.use("Agg")
     monkeypatch.chdir(tmp_path)
-    yield
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
     plt.close("all")
     jax.config.update("jax_enable_x64", False)
 

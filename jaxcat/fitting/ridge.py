@@ -12,6 +12,7 @@ import numpy as np
 from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import listed
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.precision import standard_promotion
 
 _NO_SLOPE = re.compile(r"(^|[:.])(intercepts?|thresholds?|cutpoints?)(\[[\d, ]+\])?$", re.IGNORECASE)
 """The keys of a pytree of parameters by which its author declares them to be no slopes."""
@@ -65,6 +66,7 @@ class Ridge:
     def on(self, theta: Array, names: Sequence[str], spared: Array) -> Array:
         return jnp.sum(self.strengths(names, spared) * theta[: len(names)] ** 2) / 2
 
+    @standard_promotion()
     def __call__(self, params: PyTree) -> Array:
         leaves = jax.tree.leaves_with_path(params)
         names = [

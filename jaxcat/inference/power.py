@@ -22,24 +22,24 @@ from jaxcat.runtime.precision import float64
 class Study:
     """A test on `df` degrees of freedom, with the non-centrality `effect` for each of `size` observations.
 
-    With an estimated dispersion it is an F test, and the model uses up `spent` degrees of freedom.
+    With an estimated dispersion it is an F test, and the model uses up `model_df` degrees of freedom.
     In clustered data it takes a cluster of `per_df` observations to add one.
     """
 
     effect: float
     df: int
     size: float
-    spent: float | None = None
+    model_df: float | None = None
     per_df: float = 1.0
 
     def power(self, n: Array, alpha: float) -> Array:
         critical_value(alpha)  # checks alpha
-        if not (np.asarray(n) > (self.spent or 0)).all():
-            raise ValueError(f"n must be above {self.spent or 0:g}.")
+        if not (np.asarray(n) > (self.model_df or 0)).all():
+            raise ValueError(f"n must be above {self.model_df or 0:g}.")
         shift = np.minimum(self.effect * np.asarray(n, float), 1e8)
-        if self.spent is None:
+        if self.model_df is None:
             return 1 - special.chndtr(special.chdtri(self.df, alpha), self.df, shift)
-        rest = (np.asarray(n, float) - self.spent) / self.per_df
+        rest = (np.asarray(n, float) - self.model_df) / self.per_df
         below = special.ncfdtr(self.df, rest, shift, special.fdtri(self.df, rest, 1 - alpha))
         return 1 - np.nan_to_num(below)  # SciPy gives NaN where it underflows
 
@@ -47,7 +47,7 @@ class Study:
         """The least whole number of observations that has the `power`."""
         if not alpha < power < 1:
             raise ValueError(f"power must lie between alpha and 1, such as 0.8, not {power}.")
-        low = math.floor(self.spent or 0)
+        low = math.floor(self.model_df or 0)
         high = low + 1
         while self.power(high, alpha) < power:
             low, high = high, 2 * high

@@ -31,6 +31,7 @@ from jaxcat.models.glm.likelihood import glm_model
 from jaxcat.runtime.backend import Array, PyTree, backend_of
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.freeze import freeze
+from jaxcat.runtime.precision import callers_precision
 from jaxcat.runtime.row_functions import static
 
 __all__ = ["glm", "multinomial", "ordinal", "rasch"]
@@ -176,6 +177,7 @@ class CategoryLoglik(_BuiltIn):
         rows = replace(model.row_model(), loglik=static(_category_row, model))
         return self._bound(rows, terms, {"y": y}, index, size, offset)
 
+    @callers_precision()
     def init(self, data: PyTree) -> PyTree:
         """Starting values: zero slopes, and thresholds that make the categories about equally likely."""
         params = {name: jnp.zeros(shape) for name, shape in self._shapes(self._data(data)[0]).items()}
@@ -195,6 +197,7 @@ class RaschLoglik:
     method: str
     link: Link
 
+    @callers_precision()
     def __call__(self, params: PyTree, data: Array) -> Array:
         if self.method == "cml":
             return items.conditional_loglik(params, data)

@@ -90,13 +90,8 @@ def test_a_users_products_keep_full_precision(function):
     assert "precision = [DEFAULT" not in text
 
 
-@pytest.fixture
-def strict():
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        yield
-
-
-def test_strict_promotion_around_a_derivative_of_a_fit(strict):
+# The tests run under strict promotion. Derivative rules are traced after jaxcat's own call has returned.
+def test_strict_promotion_around_a_derivative_of_a_fit():
     def log_mean(y):
         return jc.mle(jc.logliks.glm("poisson"), jnp.zeros(1), (np.ones((4, 1)), y)).estimate[0]
 
@@ -107,7 +102,7 @@ RNG = np.random.default_rng(0)
 X, CODES = RNG.normal(size=(12, 2)).astype("float32"), np.arange(12) % 3
 LOGLIKS = {
     "negative binomial": (jc.logliks.glm("negative_binomial"), (X, CODES)),
-    "density link": (jc.logliks.glm("binomial", "student_t"), (X, CODES > 0)),
+    "link family": (jc.logliks.glm("binomial", "aranda_ordaz"), (X, CODES > 0)),
     "multinomial": (jc.logliks.multinomial(3), (X, CODES)),
     "ordinal": (jc.logliks.ordinal(3, "probit"), (X, CODES)),
     "conditional Rasch": (jc.logliks.rasch("cml"), np.eye(3, dtype="float32")[CODES]),
@@ -117,7 +112,7 @@ LOGLIKS = {
 
 
 @pytest.mark.parametrize("name", LOGLIKS)
-def test_strict_promotion_around_the_derivatives_of_a_loglik(name, strict):
+def test_strict_promotion_around_the_derivatives_of_a_loglik(name):
     loglik, data = LOGLIKS[name]
     params = jax.tree.map(
         lambda x: jnp.asarray(getattr(x, "value", x)),

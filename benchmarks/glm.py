@@ -86,7 +86,7 @@ def peak_share(call, x):
 
 
 def own_links():
-    """JAX's own `norm.cdf`, `norm.logcdf` and `log_sigmoid` are recognised, so these are written out."""
+    """Links as a user writes them, beside the built-in ones."""
     links = {
         ("logit", "cdf"): jc.Link(cdf=lambda eta: 1 / (1 + jnp.exp(-eta))),
         ("logit", "logcdf"): jc.Link(logcdf=lambda eta: -jnp.logaddexp(0.0, -eta)),

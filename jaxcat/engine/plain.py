@@ -259,10 +259,9 @@ NEEDS_ROWS = (
 
 def frozen_for(size: int, function: Any, theta: Array, rows: Leaves) -> Frozen | None:
     """`function(theta, rows)` frozen for `size` rows, or None if it does not take that many."""
+    like = tuple(jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in rows)
     try:
-        return freeze(
-            function, theta, tuple(jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in rows)
-        )
+        return freeze(function, theta, like)
     except Exception:  # the function works on the caller's rows, so only their number is at fault
         return None
 

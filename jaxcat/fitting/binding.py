@@ -94,7 +94,9 @@ def row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array
 def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, position: int) -> Any:
     """The function `Snapshot.outcomes`, from the best that the user has declared."""
     declared_mean, support, simulate, given = hooks.mean, hooks.support, hooks.simulate, tree.rows[position]
-    whole = given.dtype.kind != "f" or ~(abs(given - given.round()) > 0).any()
+    whole = (
+        given.dtype.kind != "f" or ~((given < given.round()) | (given > given.round())).any()
+    )  # or missing
 
     def outcomes(theta: Array, rows: plain.Leaves) -> tuple[Array, plain.Leaves]:
         params, data, y = layout.unravel(theta), tree.join(rows), rows[position]

@@ -150,12 +150,12 @@ class _Walk:
             counts = [(len(s.invars), len(s.outvars)) for s in (step, twin)]
             if step.primitive is not twin.primitive or counts[0] != counts[1]:
                 raise _NotKnownError
-            write(
-                step.outvars, twin.outvars, self.step(step, twin, list(map(read, step.invars, twin.invars)))
-            )
+            inputs = list(map(read, step.invars, twin.invars))
+            write(step.outvars, twin.outvars, self.step(step, twin, inputs))
         return [value.kind for value in map(read, a.outvars, b.outvars)]
 
     def step(self, step: Any, twin: Any, inputs: list[_Value]) -> list[Kind]:
+        """The kinds of the outputs of a `step`, whose `twin` is in the other trace."""
         name, kinds = step.primitive.name, [value.kind for value in inputs]
 
         def follow(key: str, kinds: Sequence[Kind]) -> list[Kind]:
@@ -184,10 +184,8 @@ class _Walk:
         first, second = step.params["cond_nconsts"], step.params["cond_nconsts"] + step.params["body_nconsts"]
         state, before = kinds[second:], None
         while state != before:
-            before, state = (
-                state,
-                list(map(_either, state, follow("body_jaxpr", kinds[first:second] + state))),
-            )
+            found = follow("body_jaxpr", kinds[first:second] + state)
+            before, state = state, list(map(_either, state, found))
             if follow("cond_jaxpr", kinds[:first] + state)[0] not in (Shared(), Rows()):
                 state = [Mixed()] * len(state)
         return state
@@ -310,10 +308,9 @@ def _only_adds_axes(before: _Value, after: _Value) -> bool:
 def _outputs(one: Frozen, other: Frozen, n: int, m: int) -> list[Kind]:
     a, b = one.trace, other.trace
     pairs = zip(a.jaxpr.invars, b.jaxpr.invars, strict=True)
+    kinds: list[Kind] = [Shared() if x.aval.shape == y.aval.shape else Rows() for x, y in pairs]
     try:
-        return _Walk(n, m).trace(
-            a, b, [Shared() if x.aval.shape == y.aval.shape else Rows() for x, y in pairs]
-        )
+        return _Walk(n, m).trace(a, b, kinds)
     except _NotKnownError:
         return [Mixed()]
 

@@ -106,7 +106,7 @@ def test_fast_path_against_the_hessian_of_the_whole_sum(model):
     def total(params):
         return plain_loglik(model, params, data.x.to_numpy(), data.y.to_numpy())
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         score, hessian = jax.device_get(
             jax.jit(lambda p: (jax.grad(total)(p), jax.hessian(total)(p)))(params)
         )

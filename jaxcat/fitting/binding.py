@@ -94,9 +94,8 @@ def row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array
 def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, position: int) -> Any:
     """The function `Snapshot.outcomes`, from the best that the user has declared."""
     declared_mean, support, simulate, given = hooks.mean, hooks.support, hooks.simulate, tree.rows[position]
-    whole = (
-        given.dtype.kind != "f" or ~((given < given.round()) | (given > given.round())).any()
-    )  # or missing
+    # Whether no response has a fraction. A missing one does not count.
+    whole = given.dtype.kind != "f" or ~((given < given.round()) | (given > given.round())).any()
 
     def outcomes(theta: Array, rows: plain.Leaves) -> tuple[Array, plain.Leaves]:
         params, data, y = layout.unravel(theta), tree.join(rows), rows[position]

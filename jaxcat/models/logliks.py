@@ -197,7 +197,6 @@ class RaschLoglik:
     method: str
     link: Link
 
-    @callers_precision()
     def __call__(self, params: PyTree, data: Array) -> Array:
         if self.method == "cml":
             return items.conditional_loglik(params, data)

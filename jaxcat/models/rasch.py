@@ -17,6 +17,7 @@ from jax import lax
 from jaxcat.links import Link, as_link
 from jaxcat.models.items.quadrature import Quadrature, for_items
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.precision import callers_precision
 from jaxcat.special.symmetric import find_root, log_esf
 
 Params = Mapping[str, Any]
@@ -39,6 +40,7 @@ def informative(responses: Array) -> Array:
     return jnp.where((responses == 1).any() & (responses == 0).any(), responses, np.int8(-1))
 
 
+@callers_precision()
 def conditional_loglik(params: Array, data: Array) -> Array:
     r"""The log-probability of each person's responses given their raw score, which is free of the ability.
 
@@ -101,6 +103,7 @@ def ability_grid(ability: Callable[..., Array], params: Params, rule: Quadrature
     return centred(jnp, params["sigma"], z, prior)
 
 
+@callers_precision()
 def marginal_loglik(
     params: Params,
     data: Array,
@@ -147,6 +150,7 @@ def likeliest_ability(link: Link, params: Params, responses: Array) -> Array:
     return find_root(jax.grad(lambda ability: person_loglik(link, params, responses, ability)), start)
 
 
+@callers_precision()
 def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
     r"""Each person's log-likelihood at their own best ability, so that only the items' parameters remain.
 

@@ -96,9 +96,7 @@ def freeze(function: Callable[..., PyTree], *args: PyTree) -> Frozen:
         return Frozen(_Program(closed.jaxpr, jax.tree.structure(out)), consts)
 
     closed, out = snapshot(detached(function))
-    if not has_users_parts(
-        closed.jaxpr
-    ):  # the usual case; a new occasion costs time, and room in JAX's caches
+    if not has_users_parts(closed.jaxpr):  # the usual case; a new occasion costs time and memory
         return frozen(closed, out)
     with _occasion(object()):
         return frozen(*snapshot(detached(function)))

@@ -62,3 +62,12 @@ def user_start(start: Any, default: Array, names: Sequence[str]) -> Array:
     if start.ndim != 1 or len(start) > len(default):
         raise ValueError(f"start has shape {start.shape}, but there are {len(default)} parameters.")
     return np.concatenate([start, default[len(start) :]])
+
+
+def with_parts(formula: Any, data: Any, parts: dict[str, Any]) -> tuple[Any, Any]:
+    """The first two arguments of `Regression.fit`, with further predictors `parts` beside the "mean"."""
+    if not parts or data is None:
+        return formula, data
+    return (
+        ({"mean": formula, **parts}, data) if isinstance(formula, str) else (formula, {"mean": data, **parts})
+    )

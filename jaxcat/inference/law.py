@@ -23,11 +23,13 @@ class Signature:
 
     `predictors` pairs each name with its slot, or with a range of slots for a vector. A lone predictor
     without a name is passed bare. The link's shapes come first, and are passed together as `link_shape`.
+    `fixed` are further keywords with their values.
     """
 
     predictors: tuple[tuple[str | None, int | range], ...]
     link_shapes: tuple[str, ...] = ()
     shapes: tuple[str, ...] = ()
+    fixed: tuple[tuple[str, Any], ...] = ()
 
     @property
     def slots(self) -> int:
@@ -48,7 +50,7 @@ class Signature:
     def keywords(self, shape: Array) -> dict[str, Any]:
         count = len(self.link_shapes)
         link = {"link_shape": {name: shape[j] for j, name in enumerate(self.link_shapes)}} if count else {}
-        return link | {name: shape[count + j] for j, name in enumerate(self.shapes)}
+        return dict(self.fixed) | link | {name: shape[count + j] for j, name in enumerate(self.shapes)}
 
 
 @jax.tree_util.register_dataclass

@@ -10,8 +10,7 @@ from jaxcat.engine.parameters import Role
 from jaxcat.errors import AliasedWarning, BoundaryWarning, ConvergenceError, InfiniteEstimateWarning, warn
 from jaxcat.fitting.fit import Fit
 from jaxcat.links import Link, as_link
-from jaxcat.models.categorical.entry import ordinal
-from jaxcat.models.categorical.likelihood import ORDINAL_MODELS
+from jaxcat.models.categorical.entry import ORDINAL_MODELS, ordinal
 from jaxcat.models.glm.entry import glm
 
 if TYPE_CHECKING:

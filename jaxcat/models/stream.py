@@ -14,9 +14,10 @@ from typing import Any
 
 from jaxcat.fitting.minibatch import minibatch
 from jaxcat.fitting.regression.stream import regression
+from jaxcat.fitting.setup import with_parts
 from jaxcat.fitting.stream import fit
 from jaxcat.fitting.stream_fit import StreamedRegressionFit
-from jaxcat.models.glm.entry import PARTS, model_and_parts, with_parts
+from jaxcat.models.glm.entry import PARTS, model_and_parts
 from jaxcat.models.glm.family import Family
 
 __all__ = ["fit", "glm", "minibatch", "regression"]

@@ -12,6 +12,7 @@ from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
 
 Hook = Callable[..., Array]
+CATEGORICAL = ("categories", "ordered")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,14 @@ class Declarations:
     canonical: bool = False
     pure: bool = False
 
+    picks: bool = False
+    separable: bool = False
+    log_probabilities: Hook | None = None
+    log_odds: Callable[[int], Array] | None = None
+    categories: int | None = None
+    reference: int = 0
+
+    meaning: str | None = None
     name: str | None = None
     title: str = "Regression"
     main: str | None = None
@@ -56,11 +65,13 @@ class Declarations:
             raise TypeError(f"The row must be a function of (eta, y), not a {type(self.row).__name__}.")
         if self.link is not None and not isinstance(self.link, Link):
             raise TypeError(f"link must be a jc.Link, such as jc.links.log, not {self.link!r}.")
-        if isinstance(self.support, str) and self.support not in SUPPORTS:
+        if isinstance(self.support, str) and self.support not in (*SUPPORTS, *CATEGORICAL):
             raise ValueError(
-                f"support must list the possible responses, or be one of {listed(map(repr, SUPPORTS))}, "
-                f"not {self.support!r}."
+                "support must list the possible responses, or be one of "
+                f"{listed(map(repr, [*SUPPORTS, *CATEGORICAL]), 20)}, not {self.support!r}."
             )
+        if self.picks and not (self._is_categorical and self.support == "ordered"):
+            raise ValueError('Only a row of support="ordered" has cuts around it, which picks=True asks for.')
         named = [*self.hidden, *(name for shapes in self.nested.values() for name in shapes)]
         if unknown := [name for name in named if name not in self.shape]:
             raise ValueError(f"The model has no shape {unknown[0]!r}. Its shapes are {list(self.shape)}.")
@@ -71,8 +82,12 @@ class Declarations:
         return self.name or f"model {getattr(self.row, '__name__', type(self.row).__name__).strip('<>')!r}"
 
     @property
+    def _is_categorical(self) -> bool:
+        return isinstance(self.support, str) and self.support in CATEGORICAL
+
+    @property
     def _range(self) -> Support:
-        return SUPPORTS[self.support] if isinstance(self.support, str) else ANY
+        return SUPPORTS.get(self.support, ANY) if isinstance(self.support, str) else ANY
 
     @property
     def _values(self) -> tuple[float, ...] | None:

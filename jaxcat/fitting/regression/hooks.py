@@ -96,7 +96,7 @@ class _AsDeclared:
 
 
 @dataclass(frozen=True, eq=False)
-class _Binder:
+class Binder:
     """Makes row functions of a model's hooks, for rows like those of `data`."""
 
     model: Declarations
@@ -112,8 +112,7 @@ class _Binder:
         if weighted and self.model.var_weights == "keyword":
             columns, weighted = (*columns, "precision"), False
         if self.model.pure:
-            whole = y.dtype if getattr(y, "dtype", np.dtype(float)).kind == "i" else None
-            return _RowHook(static(_called, hook, signature, takes_eta), columns, False, whole, weighted)
+            return _RowHook(static(_called, hook, signature, takes_eta), columns, False, None, weighted)
 
         def one_row(leaf: Array) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
@@ -133,6 +132,12 @@ class _Binder:
         return _RowHook(frozen, columns, True, dtype, weighted)
 
 
+def inflection_of(model: Declarations) -> tuple[int, float] | None:
+    """The link's shape, and its value, at which the information is singular for any data."""
+    singular = {} if model.link is None else model.link.singular
+    return next(((list(model._link_shapes).index(name), at) for name, at in singular.items()), None)
+
+
 def _declared_linearity(model: Declarations, signature: Signature) -> Linearity:
     """The link's shapes act through the mean, and so go with the first predictor. The model's own do not."""
     names = (
@@ -148,11 +153,14 @@ def response_law(model: Declarations, signature: Signature, data: Data, near: Ar
 
     `near` holds predictors and then shapes inside the model's domain, for verifying what is not declared.
     """
-    bind, slots, values = _Binder(model, signature, data), signature.slots, model._values
+    bind, slots, values = Binder(model, signature, data), signature.slots, model._values
     loglik = bind(model.row, ("y", "trials"), weighted=True)
     hooks = {**({"response": model.mean} if model.mean else {}), **model.predictions}
     predictions = {kind: bind(hook) for kind, hook in hooks.items()}
-    mean, rows = predictions.get("response"), RowModel(loglik, None, slots, canonical=model.canonical)
+    mean, rows = (
+        predictions.get("response"),
+        RowModel(loglik, None, slots, canonical=model.canonical, inflection=inflection_of(model)),
+    )
 
     linearity = _declared_linearity(model, signature)
     if mean is None or np.ndim(data["y"]) != 1:

@@ -1,13 +1,14 @@
 """`jc.Regression`: a model as the log-likelihood of one row, given its linear predictors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.binding import StructuredLoglik
+from jaxcat.fitting.categories import traced as traced_categories
+from jaxcat.fitting.categories.pipeline import fit_categories
 from jaxcat.fitting.regression import traced
 from jaxcat.fitting.regression.declarations import Declarations
-from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, split_predictors
 from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array, PyTree
@@ -57,6 +58,18 @@ class Regression(Declarations, StructuredLoglik):
     - `name` and `title` head the summary. The coefficients of the `main` predictor have no prefix, the
       predictors `without_intercept` get none, and `hidden` shapes are left out of `params`.
 
+    With `support="categories"`, `eta` is a vector with a predictor for each level but the reference, and `y`
+    is 0 for the reference and counts the others from 1. With "ordered", `eta` holds the cuts `threshold -
+    x'beta`, and `y` counts from the lowest level. Such a model has the results of `jc.multinomial` or
+    `jc.ordinal`, and of the hooks above it takes `predictions` and `start(totals)`. It may declare more:
+
+    - `picks`: `eta` is only the two cuts around the row's own category, and `row` gets `categories=`. The
+      first category has no lower cut, and the last no upper; there the other one is repeated.
+    - `separable`: `row` is a sum with one term for each cut.
+    - `log_odds(count)`: the matrix that takes the predictors to the log-odds against the first category, if
+      the model is such a softmax. `log_probabilities(eta, **shape)` gives all at once, if that is quicker.
+    - `meaning`: a sentence for the summary. `categories` and `reference` are for use as a `loglik`.
+
     Use `fit`, or use the object itself as a `loglik` for `jc.fit` and `jc.mle`. Then `data` is `(X, y)` or a
     dict with "X", "y" and perhaps "offset" and "trials". With one `X`, `params` is its coefficients, or a
     dict of "beta" and the shapes. With a dict of designs, `params` has coefficients under the same keys, and
@@ -76,17 +89,21 @@ class Regression(Declarations, StructuredLoglik):
         return f"the {self._label}"
 
     def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
-        return traced.traced_likelihood(self, index, size, data)
+        return (traced_categories if self._is_categorical else traced).traced_likelihood(
+            self, index, size, data
+        )
 
     def init(self, data: PyTree) -> PyTree:
         """Starting values for `jc.mle` on `data`, which also show how `params` is shaped."""
-        return traced.initial_values(self, data)
+        return (traced_categories if self._is_categorical else traced).initial_values(self, data)
 
     def fit(
         self,
         formula: Any,
         data: Any = None,
         *,
+        levels: Sequence[Any] | None = None,
+        reference: Any = None,
         trials: Any = None,
         weights: Any = None,
         sampling_weights: Any = None,
@@ -98,16 +115,21 @@ class Regression(Declarations, StructuredLoglik):
         optimizer: Any = "newton",
         start: Any = None,
         max_iter: int = 300,
-    ) -> RegressionFit:
+    ) -> Any:
         """Fit to `(formula, frame)` or `(y, X)`. Several predictors take a dict of formulas or of designs.
 
         One formula names the response. A key that is a tuple of names adds the same coefficients to all
         those predictors. `offset` goes to the first predictor. A categorical response arrives as codes.
-        The other arguments are those of `jc.glm`.
+        The other arguments are those of `jc.glm`, and for categories of `jc.multinomial` and `jc.ordinal`,
+        whose further formulas have the keys "nominal" and "scale" beside "mean".
         """
         weighting = Weighting.of(weights, sampling_weights)
         columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
-        prepared = read_rows(*split_predictors(self, formula, data), weighting, columns)
+        options = Options(penalty, firth, information, optimizer, start, max_iter)
         with float64():
-            options = Options(penalty, firth, information, optimizer, start, max_iter)
+            if self._is_categorical:
+                return fit_categories(self, formula, data, weighting, columns, options, levels, reference)
+            if levels is not None or reference is not None:
+                raise ValueError('levels= and reference= are for support="categories" or "ordered".')
+            prepared = read_rows(*split_predictors(self, formula, data), weighting, columns)
             return Setup(self, prepared, weighting, options).fit()

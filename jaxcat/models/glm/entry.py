@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.fitting.regression.model import Regression
+from jaxcat.fitting.setup import with_parts
 from jaxcat.links import Link, as_link
 from jaxcat.models.glm import zeros
 from jaxcat.models.glm.families import as_family
@@ -37,15 +38,6 @@ def model_and_parts(
     elif "hurdle" in parts:
         model = zeros.hurdle(model)
     return zeros.truncated(model) if truncated else model, parts
-
-
-def with_parts(formula: Any, data: Any, parts: dict[str, Any]) -> tuple[Any, Any]:
-    """The first two arguments of `Regression.fit`."""
-    if not parts or data is None:
-        return formula, data
-    return (
-        ({"mean": formula, **parts}, data) if isinstance(formula, str) else (formula, {"mean": data, **parts})
-    )
 
 
 def glm(

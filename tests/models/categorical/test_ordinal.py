@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import jaxcat as jc
 from jaxcat.links import LINKS
-from jaxcat.models.categorical.likelihood import interval_loglik
+from jaxcat.models.categorical.cumulative import interval_loglik
 
 R = load("categorical.json")
 DATA = pd.DataFrame(R["data"])

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxcat.errors import ConvergenceError, listed
+from jaxcat.fitting.categories.fit import CategoricalFit
+from jaxcat.fitting.categories.order import solve
 from jaxcat.inference import submodels, testing
 from jaxcat.inference.nulls import IrregularError, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test
-from jaxcat.models.categorical.fit import CategoricalFit
-from jaxcat.models.categorical.order import solve
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, check_information

@@ -6,63 +6,54 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from jaxcat.engine.design import ONES, Term, own_slots, shared_slots
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Parameter, Role
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.categories.law import CategoryLaw
 from jaxcat.fitting.parameters import Parameters
+from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
-from jaxcat.models.categorical.likelihood import Adjacent, CategoryModel, Cumulative, Multinomial
+from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
-from jaxcat.runtime.row_functions import static
 from jaxcat.solve.estimation import Problem
 
 Designs = Mapping[str, Design]
 _MOST_LEVELS, _MOST_THRESHOLDS = 200, 3000
 
 
-def _link_log_odds(model: CategoryModel, eta: Array, shape: Array, data: Any) -> Array:
-    lower, upper = model.link.log_tails(eta[0], **model.shapes(shape))
-    return lower - upper
-
-
-def _quantiles(model: CategoryModel, below: Array, above: Array, shape: Array) -> Array:
-    """About where the link has the odds `below / above`: by its formula, or else from a grid."""
-    odds = np.log(below / above)
-    if model.link.forward is not None and np.abs(odds).max() < 20:
-        return model.link.quantile(below / (below + above))
-    grid = np.sinh(np.linspace(-12, 12, SMALL_CHUNK)) / 8
-    reached = run_rows(static(_link_log_odds, model), grid[None], shape, {}, None, SMALL_CHUNK)[0]
-    grid, reached = grid[np.isfinite(reached)], reached[np.isfinite(reached)]
-    if len(grid) < 2 or reached[-1] <= reached[0]:
+def latent_quantiles(link: Link, shares: Array, link_shape: Mapping[str, float]) -> Array:
+    """Where the latent distribution `link` reaches each of `shares`."""
+    if np.isnan(found := link.quantile(np.clip(shares, 1e-300, 1 - 1e-16), **link_shape)).any():
         raise ValueError(
-            f"The {model.link.name} link does not rise from 0 to 1, so it is no latent distribution. "
+            f"The {link.name} link does not rise from 0 to 1, so it is no latent distribution. "
             "Its check() says where it fails."
         )
-    return np.interp(odds, np.maximum.accumulate(reached), grid)
+    return found
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A model, the names of its levels, and the terms of the main formula that get a slope for each cut.
+class CategoryLayout:
+    """A model, its law, the names of its levels, and the main formula's terms that get a slope for each cut.
 
     The designs are "mean" and, in an ordinal model that has them, "nominal" and "scale".
     """
 
-    model: CategoryModel
+    model: Declarations
+    law: CategoryLaw
     levels: tuple[Any, ...]
     freed: tuple[str, ...] = ()
 
     @property
     def cut_names(self) -> list[Any]:
         """A name for each predictor but the scale: its level, or in an ordinal model its two levels."""
-        if isinstance(self.model, Multinomial):
-            return [level for k, level in enumerate(self.levels) if k != self.model.reference]
+        if not self.law.ordered:
+            return [level for k, level in enumerate(self.levels) if k != self.law.reference]
         return [f"{low}|{high}" for low, high in pairwise(self.levels)]
 
     def split(self, designs: Designs) -> tuple[list[Design], Design]:
@@ -86,9 +77,9 @@ class Layout:
             count * (1 + sum(len(design.names) for design in specific)),
             "Merge levels of the response, or give fewer terms a slope for each level.",
         )
-        # A cumulative row picks the thresholds below and above its category. At either end the unused
+        # Such a row picks the thresholds below and above its category. At either end the unused
         # slot repeats the other, so that a column which the thresholds span is seen to be aliased.
-        picked = isinstance(self.model, Cumulative) and not every
+        picked = self.law.picks and not every
         picks = [np.clip(np.arange(count + 1) - k, 0, count - 1) for k in (1, 0)] if picked else []
         slots = range(2 if picked else count)
         index = parameters.add(Parameter(name, Role.THRESHOLD) for name in self.cut_names)
@@ -111,24 +102,24 @@ class Layout:
     def parameters(self, designs: Designs, every: bool = False) -> Parameters:
         """The parameters, and the terms for the predictors of `loglik` or else for `every` predictor."""
         parameters = Parameters()
-        if isinstance(self.model, Multinomial):
+        if not self.law.ordered:
             self._add_multinomial(parameters, designs["mean"])
         else:
             self._add_ordinal(parameters, designs, every)
-        parameters.add_link_shapes(self.model.link.shape)
+        parameters.add_link_shapes(self.model._link_shapes)
+        parameters.add_shapes(self.model._shapes)
         return parameters
 
-    def curves(self, as_cuts: bool = False) -> tuple[CategoryModel, Callable[[Designs], list[Term]], Array]:
-        """The model that predicts, its terms for any rows, and how the offset enters its predictors.
+    def curves(self, as_cuts: bool = False) -> tuple[CategoryLaw, Callable[[Designs], list[Term]], Array]:
+        """The law that predicts, its terms for any rows, and how the offset enters its predictors.
 
-        Unless `as_cuts`, an adjacent model predicts from logits against the first level, as a multinomial one
-        does. The limit of a prediction is then decided by the differences between predictors.
+        Unless `as_cuts`, an ordered softmax predicts from log-odds against the first level, as a multinomial
+        one does. The limit of a prediction is then decided by the differences between predictors.
         """
-        model, count = self.model, len(self.levels) - 1
-        mix = np.eye(count + model.scaled)
-        if isinstance(model, Adjacent) and not as_cuts:
-            mix[:count, :count] = model.log_odds(np.eye(count))
-            model = Multinomial(model.categories, scaled=model.scaled)
+        law, count = self.law, len(self.levels) - 1
+        mix = np.eye(count + law.scaled)
+        if law.ordered and law.log_odds is not None and not as_cuts:
+            mix[:count, :count], law = law.log_odds(count), law.in_log_odds()
 
         def mixed(targets: Any) -> tuple[tuple[int, float], ...]:
             column: Array = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
@@ -136,39 +127,43 @@ class Layout:
 
         def terms(designs: Designs) -> list[Term]:
             own = self.parameters(designs, True).terms
-            return (
-                own
-                if model is self.model
-                else [replace(t, loading=tuple(map(mixed, t.loading))) for t in own]
-            )
+            return own if law is self.law else [replace(t, loading=tuple(map(mixed, t.loading))) for t in own]
 
-        return model, terms, mix @ self.offset_loading(len(mix))
+        return law, terms, mix @ self.offset_loading(len(mix))
 
     def offset_loading(self, slots: int) -> Array:
         """An offset is part of `x'beta`, so it is subtracted from each cut."""
-        return -1.0 * (np.arange(slots) < slots - self.model.scaled)
+        return -1.0 * (np.arange(slots) < slots - self.law.scaled)
 
     def check_size(self, designs: Designs) -> None:
         count = len(self.levels)
-        if count > (most := _MOST_THRESHOLDS if isinstance(self.model, Cumulative) else _MOST_LEVELS):
+        if count > (most := _MOST_THRESHOLDS if self.law.picks else _MOST_LEVELS):
             raise ValueError(
-                f"The response has {count:,} levels, and the {self.model.name} model takes at most {most:,}. "
+                f"The response has {count:,} levels, and the {self.model._label} takes at most {most:,}. "
                 "Merge or round them, or use jc.glm for a response that is a measurement."
             )
-        if isinstance(self.model, Multinomial):
+        if not self.law.ordered:
             check_width(
                 (count - 1) * len(designs["mean"].names), "Merge levels of the response, or drop terms."
             )
 
     def _null_cuts(self, totals: Array, shape: Array) -> Array:
         """The predictors at which the model gives the levels their `totals`."""
-        model, above = self.model, np.cumsum(totals[::-1])[::-1][1:]
-        if isinstance(model, Multinomial):
-            return np.delete(np.log(totals / totals[model.reference]), model.reference)
-        if isinstance(model, Adjacent):
-            return -np.diff(np.log(totals))
-        below = np.cumsum(totals) if isinstance(model, Cumulative) else totals
-        return _quantiles(model, below[:-1], above, shape)
+        model, law = self.model, self.law
+        link_shape = dict(zip(model._link_shapes, shape, strict=False))
+        if model.start is not None:
+            return np.asarray(
+                model.start(totals, **({"link_shape": link_shape} if link_shape else {})), float
+            )
+        if law.log_odds is not None or not law.ordered:
+            log_odds = np.delete(np.log(totals / totals[law.reference]), law.reference)
+            return (
+                log_odds if law.log_odds is None else np.linalg.solve(law.log_odds(len(log_odds)), log_odds)
+            )
+        shares = np.cumsum(totals)[:-1] / totals.sum()
+        return (
+            special.logit(shares) if model.link is None else latent_quantiles(model.link, shares, link_shape)
+        )
 
     def likelihood(self, prepared: Prepared, outcomes: Outcomes) -> tuple[RegressionLikelihood, Parameters]:
         designs, offset = prepared.designs, prepared.columns.get("offset")
@@ -178,12 +173,12 @@ class Layout:
             offset = None if offset is None else offset[origin]
         parameters = self.parameters(designs)
         likelihood = RegressionLikelihood(
-            self.model.row_model(),
+            self.law.row_model(self.model),
             tuple(parameters.terms),
             {"y": outcomes.y},
             len(parameters.rows),
             tuple(parameters.shapes),
-            None if offset is None else np.outer(offset, self.offset_loading(self.model.slots)),
+            None if offset is None else np.outer(offset, self.offset_loading(self.law.slots)),
             outcomes.weights,
         )
         return likelihood, parameters
@@ -199,7 +194,7 @@ class Layout:
         likelihood, parameters = self.likelihood(prepared, outcomes)
         theta, constraints = parameters.start()
         cuts = self._null_cuts(outcomes.totals(), theta[list(parameters.shapes)])
-        if not isinstance(self.model, Multinomial):
+        if self.law.ordered:
             theta[: len(cuts)] = cuts + np.mean(prepared.columns.get("offset", 0.0))
         elif (constant := prepared.designs["mean"].constant) is not None:
             theta = np.outer(cuts, constant).ravel()

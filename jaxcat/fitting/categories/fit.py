@@ -9,6 +9,9 @@ from scipy import special
 
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import FitWarning, listed
+from jaxcat.fitting.categories.law import CategoryLaw, binder
+from jaxcat.fitting.categories.layout import CategoryLayout
+from jaxcat.fitting.categories.order import guarded
 from jaxcat.fitting.predicting import Predicting
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.frames.outcomes import ROW_WEIGHTS, Outcomes
@@ -17,11 +20,8 @@ from jaxcat.frames.rows import Rows
 from jaxcat.inference import prediction
 from jaxcat.inference.category_gof import goodness_of_fit
 from jaxcat.inference.gof import GoodnessOfFit
-from jaxcat.inference.prediction import Surface
+from jaxcat.inference.prediction import Surface, output_labels
 from jaxcat.inference.results import critical_value
-from jaxcat.models.categorical.layout import Layout
-from jaxcat.models.categorical.likelihood import CategoryModel, Multinomial
-from jaxcat.models.categorical.order import guarded
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import CHUNK
 from jaxcat.runtime.row_functions import RowFunction
@@ -45,7 +45,7 @@ def _check(kind: str, known: tuple[str, ...]) -> None:
 class CategoricalFit(Predicting):
     """A fit whose `_outcomes` are categories, and whose `_layout` places its coefficients."""
 
-    _layout: Layout = field(kw_only=True)
+    _layout: CategoryLayout = field(kw_only=True)
     _outcomes: Outcomes = field(kw_only=True)
 
     _ordered: ClassVar[bool] = False
@@ -63,26 +63,31 @@ class CategoricalFit(Predicting):
         return self._outcomes.levels
 
     @property
-    def _model(self) -> CategoryModel:
-        return self._layout.model
-
-    @property
     def _ratio_kinds(self) -> dict[Any, str]:
-        return {} if self._model.scaled else super()._ratio_kinds
+        return {} if self._layout.law.scaled else dict(self._layout.model.ratios or super()._ratio_kinds)
 
     def _surface(self, kind: str = "response") -> Surface:
-        _check(kind, self._kinds)
+        declared = self._layout.model.predictions
+        _check(kind, tuple(dict.fromkeys([*self._kinds, *declared])))
         if kind == "class":
             raise ValueError('A class has no average or slope. Use kind="response" for its probability.')
-        model, terms, loading = self._layout.curves(kind == "link")
-        function, labels, bounds = self._outputs(model, kind)
+        law, terms, loading = self._layout.curves(kind == "link" or kind in declared)
+        function, labels, bounds = (self._declared if kind in declared else self._outputs)(law, kind)
         return Surface(self, function, terms, len(loading), labels, bounds, offset_loading=loading)
 
-    def _outputs(self, model: CategoryModel, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
+    def _declared(self, law: CategoryLaw, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
+        """`_outputs` for one of the model's own predictions: one number, or one a level."""
+        model, cuts = self._layout.model, len(self.levels) - 1
+        function = binder(model, cuts + 1, cuts)(model.predictions[kind])
+        outputs = output_labels(function, cuts, len(self._optimum.likelihood.shapes))
+        labels = None if outputs is None else self.levels[: len(outputs)]
+        return law.bound("of_cuts", function), labels, model.bounds.get(kind, (-np.inf, np.inf))
+
+    def _outputs(self, law: CategoryLaw, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
         """The row function of a kind of prediction, the labels of its outputs, and their bounds."""
         if kind == "link":
-            return model.bound("linear"), self._layout.cut_names, (-np.inf, np.inf)
-        return model.bound("probabilities"), self.levels, (0, 1)
+            return law.bound("linear"), self._layout.cut_names, (-np.inf, np.inf)
+        return law.bound("probabilities"), self.levels, (0, 1)
 
     def predict(
         self,
@@ -286,9 +291,8 @@ class CategoricalFit(Predicting):
         return [*super()._facts(), ("Residual df", self.df_resid), ("Deviance", self.deviance)]
 
     def _meaning(self) -> str:
-        assert isinstance(self._model, Multinomial)
-        reference = self.levels[self._model.reference]
-        return f"The coefficients are for the log-odds of each level against {reference}."
+        meaning = self._layout.model.meaning or "Each level has a predictor, and that of {reference} is zero."
+        return meaning.replace("{reference}", str(self.levels[self._layout.law.reference]))
 
     def _notes(self) -> list[str]:
         return [self._meaning(), *super()._notes()]

@@ -10,19 +10,17 @@ from scipy import special
 
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import FitWarning, listed, warn
+from jaxcat.fitting.categories import proportionality
+from jaxcat.fitting.categories.fit import CategoricalFit
+from jaxcat.fitting.categories.law import CategoryLaw
+from jaxcat.fitting.categories.order import may_cross
 from jaxcat.frames.rows import Rows
 from jaxcat.inference.results import TestResult
-from jaxcat.models.categorical import proportionality
-from jaxcat.models.categorical.fit import CategoricalFit
-from jaxcat.models.categorical.likelihood import Adjacent, CategoryModel
-from jaxcat.models.categorical.order import may_cross
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.row_functions import RowFunction
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_LEFT_SIDES = {"cumulative": "P(Y <= r)", "sequential": "P(Y = r | Y >= r)"}
 
 
 class OrdinalFit(CategoricalFit):
@@ -42,12 +40,12 @@ class OrdinalFit(CategoricalFit):
         numeric = all(isinstance(level, Real) for level in self.levels)
         return tuple(map(float, self.levels if numeric else range(1, len(self.levels) + 1)))
 
-    def _outputs(self, model: CategoryModel, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
+    def _outputs(self, law: CategoryLaw, kind: str) -> tuple[RowFunction, Any, tuple[float, float]]:
         if kind in ("cumulative", "hazard"):
-            return model.bound("hazards" if kind == "hazard" else kind), self.levels[:-1], (0, 1)
+            return law.bound("hazards" if kind == "hazard" else kind), self.levels[:-1], (0, 1)
         if kind == "mean":
-            return model.bound("mean", self.scores), None, (-np.inf, np.inf)
-        return super()._outputs(model, kind)
+            return law.bound("mean", self.scores), None, (-np.inf, np.inf)
+        return super()._outputs(law, kind)
 
     def _crossings(self, curves: RegressionLikelihood, rows: Rows, lost: Array = True) -> str | None:
         """Names those of the `lost` rows at which the cuts are out of order."""
@@ -135,8 +133,6 @@ class OrdinalFit(CategoricalFit):
         return proportionality.table(self, information)
 
     def _meaning(self) -> str:
-        model = self._model
-        cut = "(threshold - x'beta) / exp(scale)" if model.scaled else "threshold - x'beta"
-        adjacent = isinstance(model, Adjacent)
-        formula = f"log(p[r] / p[r + 1]) = {cut}" if adjacent else f"{_LEFT_SIDES[model.name]} = F({cut})"
-        return f"Levels from lowest to highest: {listed(self.levels)}. {formula}."
+        cut = "(threshold - x'beta) / exp(scale)" if self._layout.law.scaled else "threshold - x'beta"
+        meaning = (self._layout.model.meaning or "Each cut is {cut}.").replace("{cut}", cut)
+        return f"Levels from lowest to highest: {listed(self.levels)}. {meaning}"

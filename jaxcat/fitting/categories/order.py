@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.categories.layout import CategoryLayout
 from jaxcat.frames.design import first_rows, patterns
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
-from jaxcat.models.categorical.layout import Layout
-from jaxcat.models.categorical.likelihood import Cumulative
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import Optimum, Problem
 from jaxcat.solve.shapes import estimate_with_link
@@ -25,9 +24,8 @@ from jaxcat.solve.shapes import estimate_with_link
 _NO_WEIGHT = 1e-200
 
 
-def may_cross(layout: Layout, prepared: Prepared) -> bool:
-    model = layout.model
-    return isinstance(model, Cumulative) and model.categories > 2 and bool(layout.split(prepared.designs)[0])
+def may_cross(layout: CategoryLayout, prepared: Prepared) -> bool:
+    return layout.law.picks and layout.law.categories > 2 and bool(layout.split(prepared.designs)[0])
 
 
 def _barrier(likelihood: RegressionLikelihood, share: float) -> RegressionLikelihood:
@@ -37,7 +35,7 @@ def _barrier(likelihood: RegressionLikelihood, share: float) -> RegressionLikeli
 
 
 def guarded(
-    layout: Layout, prepared: Prepared, outcomes: Outcomes, likelihood: Any
+    layout: CategoryLayout, prepared: Prepared, outcomes: Outcomes, likelihood: Any
 ) -> tuple[RegressionLikelihood, Array]:
     """The likelihood with a guard for each empty middle category, and the `origin` of its rows."""
     n, group = likelihood.n_rows, patterns(layout.split(prepared.designs)[0])
@@ -47,7 +45,7 @@ def guarded(
     weights = np.ones(n) if outcomes.weights is None else outcomes.weights
     likelihood = replace(
         likelihood.take(rows),
-        model=replace(likelihood.model, margins=layout.model.bound("guarded_margins")),
+        model=replace(likelihood.model, margins=layout.law.bound("guarded_margins")),
         data={"y": np.concatenate([outcomes.y, category + 1]), "guard": np.arange(len(rows)) >= n},
         weights=np.concatenate([weights, np.full(len(lacking), _NO_WEIGHT)]),
     )
@@ -55,7 +53,7 @@ def guarded(
 
 
 def solve(
-    layout: Layout, prepared: Prepared, outcomes: Outcomes, problem: Problem
+    layout: CategoryLayout, prepared: Prepared, outcomes: Outcomes, problem: Problem
 ) -> tuple[Problem, Optimum, Array]:
     """The problem that was solved, its optimum, and the `origin` of its rows among those in use."""
 

@@ -1,0 +1,1 @@
+"""A `jc.Regression` whose response has several categories, ordered or not."""

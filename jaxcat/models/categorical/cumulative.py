@@ -1,0 +1,57 @@
+"""The cumulative model: `P(Y <= r) = F(cut_r)`."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import jax.numpy as jnp
+
+from jaxcat.fitting.regression.model import Regression
+from jaxcat.links import Link
+from jaxcat.runtime.backend import Array
+from jaxcat.runtime.row_functions import static
+from jaxcat.special.elementary import log1mexp
+
+Shapes = Mapping[str, Array]
+NO_SHAPES: Shapes = MappingProxyType({})
+
+
+def without_slope_at_zero(log_p: Array) -> Array:
+    """`log_p`, but a constant where the probability is zero, so that no derivative of that is NaN."""
+    return jnp.where(log_p == -jnp.inf, -jnp.inf, log_p)
+
+
+def interval_loglik(
+    link: Link, lower: Array, upper: Array, first: Array, last: Array, **shape: Array
+) -> Array:
+    """`log(F(upper) - F(lower))`, NaN if the two cross. The `first` has no lower end, the `last` no upper.
+
+    The difference is taken in the nearer tail and on the log scale, so it keeps its digits however far out.
+    """
+    lower, upper = jnp.where(first, upper, lower), jnp.where(last, lower, upper)
+    both = ~first & ~last
+    # A plain cdf knows no more of the upper tail than of the lower, and rounds it to zero much sooner.
+    high = last if link.is_plain and not link.symmetric else last | (both & (lower + upper > 0))
+    near, far = (
+        jnp.where(high, *link.log_tails(end, ~high, high, **shape)[::-1])
+        for end in (jnp.where(high, lower, upper), jnp.where(high, upper, lower))
+    )
+    both &= far != -jnp.inf  # beyond a bounded support there is nothing to take away
+    return without_slope_at_zero(near + jnp.where(both, log1mexp(jnp.where(both, far - near, -1.0)), 0.0))
+
+
+def _row(link: Link, cuts: Array, y: Array, categories: int, link_shape: Shapes = NO_SHAPES) -> Array:
+    y = jnp.asarray(y)
+    return interval_loglik(link, cuts[0], cuts[1], y == 0, y == categories - 1, **link_shape)
+
+
+def cumulative(link: Link) -> Regression:
+    return Regression(
+        static(_row, link),
+        support="ordered",
+        picks=True,
+        link=link,
+        pure=link.pure,
+        name="cumulative model",
+        title=f"Cumulative {link.name} model",
+        meaning="P(Y <= r) = F({cut}).",
+    )

@@ -22,7 +22,7 @@ class StreamedFit(Fit):
     """The exact fit of all rows of a stream."""
 
     _weights = property(_refuse)
-    robust = bootstrap = _draw = residuals = predict = _refuse
+    robust = _resampler = _draw = residuals = predict = _refuse
 
     @property
     def _streamed(self) -> Any:

@@ -1,0 +1,142 @@
+"""Built-in models are user code: copies made from documented names alone give all their results."""
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from jax.scipy import stats as jax_stats
+from reference import close, load, read
+from released.results import FORMULA, GLM, NAMED
+from released.test_results import RELEASED
+from scipy import stats
+from zoo import quietly, sample
+
+import jaxcat as jc
+
+
+def poisson(eta, y):
+    return jax_stats.poisson.logpmf(y, jnp.exp(eta))
+
+
+def negative_binomial(eta, y, theta):
+    return jax_stats.nbinom.logpmf(y, theta, theta / (theta + jnp.exp(eta)))
+
+
+def cumulative(cuts, y, categories):
+    below = jnp.where(y == 0, 0.0, jax.nn.sigmoid(cuts[0]))
+    return jnp.log(jnp.where(y == categories - 1, 1.0, jax.nn.sigmoid(cuts[1])) - below)
+
+
+def multinomial(eta, y):
+    return jax.nn.log_softmax(jnp.pad(eta, (1, 0)))[y]
+
+
+def inflated(eta, y):
+    count = jax.nn.log_sigmoid(-eta["zero"]) + poisson(eta["count"], y)
+    return jnp.where(y == 0, jnp.logaddexp(jax.nn.log_sigmoid(eta["zero"]), count), count)
+
+
+COUNTS = {"mean": lambda eta, **_: jnp.exp(eta), "link": jc.links.log, "information": "expected"}
+COPIES = {
+    "poisson": jc.Regression(
+        poisson, simulate=lambda rng, eta: stats.poisson.rvs(np.exp(eta), random_state=rng), **COUNTS
+    ),
+    "negative_binomial": jc.Regression(
+        negative_binomial,
+        {"theta": jc.positive(1.0)},
+        simulate=lambda rng, eta, theta: rng.negative_binomial(theta, theta / (theta + np.exp(eta))),
+        hidden=("theta",),
+        nested={"Poisson": {"theta": np.inf}},
+        **COUNTS,
+    ),
+    "cumulative": jc.Regression(cumulative, support="ordered", picks=True, link=jc.links.logit),
+    "multinomial": jc.Regression(multinomial, support="categories"),
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_copy_has_every_result_of_the_built_in_model(name):
+    fit = COPIES[name].fit(FORMULA, sample(name))
+    assert fit.names == RELEASED[name]["names"]
+    for key, result in (GLM if name in ("poisson", "negative_binomial") else NAMED).items():
+        close(np.ravel(quietly(result, fit)), RELEASED[name][key], 2e-6, 1e-8)
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative_binomial"])
+def test_a_copy_tests_for_overdispersion(name):
+    data = sample("negative_binomial")
+    found, want = COPIES[name].fit(FORMULA, data), jc.glm(FORMULA, data, name)
+    for fit in (found, jc.glm(FORMULA, data, jc.Family(jax_stats.poisson.logpmf)))[: 1 + (name == "poisson")]:
+        close(fit.overdispersion_test().statistic, want.overdispersion_test().statistic, 1e-6)
+        close(fit.rate_ratios(), want.rate_ratios().to_numpy(), 1e-6)
+
+
+def test_a_copy_of_the_cumulative_model_has_its_further_predictors_and_its_traced_form():
+    model, data = COPIES["cumulative"], sample("cumulative")
+    fit = model.fit({"mean": "y ~ g", "nominal": "~ x", "scale": "~ z"}, data)
+    close(fit.params, RELEASED["nominal"]["params"], 1e-6)
+    built_in, own = jc.ordinal(FORMULA, data), model.fit(FORMULA, data)
+    close(own.proportional_odds_table(), built_in.proportional_odds_table().to_numpy(), 1e-6)
+    close(own.predict(kind="hazard"), built_in.predict(kind="hazard").to_numpy(), 1e-6)
+
+    loglik = jc.Regression(cumulative, support="ordered", picks=True, categories=3)
+    arrays = np.c_[data.x, data.g == "b", data.g == "c"], data.y.to_numpy()
+    found = jc.fit(loglik, loglik.init(arrays), arrays).estimate
+    close([*found["thresholds"], *found["beta"]], RELEASED["cumulative"]["params"], 1e-6)
+
+
+def test_a_bare_row_function_of_counts_implies_its_hooks():
+    data, want = read("counts"), load("counts.json")["zero_poisson"]
+    formulas = {"count": "y ~ x + g + offset(log(t))", "zero": "~ z"}
+    fit = jc.Regression(inflated).fit(formulas, data)
+    close(fit.fittedvalues[:5], want["fitted"], 1e-5)
+    close(fit.residuals("pearson")[:5], want["pearson"], 1e-5)
+    close(fit.predict(data[:3], "probability")[[0, 1, 2, 3]], want["prob"], 1e-5)
+
+    built_in = jc.glm(formulas["count"], data, "poisson", zero="~ z")
+    close(fit.marginal_effects()[["estimate", "se"]], built_in.marginal_effects()[["estimate", "se"]].to_numpy(), 1e-6)
+    close(fit.residuals("quantile", seed=0), built_in.residuals("quantile", seed=0), 1e-6)
+    close(fit.gof().statistic, built_in.gof().statistic, 1e-5)
+    assert fit.simulate(100, seed=0).mean().mean() == pytest.approx(fit.fittedvalues.mean(), rel=0.03)
+    many = jc.fit_many(["y", "nb"], {"count": "x + g + offset(log(t))", "zero": "z"}, data, jc.Regression(inflated))
+    close(many.params.loc["y"], want["coef"], 1e-5, 1e-6)
+    close(jc.stream.regression(jc.Regression(inflated), formulas, data).params, want["coef"], 1e-5, 1e-6)
+
+    axes = jc.plot.rootogram(fit, 6)
+    close(axes.lines[0].get_ydata() ** 2, built_in.predict(kind="probability").sum()[:7], 1e-6)
+    close([bar.get_height() ** 2 for bar in axes.patches], np.bincount(data.y)[:7])
+    assert len(jc.plot.diagnostics(fit, kind="quantile").ravel()) == 4 and jc.plot.curve(fit, "x").lines
+    plt.close("all")
+
+
+def test_what_is_not_declared_is_verified():
+    data = sample("poisson")
+    kernel = jc.Regression(lambda eta, y: y * eta - jnp.exp(eta)).fit(FORMULA, data)
+    with pytest.raises(ValueError, match="add up to one"):
+        kernel.simulate()
+    with pytest.raises(ValueError, match="add up to"):
+        jc.Regression(lambda eta, y: multinomial(eta, y) - 1, support="categories").fit(FORMULA, sample("multinomial"))
+
+    def bent(eta, y):  # its score is linear in the response only up to 4
+        return jnp.minimum(y, 4.0) * eta - jnp.exp(eta)
+
+    with pytest.raises(ValueError, match="Expected information"):
+        jc.Regression(bent, mean=jnp.exp).fit(FORMULA, data, information="expected")
+
+
+def test_a_fit_shows_only_documented_names():
+    from test_documents import ROOT
+
+    reference = (ROOT / "docs/api.md").read_text()
+    fits = [
+        jc.glm(FORMULA, sample("logit")),
+        jc.ordinal(FORMULA, sample("cumulative")),
+        jc.loglinear("count ~ penalty + victim", jc.datasets.death_penalty()),
+        jc.rasch([[1, 0], [0, 1]]),
+        jc.fit(lambda b, y: -((y - b) ** 2), 0.0, np.arange(3.0)),
+        jc.method_of_moments(lambda b, y: [y - b], 0.0, np.arange(3.0)),
+        jc.stream.glm(FORMULA, sample("logit")),
+    ]
+    shown = {name for fit in fits for name in dir(fit) if not name.startswith("_")}
+    assert sorted(name for name in shown if f"`{name}`" not in reference and f"`{name}(" not in reference) == []

@@ -43,11 +43,11 @@ class Parameters:
         The sets follow each other, or are interleaved if `by_column`. `label` gives a term its name.
         """
         constant = design.constant
-        alone = constant is not None and np.count_nonzero(constant) == 1
+        ones = [] if constant is None else np.flatnonzero(constant).tolist()
         term_of = {j: term for term, columns in design.terms.items() for j in columns}
 
         def coefficient(j: int, prefix: str) -> Parameter:
-            role = Role.INTERCEPT if alone and constant[j] else Role.SLOPE  # type: ignore[index]
+            role = Role.INTERCEPT if ones == [j] else Role.SLOPE
             column, term = design.names[j], term_of[j]
             return Parameter(prefix + column, role, predictor, column, label(term), design.factors[term])
 
@@ -60,7 +60,7 @@ class Parameters:
             index = (
                 self.add([coefficient(j, p) for p in prefixes for j in columns]).reshape(len(prefixes), -1).T
             )
-        if constant is not None and not alone:
+        if len(ones) > 1:
             self._constants += [(positions, constant) for positions in index.T]
         return index
 

@@ -125,10 +125,5 @@ class StreamedRegressionFit(StreamedFit, RegressionFit):
 
     def _total_constant(self, dispersion: float) -> float:
         if dispersion not in self._constants:
-            sample = self._streamed.sample.data
-            binary = (
-                self._law.support.trials and "trials" not in sample and self._law.relative
-            )  # spare a pass
-            total = 0.0 if binary else self._total(lambda part: part._total_constant(dispersion))
-            self._constants[dispersion] = total
+            self._constants[dispersion] = self._total(lambda part: part._total_constant(dispersion))
         return self._constants[dispersion]

@@ -38,7 +38,12 @@ class Signature:
 
     def slots_of(self, names: Any) -> tuple[int, ...]:
         """The slots of those predictors that are among `names`."""
-        return tuple(int(j) for name, at in self.predictors if name in names for j in np.ravel(at))
+        return tuple(
+            j
+            for name, at in self.predictors
+            if name in names
+            for j in (at if isinstance(at, range) else [at])
+        )
 
     def eta(self, eta: Array) -> PyTree:
         named = {

@@ -95,11 +95,17 @@ def test_a_bare_row_function_of_counts_implies_its_hooks():
     close(fit.predict(data[:3], "probability")[[0, 1, 2, 3]], want["prob"], 1e-5)
 
     built_in = jc.glm(formulas["count"], data, "poisson", zero="~ z")
-    close(fit.marginal_effects()[["estimate", "se"]], built_in.marginal_effects()[["estimate", "se"]].to_numpy(), 1e-6)
+    close(
+        fit.marginal_effects()[["estimate", "se"]],
+        built_in.marginal_effects()[["estimate", "se"]].to_numpy(),
+        1e-6,
+    )
     close(fit.residuals("quantile", seed=0), built_in.residuals("quantile", seed=0), 1e-6)
     close(fit.gof().statistic, built_in.gof().statistic, 1e-5)
     assert fit.simulate(100, seed=0).mean().mean() == pytest.approx(fit.fittedvalues.mean(), rel=0.03)
-    many = jc.fit_many(["y", "nb"], {"count": "x + g + offset(log(t))", "zero": "z"}, data, jc.Regression(inflated))
+    many = jc.fit_many(
+        ["y", "nb"], {"count": "x + g + offset(log(t))", "zero": "z"}, data, jc.Regression(inflated)
+    )
     close(many.params.loc["y"], want["coef"], 1e-5, 1e-6)
     close(jc.stream.regression(jc.Regression(inflated), formulas, data).params, want["coef"], 1e-5, 1e-6)
 
@@ -116,7 +122,9 @@ def test_what_is_not_declared_is_verified():
     with pytest.raises(ValueError, match="add up to one"):
         kernel.simulate()
     with pytest.raises(ValueError, match="add up to"):
-        jc.Regression(lambda eta, y: multinomial(eta, y) - 1, support="categories").fit(FORMULA, sample("multinomial"))
+        jc.Regression(lambda eta, y: multinomial(eta, y) - 1, support="categories").fit(
+            FORMULA, sample("multinomial")
+        )
 
     def bent(eta, y):  # its score is linear in the response only up to 4
         return jnp.minimum(y, 4.0) * eta - jnp.exp(eta)
@@ -139,4 +147,6 @@ def test_a_fit_shows_only_documented_names():
         jc.stream.glm(FORMULA, sample("logit")),
     ]
     shown = {name for fit in fits for name in dir(fit) if not name.startswith("_")}
-    assert sorted(name for name in shown if f"`{name}`" not in reference and f"`{name}(" not in reference) == []
+    assert (
+        sorted(name for name in shown if f"`{name}`" not in reference and f"`{name}(" not in reference) == []
+    )

@@ -44,7 +44,9 @@ class CategoryLaw:
 
     @classmethod
     def of(cls, model: Declarations, categories: int, scaled: bool = False, reference: int = 0) -> Self:
-        every: Any = model.log_probabilities and binder(model, categories, categories - 1)(model.log_probabilities)
+        every: Any = model.log_probabilities and binder(model, categories, categories - 1)(
+            model.log_probabilities
+        )
         if every is None and model.log_odds is not None:
             every = static(_softmax_of_cuts, model.log_odds)
         row = binder(model, categories, 2 if model.picks else categories - 1)(

@@ -119,12 +119,15 @@ class OrdinalFit(CategoricalFit):
         return replace(self, _problem=problem, _optimum=replace(self._optimum, model=model))
 
     def proportional_odds_test(
-        self, terms: str | Sequence[str] | None = None, test: str | None = None, information: str | None = None
+        self,
+        terms: str | Sequence[str] | None = None,
+        test: str | None = None,
+        information: str | None = None,
     ) -> TestResult:
         """Test that `terms`, by default all, have one slope for all cuts, against one slope for each.
 
-        `test` is "lr", "score" or "wald". The default is "lr", or for a robust fit "wald". It works with any model and
-        link, although only the cumulative logit's common slopes mean proportional odds.
+        `test` is "lr", "score" or "wald". The default is "lr", or for a robust fit "wald". It works with any
+        model and link, although only the cumulative logit's common slopes mean proportional odds.
         """
         return proportionality.test(self, terms, test, information)
 

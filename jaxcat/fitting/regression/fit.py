@@ -166,6 +166,15 @@ class RegressionFit(Predicting):
         """As in R, the dispersion in a log-likelihood is the deviance over the number of observations."""
         return 2 * (self._saturated_kernel - kernel) / self.nobs if self._law.dispersion else 1.0
 
+    @property
+    def _is_bernoulli(self) -> bool:
+        """Whether each row is one trial of a relative log-likelihood, which then has no constant."""
+        assert self._prepared is not None
+        grouped = (
+            self._prepared.response.is_matrix or {"trials", "var_weights"} & self._prepared.columns.keys()
+        )
+        return self._law.support.trials and self._law.relative and not grouped
+
     def _total_constant(self, dispersion: float) -> float:
         with float64():
             return float(self._weights @ self._law.constants(self._optimum.likelihood.data, dispersion))
@@ -175,7 +184,7 @@ class RegressionFit(Predicting):
         law = self._law
         if law.quasi or (law.dispersion and law.constant is None):
             return np.nan
-        if law.constant is None:
+        if law.constant is None or self._is_bernoulli:
             return kernel
         if (dispersion := dispersion or self._loglik_dispersion(kernel)) <= 0:
             return np.inf

@@ -1,5 +1,6 @@
 """A model's own functions as the engine's row functions, and the `ResponseLaw` that they make."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -153,6 +154,18 @@ def response_law(model: Declarations, signature: Signature, data: Data, near: Ar
 
     `near` holds predictors and then shapes inside the model's domain, for verifying what is not declared.
     """
+    if model.pure and model.exponential is not None and np.ndim(data["y"]) == 1:
+        return _declared_law(model, signature, "trials" in data)
+    return _law(model, signature, data, near)
+
+
+@functools.lru_cache(maxsize=256)
+def _declared_law(model: Declarations, signature: Signature, has_trials: bool) -> ResponseLaw:
+    """A law that needs neither tracing nor verifying serves every fit of its model."""
+    return _law(model, signature, dict.fromkeys(["y", "trials"] if has_trials else ["y"], np.zeros(1)), None)
+
+
+def _law(model: Declarations, signature: Signature, data: Data, near: Array) -> ResponseLaw:
     bind, slots, values = Binder(model, signature, data), signature.slots, model._values
     loglik = bind(model.row, ("y", "trials"), weighted=True)
     hooks = {**({"response": model.mean} if model.mean else {}), **model.predictions}

@@ -37,8 +37,8 @@ def levels_and_shapes(model: Declarations, signature: Signature, data: Data, wei
     if model.link is not None and names[0] not in found and data["y"].ndim == 1:
         level = model.link.quantile(typical_mean(data, weights, model._range.upper))
         if not np.isfinite(level):  # such as a log link for a response whose mean is negative
-            level = model.link.quantile(np.abs(data["y"]).mean())
-        found[names[0]] = float(np.nan_to_num(level, posinf=0.0, neginf=0.0))
+            level = np.nan_to_num(model.link.quantile(np.abs(data["y"]).mean()), posinf=0.0, neginf=0.0)
+        found[names[0]] = float(level)
     shapes = [*model._link_shapes.values(), *(found.get(name, start) for name, start in starts.items())]
     return np.array(
         [*(found.get(name, 0.0) for name in names), *(getattr(s, "value", s) for s in shapes)], float

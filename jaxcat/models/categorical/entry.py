@@ -69,6 +69,7 @@ def multinomial(
     )
 
 
+@float64()
 def ordinal(
     formula: Any,
     data: Any = None,
@@ -114,8 +115,7 @@ def ordinal(
             "cauchit, or pass a jc.Link."
         )
     parts = {name: part for name, part in (("nominal", nominal), ("scale", scale)) if part is not None}
-    with float64():
-        regression = ordinal_model(model, link.frozen())
+    regression = ordinal_model(model, link.frozen())
     return regression.fit(
         *with_parts(formula, data, parts),
         levels=levels,

@@ -1,5 +1,6 @@
 """`jc.glm`: it makes a regression of a family and a link, and fits that."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,28 +19,34 @@ PARTS = {"scale", "dispersion", "zero", "hurdle", "truncated"}
 """The arguments that change the model itself."""
 
 
+def _model(family: str | Family, link: Any, parts: frozenset[str], truncated: bool) -> Regression:
+    family = as_family(family)
+    if sum([truncated, "zero" in parts, "hurdle" in parts]) > 1:
+        raise ValueError("zero=, hurdle= and truncated= are three accounts of the zeros. Give one of them.")
+    link = as_link(family.link if link is None else link).frozen()
+    model = glm_model(family.frozen(), link, "scale" in parts, "dispersion" in parts)
+    if "zero" in parts:
+        return zeros.zero_inflated(model)
+    if "hurdle" in parts:
+        return zeros.hurdle(model)
+    return zeros.truncated(model) if truncated else model
+
+
+_model_by_names = functools.lru_cache(maxsize=256)(_model)
+
+
+@float64()
 def model_and_parts(
     family: str | Family, link: Any, truncated: bool = False, **parts: Any
 ) -> tuple[Regression, dict[str, Any]]:
     """The regression, and those of the formulas or designs of its further predictors that were given."""
-    family = as_family(family)
-    parts = {
-        name: "~ 1" if part is True else part
-        for name, part in parts.items()
-        if part is not None and part is not False
-    }
-    if sum([truncated, "zero" in parts, "hurdle" in parts]) > 1:
-        raise ValueError("zero=, hurdle= and truncated= are three accounts of the zeros. Give one of them.")
-    with float64():
-        link = as_link(family.link if link is None else link).frozen()
-        model = glm_model(family.frozen(), link, "scale" in parts, "dispersion" in parts)
-    if "zero" in parts:
-        model = zeros.zero_inflated(model)
-    elif "hurdle" in parts:
-        model = zeros.hurdle(model)
-    return zeros.truncated(model) if truncated else model, parts
+    given = {name: part for name, part in parts.items() if part is not None and part is not False}
+    by_names = isinstance(family, str) and isinstance(link, str | None)
+    model = (_model_by_names if by_names else _model)(family, link, frozenset(given), bool(truncated))
+    return model, {name: "~ 1" if part is True else part for name, part in given.items()}
 
 
+@float64()
 def glm(
     formula: Any,
     data: Any = None,

@@ -97,6 +97,7 @@ def _holding(link: Link, held: Mapping[str, Any]) -> Link:
     link = copy.copy(link)
     link.functions = {kind: functools.partial(f, **held) for kind, f in link.functions.items()}
     link.shape, link.pure = {k: v for k, v in link.shape.items() if k not in held}, False
+    link.singular = {name: value for name, value in link.singular.items() if name not in held}
     link.forward = link.forward and functools.partial(link.forward, **held)
     return link
 

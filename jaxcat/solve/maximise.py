@@ -57,7 +57,7 @@ def subsample(objective: Objective) -> Objective | None:
     likelihood = objective.likelihood
     likelihood = likelihood.merged or likelihood
     n = likelihood.n_rows
-    m = CHUNK // 2 * min(math.ceil(max(n / 40, 30 * likelihood.size, CHUNK) / (CHUNK // 2)), 64)
+    m = CHUNK // 2 * min(math.ceil(max(n / 24, 30 * likelihood.size, CHUNK) / (CHUNK // 2)), 64)
     if (
         not likelihood.independent
         or n < 5 * m

@@ -74,7 +74,8 @@ class Nearness:
     def aim(self, z: Array, step: Array) -> Array:
         """The decrement to aim for, as the sample sees it. It is lower, since a miss costs an exact sweep."""
         whitened = step @ self.start.factor
-        return self._small_enough(self.sample, z, step, whitened @ whitened) / 6
+        margin = 3 + 60 / max(len(z), 1)  # with few parameters, what a step will leave is hard to foresee
+        return self._small_enough(self.sample, z, step, whitened @ whitened) / margin
 
     def tolerance(self, point: Point) -> Array:
         """The decrement under which `point`, an exact sweep, is near enough. It is checked on all rows."""

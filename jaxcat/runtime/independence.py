@@ -163,6 +163,8 @@ class _Walk:
 
         if name in primitives.CALLS:
             return follow(primitives.CALLS[name], kinds)
+        if name == "optimization_barrier":
+            return kinds
         if name == "scan":
             return self.scan(step, twin, inputs)
         if name == "while":
@@ -217,10 +219,8 @@ class _Walk:
     def primitive(self, step: Any, twin: Any, inputs: list[_Value]) -> Kind:
         """The kind of the outputs of a step that holds no further steps to follow."""
         name, kinds = step.primitive.name, [value.kind for value in inputs]
-        for key, setting in step.params.items():
-            theirs = twin.params[key]
-            if key not in primitives.SIZES.get(name, ()) and describe(setting) != describe(theirs):
-                return _mixed(kinds)
+        if describe([*primitives.settings(step).values()]) != describe([*primitives.settings(twin).values()]):
+            return _mixed(kinds)
         if not step.outvars:
             return Shared()
         out = self.value(Rows(), step.outvars[0], twin.outvars[0])

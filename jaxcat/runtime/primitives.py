@@ -32,6 +32,7 @@ _ELEMENTWISE = """
     logistic lt lt_to max min mul ne neg nextafter not one_minus_square or polygamma population_count pow real
     reduce_precision regularized_incomplete_beta rem round rsqrt select_n shift_left shift_right_arithmetic
     shift_right_logical sign sin sinh sqrt square sub tan tanh xor zeta
+    sinpi cospi tanpi asinpi acospi atanpi atan2pi exp2m1 log2p1 fma fmuladd polynomial
     sharding_constraint reshard stack random_seed random_wrap random_unwrap random_split random_fold_in
     random_bits random_gamma threefry2x32
 """
@@ -94,7 +95,14 @@ def _scatter(step: Any, axes: Axes) -> bool:
     return windows[numbers.update_window_dims.index(updates)] == target
 
 
+def _search(step: Any, axes: Axes) -> bool:
+    """From JAX 0.12 on, `searchsorted` is one of the primitives that are an object."""
+    search = step.params["_prim"]
+    return type(search).__name__ == "SearchSorted" and axes[0] in (None, *range(search.batch_dims))
+
+
 _RULES: dict[str, Callable[[Any, Axes], bool]] = {
+    "call_hi_primitive": _search,
     "dot_general": _product,
     "triangular_solve": _triangular_solve,
     "gather": _gather,
@@ -108,6 +116,13 @@ _RULES: dict[str, Callable[[Any, Axes], bool]] = {
     **dict.fromkeys(("reduce_window_sum", "reduce_window_max", "reduce_window_min"), _window),
     **dict.fromkeys(SCATTERS, _scatter),
 }
+
+
+def settings(step: Any) -> dict[str, Any]:
+    """The settings of a step, apart from the sizes of its arrays."""
+    sizes = SIZES.get(step.primitive.name, ())
+    kept = {key: value for key, value in step.params.items() if key not in sizes}
+    return kept | {key: repr(kept[key]) for key in kept.keys() & {"_prim"}}
 
 
 def keeps_apart(step: Any, axes: Axes) -> bool:

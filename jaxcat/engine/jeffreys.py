@@ -22,8 +22,9 @@ from jaxcat.engine.point import Sweep
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
 from jaxcat.runtime.backend import HOST, Array, PyTree, backend_of
-from jaxcat.runtime.chunks import chunks_of, float64, map_chunks, sum_chunks
+from jaxcat.runtime.chunks import chunks_of, map_chunks, sum_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
+from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import static
 
 _CHUNK = 4096

@@ -13,8 +13,8 @@ from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import Basis, Likelihood, along, in_basis, natural
 from jaxcat.engine.point import Point, Sweep, examine
 from jaxcat.runtime.backend import HOST, Array, backend_of
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.freeze import Frozen
+from jaxcat.runtime.precision import float64
 
 
 class PenaltyKind(enum.Enum):

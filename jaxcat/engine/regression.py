@@ -21,18 +21,10 @@ from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.point import Sweep
 from jaxcat.engine.rows import Derivatives, RowModel
 from jaxcat.runtime.backend import HOST, Array, Backend, PyTree, backend_of
-from jaxcat.runtime.chunks import (
-    CHUNK,
-    chunks_of,
-    even_chunks,
-    float64,
-    gather,
-    map_chunks,
-    scan_chunks,
-    sum_chunks,
-)
+from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, Runner, sizes
 from jaxcat.runtime.placement import is_worth_moving
+from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import RowFunction, over_rows
 
 LARGE = 1 << 16

@@ -14,8 +14,10 @@ from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.rows import index_of
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.runtime.backend import HOST
-from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, float64, map_chunks, serial_blas
+from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, map_chunks
 from jaxcat.runtime.placement import resident
+from jaxcat.runtime.precision import float64
+from jaxcat.runtime.threads import serial_blas
 
 SMALL = 1 << 17
 """A matrix of up to this many values is copied."""

@@ -12,7 +12,7 @@ from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import serial_blas
+from jaxcat.runtime.threads import serial_blas
 from jaxcat.solve.batch import Batcher
 from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.newton import Status

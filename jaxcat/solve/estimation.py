@@ -14,7 +14,7 @@ from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.point import Point
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.existence import Limit
 from jaxcat.solve.failures import failure
 from jaxcat.solve.newton import Status
@@ -143,7 +143,7 @@ class Optimum:
         if as_it_is and not objective.bounds.bounds and len(self.z) < 32:
             # This is too little for BLAS to wake its threads, so the settings can be spared.
             return objective.tangents(self.z, information.root())
-        with float64(), serial_blas():
+        with float64():
             if objective.has_jeffreys:
                 bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
                 tangents = objective.tangents(self.z, np.eye(len(self.z)))
@@ -233,5 +233,5 @@ def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool)
 
 def estimate(problem: Problem) -> Optimum:
     """Maximise, or raise a `ConvergenceError` that names the parameters at fault."""
-    with float64(), serial_blas():
+    with float64():
         return solve_from(problem, problem.objective, problem.start, problem.information == "expected")

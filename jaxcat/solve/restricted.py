@@ -9,7 +9,7 @@ import numpy as np
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.maximise import run_newton
 from jaxcat.solve.newton import Control, Status
@@ -49,7 +49,7 @@ def estimate_restricted(
 
     `near` is a guess in working coordinates. The result holds the observed information.
     """
-    with float64(), serial_blas():
+    with float64():
         model = optimum.model
         matrix = matrix if model.basis is None else matrix @ model.basis.matrix
         objective = model.restricted(matrix, values)

@@ -17,7 +17,7 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.links.check import GRID
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
 from jaxcat.solve.search import with_basis
 
@@ -169,7 +169,7 @@ def estimate_with_link(problem: Problem) -> Optimum:
     link = problem.link
     if link is None or not (link.shape or link.is_plain):
         return estimate(problem)
-    with float64(), serial_blas():
+    with float64():
         rounded = _rounded_tails(link)
         try:
             optimum = _search(problem, link) if link.shape else estimate(problem)

@@ -3,9 +3,11 @@
 Inside both, arrays are promoted by JAX's standard rules, however strict the caller's own are.
 """
 
+import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -13,17 +15,49 @@ import numpy as np
 from jaxcat.runtime.placement import host_device
 from jaxcat.runtime.threads import refuse_if_forked, serial_blas
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _thread = threading.local()
 
 
-@contextmanager
+class _Setting:
+    """A context manager that is also a decorator.
+
+    contextlib's would put a foreign frame on the stack, and formulas and warnings take the first frame
+    outside jaxcat for the caller's.
+    """
+
+    def __init__(self, make: Callable[[], AbstractContextManager[None]]) -> None:
+        self.make = make
+
+    def __enter__(self) -> None:
+        self.entered = self.make()
+        self.entered.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self.entered.__exit__(*error)
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def within(*args: P.args, **named: P.kwargs) -> R:
+            with self.make():
+                return function(*args, **named)
+
+        return within
+
+
+def _setting(generator: Callable[[], Iterator[None]]) -> Callable[[], _Setting]:
+    return functools.wraps(generator)(functools.partial(_Setting, contextmanager(generator)))
+
+
+@_setting
 def standard_promotion() -> Iterator[None]:
     """JAX's default rules for mixing ranks and dtypes."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
 
-@contextmanager
+@_setting
 def float64() -> Iterator[None]:
     """The setting of all eager work: double precision, NaN as an ordinary value, serial BLAS, and the CPU.
 
@@ -48,7 +82,7 @@ def float64() -> Iterator[None]:
             _thread.eager = inside
 
 
-@contextmanager
+@_setting
 def callers_precision() -> Iterator[None]:
     """The setting of a public function that may be traced: the caller's floats, with exact matrix products.
 

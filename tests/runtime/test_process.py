@@ -67,6 +67,16 @@ print(forked(eager), forked(traced))
     assert done.stdout.split() == ["2.0", "True", "True"], done.stderr
 
 
+def test_the_boundary_does_not_hide_the_caller():
+    def twice(x):
+        return 2 * x
+
+    with pytest.warns(jc.AliasedWarning) as caught:
+        fit = jc.glm("y ~ 0 + twice(x) + x", {"x": [1.0, 2.0, 3.0], "y": [4.0, 9.0, 11.0]}, "gaussian")
+    assert_allclose(fit.params.iloc[0], 55 / 28)
+    assert caught[0].filename == __file__
+
+
 def squares(b, data):
     return -((data[1] - data[0] @ b) ** 2) / 2
 

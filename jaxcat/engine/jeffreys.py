@@ -24,7 +24,6 @@ from jaxcat.engine.rows import Derivatives, RowModel
 from jaxcat.runtime.backend import HOST, Array, PyTree, backend_of
 from jaxcat.runtime.chunks import chunks_of, map_chunks, sum_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
-from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import static
 
 _CHUNK = 4096
@@ -175,8 +174,7 @@ class Jeffreys:
         if backend_of(w) is not HOST:
             return _whole(likelihood, w, basis)
         if (rows := likelihood.regression) is None:
-            with float64():
-                return Sweep(*jax.device_get(_compiled_whole(likelihood, w, basis)))
+            return Sweep(*jax.device_get(_compiled_whole(likelihood, w, basis)))
         information = likelihood.sweep(w, 2, True, basis).information
         factor = HOST.cholesky(information)
         if basis is None and not well_conditioned(information, factor):

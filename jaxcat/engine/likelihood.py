@@ -133,10 +133,6 @@ class Opaque:
         return False
 
 
-def has_design(likelihood: Likelihood) -> bool:
-    return likelihood.has_design
-
-
 def natural(basis: Basis | None, w: Array) -> Array:
     """Parameters, or directions in the columns of `w`, from their working coordinates."""
     return w if basis is None else basis.matrix @ w

@@ -14,7 +14,6 @@ from jaxcat.engine.likelihood import Basis, Likelihood, along, in_basis, natural
 from jaxcat.engine.point import Point, Sweep, examine
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.freeze import Frozen
-from jaxcat.runtime.precision import float64
 
 
 class PenaltyKind(enum.Enum):
@@ -51,8 +50,7 @@ class ParameterPenalty:
         theta = natural(basis, w)
         if backend_of(w) is not HOST:
             return in_basis(basis, self._derivatives(theta))
-        with float64():
-            return in_basis(basis, jax.device_get(_compiled_penalty(self.function.program)(self, theta)))
+        return in_basis(basis, jax.device_get(_compiled_penalty(self.function.program)(self, theta)))
 
 
 @functools.lru_cache(maxsize=64)

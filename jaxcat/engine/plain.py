@@ -17,7 +17,6 @@ from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.chunks import CHUNK, aligned, chunks_of, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.runtime.freeze import Frozen, freeze
 from jaxcat.runtime.independence import is_row_wise
-from jaxcat.runtime.precision import float64
 from jaxcat.runtime.threads import jit_in_thread
 
 Leaves = tuple[Array, ...]
@@ -105,9 +104,8 @@ def _compiled(method: str, structure: Any, in_thread: bool, *options: Any) -> An
 def _run(
     method: str, snapshot: Snapshot, args: tuple[Any, ...], *options: Any, in_thread: bool = False
 ) -> Any:
-    with float64():
-        found = _compiled(method, jax.tree.structure(snapshot), in_thread, *options)(snapshot, *args)
-        return jax.tree.map(np.asarray, found)
+    found = _compiled(method, jax.tree.structure(snapshot), in_thread, *options)(snapshot, *args)
+    return jax.tree.map(np.asarray, found)
 
 
 def _readable(x: Array, rows: slice, size: int) -> Array:

@@ -24,7 +24,6 @@ from jaxcat.runtime.backend import HOST, Array, Backend, PyTree, backend_of
 from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, Runner, sizes
 from jaxcat.runtime.placement import is_worth_moving
-from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import RowFunction, over_rows
 
 LARGE = 1 << 16
@@ -114,12 +113,11 @@ class RegressionLikelihood:
         values = sum(term.block.values.size for term in self.terms if term.block.values is not None)
         if not self.on_device and not is_worth_moving(values):
             return None
-        with float64():
-            terms = tuple(replace(term, block=term.block.resident) for term in self.terms)
-            data, offset, weights = self.data, self.offset, self.weights
-            where = next(term.block.values.sharding for term in terms if term.block.values is not None)
-            if len(where.device_set) == 1:
-                terms, data, offset, weights = jax.device_put((terms, data, offset, weights), where)
+        terms = tuple(replace(term, block=term.block.resident) for term in self.terms)
+        data, offset, weights = self.data, self.offset, self.weights
+        where = next(term.block.values.sharding for term in terms if term.block.values is not None)
+        if len(where.device_set) == 1:
+            terms, data, offset, weights = jax.device_put((terms, data, offset, weights), where)
         return replace(self, terms=terms, data=data, offset=offset, weights=weights)
 
     @functools.cached_property
@@ -344,8 +342,7 @@ class RegressionLikelihood:
             if self.merged is not None:
                 return self.merged.totals(function, w, basis)
             if self._resident is not None:
-                with float64():
-                    return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
+                return Sweep(*jax.device_get(_device_totals(self._resident, function, w, basis)))
         assembly = self._assembly(ops, basis, getattr(function, "diagonal", False))
         theta = w if basis is None else ops.scatter(self.positions(basis)[0], w, assembly.size)
         job = assembly, function, theta, basis

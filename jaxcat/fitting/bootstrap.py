@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxcat.fitting.fit import Fit, MissingHookError
+from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.members import Members
 from jaxcat.inference import bootstrap as core
 from jaxcat.inference.delta import entry_labels
@@ -18,8 +18,8 @@ from jaxcat.inference.results import TestResult, critical_value
 from jaxcat.inference.testing import likelihood_ratio
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.closures import detached
+from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,8 +82,7 @@ class Bootstrap(Members):
     @cached_property
     def acceleration(self) -> Array:
         """The BCa interval's constant for each statistic."""
-        with float64():
-            return self._accelerate()
+        return self._accelerate()
 
     def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
         """Intervals of level `1 - alpha`: "percentile", or "bca" (bias-corrected and accelerated)."""
@@ -117,19 +116,13 @@ class Bootstrap(Members):
     )
 
 
-def _model_draw(fit: Any) -> core.Draw:
-    if not hasattr(fit, "_draw"):
-        raise MissingHookError("This model cannot draw responses. Use the nonparametric bootstrap.")
-    return fit._draw
-
-
 def _resampler(fit: Fit, kind: str, cluster: Any) -> core.Draw:
     if kind not in ("nonparametric", "cluster", "parametric"):
         raise ValueError(f'kind must be "nonparametric", "cluster" or "parametric", not {kind!r}.')
     if (kind == "cluster") != (cluster is not None):
         raise ValueError('kind="cluster" and cluster= go together: `cluster` has a label for each row.')
     if kind == "parametric":
-        return _model_draw(fit)
+        return fit._draw
     return fit._resampler(cluster)
 
 
@@ -142,6 +135,7 @@ def _checked(fit: Any, n: Any, seed: Any) -> tuple[int, int]:
     return check_count(n, "resamples"), seed if reusable else int(np.random.default_rng(seed).integers(2**63))
 
 
+@float64()
 def bootstrap(
     fit: Fit,
     n: int = 1000,
@@ -169,13 +163,12 @@ def bootstrap(
     n, seed = _checked(fit, n, seed)
     kind = kind or ("nonparametric" if cluster is None else "cluster")
     draw = _resampler(fit, kind, cluster)
-    with float64():
-        measure, names = _statistic(fit, detached(statistic))
-        estimate = measure(fit._reported[0])
-        params, status = core.replicate(fit, draw, n, seed, progress)
-        values = np.full((n, len(estimate)), np.nan)
-        for j in np.flatnonzero(~np.isnan(params).all(axis=1)):
-            values[j] = measure(params[j])
+    measure, names = _statistic(fit, detached(statistic))
+    estimate = measure(fit._reported[0])
+    params, status = core.replicate(fit, draw, n, seed, progress)
+    values = np.full((n, len(estimate)), np.nan)
+    for j in np.flatnonzero(~np.isnan(params).all(axis=1)):
+        values[j] = measure(params[j])
     status[(status == OK) & ~np.isfinite(values[:, np.isfinite(estimate)]).all(axis=1)] = (
         "statistic not finite"
     )
@@ -220,6 +213,7 @@ class BootstrapTest(Members):
     _consequence = "They are left out of the p-value."
 
 
+@float64()
 def bootstrap_test(
     fit: Fit, hypothesis: Any, n: int = 1000, *, seed: Any = None, progress: bool | None = None
 ) -> BootstrapTest:
@@ -233,9 +227,8 @@ def bootstrap_test(
         fit.lr_test(hypothesis) if null.identified else replace(likelihood_ratio(null), pvalue=np.nan)
     )
     optimum = null.whole_optimum()
-    draw = _model_draw(replace(fit, _optimum=optimum))
-    with float64():
-        statistics = core.null_statistics(null, optimum, draw, n, seed, progress)
+    draw = replace(fit, _optimum=optimum)._draw
+    statistics = core.null_statistics(null, optimum, draw, n, seed, progress)
     statistics /= 1 if asymptotic.df_denom is None else asymptotic.df
     status = pd.Series(np.where(np.isnan(statistics), UNCONVERGED, OK), name="status", dtype=object)
     result = BootstrapTest(status, asymptotic, statistics)

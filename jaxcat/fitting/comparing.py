@@ -15,6 +15,7 @@ from jaxcat.inference.nesting import nest
 from jaxcat.inference.nulls import Null, null_model
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,6 +131,7 @@ class Comparing(Fitted):
         return self._study(hypothesis, params).sample_size(power, alpha)
 
 
+@float64()
 def anova(*fits: Comparing, test: str | None = None) -> "pd.DataFrame":
     """Test nested fits, each against the next smaller. The index is their position among the arguments.
 

@@ -12,6 +12,7 @@ from jaxcat.fitting.ridge import named, no_slopes
 from jaxcat.inference.submodels import restricted_optimum, with_information
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,6 +95,7 @@ def _decomposed(fit: Fit, exclude: Any) -> tuple[Array, Array, Array, Array]:
     return slopes, scale, singular**2, axes * np.sign(largest)[:, None]
 
 
+@float64()
 def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
     """The principal components of the slopes' information, which show a collinearity, the strongest first.
 
@@ -118,6 +120,7 @@ def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
     return pd.concat([pd.DataFrame(columns, index), loadings], axis=1)
 
 
+@float64()
 def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentFit:
     """Refit with the weak `information_components` held at zero. `params` are the original coefficients.
 

@@ -21,7 +21,6 @@ from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, j
 from jaxcat.inference.results import two_sided
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,8 +50,7 @@ class ManyFits(Members):
         return iter(self.status.index)
 
     def __getitem__(self, name: Any) -> RegressionFit:
-        with float64():
-            return self._whole(self.status.index.get_loc(name))
+        return self._whole(self.status.index.get_loc(name))
 
     def _frame(self, values: Array) -> "pd.DataFrame":
         import pandas as pd
@@ -63,10 +61,9 @@ class ManyFits(Members):
         import pandas as pd
 
         values = np.full((len(self), len(attributes)), np.nan)
-        with float64():
-            for j in np.flatnonzero(np.isfinite(self._refits.value)):
-                fit = self._member(int(j))
-                values[j] = [getattr(fit, attribute) for attribute in attributes]
+        for j in np.flatnonzero(np.isfinite(self._refits.value)):
+            fit = self._member(int(j))
+            values[j] = [getattr(fit, attribute) for attribute in attributes]
         return pd.DataFrame(values, self.status.index, attributes)
 
     @cached_property
@@ -195,29 +192,28 @@ def fit_each(
     values, names, index = given.values, given.names, given.index
     read = partial(read_rows, predictors=predictors, frame=data, weighting=weighting, columns=columns)
     first = _stand_in(values, model._range.trials)
-    with float64():
-        try:
-            setup = Setup(
-                model,
-                read(pd.Series(first, index, name=str(names[0])) if index is not None else first),
-                weighting,
-                options,
-            )
-        except ValueError:  # a fault in a response is best told with its name
-            for j, name in enumerate(names):
-                rows = read(_Columns(values, index, names)[j])
-                row_data(model, replace(rows.response, name=str(name)), rows.columns, weighting)
-            raise
-        problem, members = setup.problem(), _members(setup, setup.prepared.rows.take(values), names)
-        objective, shown = conditioned(problem), setup.table.n_shown
-        refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
+    try:
+        setup = Setup(
+            model,
+            read(pd.Series(first, index, name=str(names[0])) if index is not None else first),
+            weighting,
+            options,
+        )
+    except ValueError:  # a fault in a response is best told with its name
+        for j, name in enumerate(names):
+            rows = read(_Columns(values, index, names)[j])
+            row_data(model, replace(rows.response, name=str(name)), rows.columns, weighting)
+        raise
+    problem, members = setup.problem(), _members(setup, setup.prepared.rows.take(values), names)
+    objective, shown = conditioned(problem), setup.table.n_shown
+    refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
 
-        starts = np.empty((len(members), objective.constraints.size))
-        for alike in np.array_split(np.argsort(np.nansum(values, axis=0)), min(_STARTS, len(members))):
-            starts[alike] = objective.to_working(setup.start_for(members[alike[len(alike) // 2]]))
-        parts, done = [], 0
-        for group in groups(iter(members), len(members), progress):
-            parts.append(refitter.solve(group, starts[done : (done := done + len(group))]))
+    starts = np.empty((len(members), objective.constraints.size))
+    for alike in np.array_split(np.argsort(np.nansum(values, axis=0)), min(_STARTS, len(members))):
+        starts[alike] = objective.to_working(setup.start_for(members[alike[len(alike) // 2]]))
+    parts, done = [], 0
+    for group in groups(iter(members), len(members), progress):
+        parts.append(refitter.solve(group, starts[done : (done := done + len(group))]))
     refits = joined(parts)
     result = ManyFits(
         pd.Series(refits.status, pd.Index(names, name="response"), name="status"),

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, ClassVar
 from jaxcat.errors import warn
 from jaxcat.inference.refits import OK
 from jaxcat.report.summary import Summary
+from jaxcat.runtime.precision import EagerResult
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(eq=False, repr=False)
-class Members:
+class Members(EagerResult):
     """`status` is "ok" for each fit that succeeded, and otherwise the cause of its failure."""
 
     status: "pd.Series"

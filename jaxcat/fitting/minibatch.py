@@ -58,6 +58,7 @@ def _minibatches(
         yield tuple(leaf[at] for leaf in part.rows), weights[start : start + size]
 
 
+@float64()
 def minibatch(
     loglik: Callable[[PyTree, PyTree], Array],
     init: PyTree,
@@ -81,59 +82,56 @@ def minibatch(
 
     if min(epochs, batch_size) < 1:
         raise ValueError(f"epochs and batch_size must be 1 or more, not {epochs} and {batch_size}.")
-    with float64():
-        stream, rng = tree_stream(source, weights, None, progress), np.random.default_rng(seed)
-        reader, (free, constrain) = stream.reader, _free(init)
+    stream, rng = tree_stream(source, weights, None, progress), np.random.default_rng(seed)
+    reader, (free, constrain) = stream.reader, _free(init)
 
-        def row_values(free: PyTree, rows: tuple[Array, ...]) -> Array:
-            found = loglik(constrain(free), reader.tree.join(rows))
-            if jnp.shape(found) != rows[0].shape[:1]:
-                raise ValueError(f"loglik must return one value a row, not shape {jnp.shape(found)}.")
-            return found
+    def row_values(free: PyTree, rows: tuple[Array, ...]) -> Array:
+        found = loglik(constrain(free), reader.tree.join(rows))
+        if jnp.shape(found) != rows[0].shape[:1]:
+            raise ValueError(f"loglik must return one value a row, not shape {jnp.shape(found)}.")
+        return found
 
-        values = jax.jit(afresh(row_values))
-        if not isinstance(loglik, StructuredLoglik):
-            like = tuple(
-                jax.ShapeDtypeStruct((batch_size + 1, *x.shape[1:]), x.dtype) for x in reader.tree.rows
+    values = jax.jit(afresh(row_values))
+    if not isinstance(loglik, StructuredLoglik):
+        like = tuple(jax.ShapeDtypeStruct((batch_size + 1, *x.shape[1:]), x.dtype) for x in reader.tree.rows)
+        if not row_wise(row_values, freeze(row_values, free, like), free, like, batch_size + 2):
+            raise ValueError(f"This loglik cannot be taken in minibatches. {NEEDS_ROWS}")
+        reader.usable = lambda rows, start=free: np.isfinite(values(start, rows))
+    sizes = [(p.n, p.n if p.weights is None else p.weights.sum()) for p in stream.parts()]
+    if not sizes:
+        raise ValueError("No rows are left, since each has a missing value or a weight of zero.")
+    size = min(batch_size, max(n for n, _ in sizes))
+    steps, total = sum(-(-n // size) for n, _ in sizes), sum(weight for _, weight in sizes)
+    if optimizer is None:
+        optimizer = optax.adam(optax.cosine_decay_schedule(0.03, epochs * steps))
+
+    def loss(free: PyTree, rows: tuple[Array, ...], weights: Array) -> Array:
+        extra = 0.0 if penalty is None else afresh(penalty)(constrain(free))
+        return (extra - steps * (weights @ values(free, rows))) / total
+
+    @jax.jit
+    def step(state: PyTree, rows: tuple[Array, ...], weights: Array) -> PyTree:
+        free, memory, losses = state
+        value, slope = jax.value_and_grad(loss)(free, rows, weights)
+        change, memory = optimizer.update(slope, memory, free)
+        return optax.apply_updates(free, change), memory, losses + value
+
+    memory, history = optimizer.init(free), []
+    for epoch in range(1, epochs + 1):
+        state = free, memory, np.zeros(())
+        for part in stream.parts(rng):
+            for rows in _minibatches(part, size, rng):
+                state = step(state, *rows)
+            jax.block_until_ready(state)  # or the steps that wait would hold their rows in memory
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state[0], state[2]))):
+            raise ConvergenceError(
+                f"The log-likelihood became NaN or infinite in epoch {epoch}. Lower the learning rate, "
+                "scale the predictors, and check that init is inside the model's domain.",
+                Status.STALLED,
+                jax.device_get(constrain(jax.tree.map(jnp.asarray, free))),
             )
-            if not row_wise(row_values, freeze(row_values, free, like), free, like, batch_size + 2):
-                raise ValueError(f"This loglik cannot be taken in minibatches. {NEEDS_ROWS}")
-            reader.usable = lambda rows, start=free: np.isfinite(values(start, rows))
-        sizes = [(p.n, p.n if p.weights is None else p.weights.sum()) for p in stream.parts()]
-        if not sizes:
-            raise ValueError("No rows are left, since each has a missing value or a weight of zero.")
-        size = min(batch_size, max(n for n, _ in sizes))
-        steps, total = sum(-(-n // size) for n, _ in sizes), sum(weight for _, weight in sizes)
-        if optimizer is None:
-            optimizer = optax.adam(optax.cosine_decay_schedule(0.03, epochs * steps))
-
-        def loss(free: PyTree, rows: tuple[Array, ...], weights: Array) -> Array:
-            extra = 0.0 if penalty is None else afresh(penalty)(constrain(free))
-            return (extra - steps * (weights @ values(free, rows))) / total
-
-        @jax.jit
-        def step(state: PyTree, rows: tuple[Array, ...], weights: Array) -> PyTree:
-            free, memory, losses = state
-            value, slope = jax.value_and_grad(loss)(free, rows, weights)
-            change, memory = optimizer.update(slope, memory, free)
-            return optax.apply_updates(free, change), memory, losses + value
-
-        memory, history = optimizer.init(free), []
-        for epoch in range(1, epochs + 1):
-            state = free, memory, np.zeros(())
-            for part in stream.parts(rng):
-                for rows in _minibatches(part, size, rng):
-                    state = step(state, *rows)
-                jax.block_until_ready(state)  # or the steps that wait would hold their rows in memory
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state[0], state[2]))):
-                raise ConvergenceError(
-                    f"The log-likelihood became NaN or infinite in epoch {epoch}. Lower the learning rate, "
-                    "scale the predictors, and check that init is inside the model's domain.",
-                    Status.STALLED,
-                    jax.device_get(constrain(jax.tree.map(jnp.asarray, free))),
-                )
-            free, memory = state[:2]
-            history.append(float(state[2]) / steps)
-        every = (rows for part in stream.parts() for rows in _minibatches(part, size, rng))
-        value = sum(float(weights @ np.asarray(values(free, rows))) for rows, weights in every)
-        return MinibatchResult(jax.device_get(constrain(free)), value, np.array(history), epochs * steps)
+        free, memory = state[:2]
+        history.append(float(state[2]) / steps)
+    every = (rows for part in stream.parts() for rows in _minibatches(part, size, rng))
+    value = sum(float(weights @ np.asarray(values(free, rows))) for rows, weights in every)
+    return MinibatchResult(jax.device_get(constrain(free)), value, np.array(history), epochs * steps)

@@ -21,8 +21,8 @@ from jaxcat.frames.rows import Rows
 from jaxcat.frames.trees import DataTree
 from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.closures import detached
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
 from jaxcat.solve.firth import with_firth
 from jaxcat.solve.implicit import Solution
@@ -45,6 +45,14 @@ class PlainFit(Fit):
     def nobs(self) -> float:
         return super().nobs if self._rows.total > 1 else self._tree.n_rows or 1
 
+    @property
+    def _rows_given(self) -> Rows:
+        return self._rows
+
+    def _vectors(self) -> dict[str, Array]:
+        leaves = zip(self._tree.positions, self._tree.rows, strict=True)
+        return {self._tree.labels[position]: leaf for position, leaf in leaves if leaf.ndim == 1}
+
     def _data(self) -> PyTree:
         self._check_data()
         return self._tree.join(
@@ -60,9 +68,8 @@ class PlainFit(Fit):
 
     def predict(self, new: PyTree = None) -> Array:
         """The `mean` of the response, for `new` data or for the fit's own."""
-        with float64():
-            tree = self._tree if new is None else DataTree(new, True, drops_rows=True)
-            mean = self._mean(self._data() if new is None else tree.as_new_rows_of(self._tree))
+        tree = self._tree if new is None else DataTree(new, True, drops_rows=True)
+        mean = self._mean(self._data() if new is None else tree.as_new_rows_of(self._tree))
         if not tree.filled or mean.shape[:1] != (tree.n_rows,):
             return mean
         response = self._tree.positions[self._tree.response(self._hooks.response)]
@@ -74,9 +81,8 @@ class PlainFit(Fit):
             raise MissingHookError(
                 "The deviance needs each row's largest log-likelihood. Pass saturated= to jc.fit."
             )
-        with float64():
-            best = np.broadcast_to(detached(self._hooks.saturated)(self._data()), self._rows.total)
-            return 2 * (self._rows.take(best) - self._likelihood.row_values(self._optimum.theta))
+        best = np.broadcast_to(detached(self._hooks.saturated)(self._data()), self._rows.total)
+        return 2 * (self._rows.take(best) - self._likelihood.row_values(self._optimum.theta))
 
     @property
     def deviance(self) -> float:
@@ -111,13 +117,12 @@ class PlainFit(Fit):
             y = np.broadcast_to(np.asarray(y, rows[position].dtype), rows[position].shape)
             return replace(likelihood, rows=(*rows[:position], y, *rows[position + 1 :]))
 
-        with float64():
-            if hooks.simulate is not None:
-                data = self._tree.join([jnp.asarray(leaf) for leaf in rows])
-                return with_response(
-                    detached(hooks.simulate)(jax.random.key(rng.integers(2**32)), self.estimate, data)
-                )
-            logs = np.array([with_response(y).row_values(self._optimum.theta) for y in hooks.support])
+        if hooks.simulate is not None:
+            data = self._tree.join([jnp.asarray(leaf) for leaf in rows])
+            return with_response(
+                detached(hooks.simulate)(jax.random.key(rng.integers(2**32)), self.estimate, data)
+            )
+        logs = np.array([with_response(y).row_values(self._optimum.theta) for y in hooks.support])
         return with_response(np.asarray(hooks.support)[np.argmax(logs + rng.gumbel(size=logs.shape), axis=0)])
 
     def _notes(self) -> list[str]:
@@ -177,6 +182,7 @@ def _without_missing(
     )
 
 
+@float64()
 def fit(
     loglik: Callable[[PyTree, PyTree], Array],
     init: PyTree,
@@ -213,30 +219,29 @@ def fit(
     """
     hooks = Hooks(mean, support, simulate, saturated, response)
     weighting = Weighting.of(None if weights is None else frequencies(weights), sampling_weights)
-    with float64():
-        theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
-        if not len(theta) or not np.isfinite(theta).all():
-            raise ValueError("init must hold a finite starting value for each parameter.")
-        tree = data if isinstance(data, DataTree) else DataTree(data, True, drops_rows=True)
-        likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weighting.given, tree)
+    theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
+    if not len(theta) or not np.isfinite(theta).all():
+        raise ValueError("init must hold a finite starting value for each parameter.")
+    tree = data if isinstance(data, DataTree) else DataTree(data, True, drops_rows=True)
+    likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weighting.given, tree)
+    likelihood = _rescaled(likelihood, weighting)
+    objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
+    problem = Problem(
+        objective, theta, parameter_table(layout), information, optimizer, max_iter, None, layout.unravel
+    )
+    if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:
+        likelihood.sweep(theta, 2, True)  # raises, with the reason
+    problem = with_firth(problem) if firth else problem
+    for _ in range(2):
+        try:
+            optimum = estimate(problem)
+            break
+        except ConvergenceError as error:
+            if error.status != Status.BAD_START:
+                raise
+        likelihood, rows = _without_missing(likelihood, rows, tree, theta)
         likelihood = _rescaled(likelihood, weighting)
-        objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
-        problem = Problem(
-            objective, theta, parameter_table(layout), information, optimizer, max_iter, None, layout.unravel
-        )
-        if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:
-            likelihood.sweep(theta, 2, True)  # raises, with the reason
-        problem = with_firth(problem) if firth else problem
-        for _ in range(2):
-            try:
-                optimum = estimate(problem)
-                break
-            except ConvergenceError as error:
-                if error.status != Status.BAD_START:
-                    raise
-            likelihood, rows = _without_missing(likelihood, rows, tree, theta)
-            likelihood = _rescaled(likelihood, weighting)
-            problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
+        problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
     title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
     result = PlainFit(
         problem, optimum, title, _guard=tree.check_unchanged, _hooks=hooks, _tree=tree, _rows=rows

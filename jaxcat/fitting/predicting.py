@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from jaxcat.fitting.fit import Fit
 from jaxcat.inference import effects, prediction
 from jaxcat.inference.prediction import Surface
-from jaxcat.runtime.chunks import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,13 +57,11 @@ class Predicting(Fit):
         change from its first level. `at` fixes variables in all rows, at each combination of values such as
         `{"age": [30, 50]}`; "mean" fixes the numeric ones at their means, unless they have only steps.
         """
-        with float64():
-            return effects.marginal_effects(self._surface(kind), variables, at, alpha)
+        return effects.marginal_effects(self._surface(kind), variables, at, alpha)
 
     def marginal_means(self, at: At = None, *, kind: str = "response", alpha: float = 0.05) -> "pd.DataFrame":
         """The average prediction, with all rows given each combination of the values in `at`."""
-        with float64():
-            return effects.marginal_means(self._surface(kind), at, alpha)
+        return effects.marginal_means(self._surface(kind), at, alpha)
 
     def marginal_contrasts(
         self,
@@ -81,5 +78,4 @@ class Predicting(Fit):
         `pairs` is "reference" (each with the first), "sequential" or "all". `kind` is "difference", "ratio"
         or "odds_ratio"; ratios have their tests and intervals on the log scale.
         """
-        with float64():
-            return effects.marginal_contrasts(self._surface(), variable, values, at, pairs, kind, alpha)
+        return effects.marginal_contrasts(self._surface(), variable, values, at, pairs, kind, alpha)

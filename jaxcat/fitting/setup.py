@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.objective import ParameterPenalty
+from jaxcat.engine.objective import ParameterPenalty, PenaltyKind
 from jaxcat.engine.parameters import ParameterTable
 from jaxcat.fitting.ridge import Ridge, no_slopes
 from jaxcat.frames.prepare import split_formula
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.closures import detached
 from jaxcat.runtime.freeze import freeze
 
 
@@ -32,7 +31,7 @@ def frozen_penalty(
     unravel: Callable[[Array], PyTree],
     table: ParameterTable | None = None,
 ) -> ParameterPenalty | None:
-    """The user's `penalty(params)`, as a function of the flat parameters. Call it under `float64` if eager.
+    """The user's `penalty(params)`, as a function of the flat parameters.
 
     A regression gives its `table`, so that a ridge can tell the slopes from the rest.
     """
@@ -42,9 +41,10 @@ def frozen_penalty(
         raise TypeError(f"penalty must be a function of the parameters, such as jc.ridge({penalty!r}).")
     if isinstance(penalty, Ridge) and table is not None:
         names = table.names[: table.n_shown]
-        return ParameterPenalty(freeze(lambda theta: penalty.on(theta, names, no_slopes(table)), theta))
-    fresh = detached(penalty)
-    frozen = freeze(lambda theta: fresh(unravel(theta)) + 0 * theta.sum(), theta)
+        return ParameterPenalty(
+            freeze(lambda theta: penalty.on(theta, names, no_slopes(table)), theta), PenaltyKind.QUADRATIC
+        )
+    frozen = freeze(lambda theta: penalty(unravel(theta)) + 0 * theta.sum(), theta)
     if frozen.output.shape != ():
         raise ValueError(
             f"penalty must return one number, but it returned shape {frozen.output.shape}. Sum it."

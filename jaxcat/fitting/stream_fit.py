@@ -10,8 +10,7 @@ import numpy as np
 from jaxcat.engine.streamed import NEEDS_MEMORY
 from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.regression.fit import RegressionFit
-from jaxcat.inference.results import TestResult
-from jaxcat.runtime.chunks import float64
+from jaxcat.inference.nulls import Null
 
 
 def _refuse(*args: Any, **named: Any) -> NoReturn:
@@ -50,8 +49,7 @@ class StreamedFit(Fit):
             np.array([theirs.get(name, 0.0) for name in self._problem.names]),
             self._problem.objective,
         )
-        with float64():
-            value = model.sweep_working(theta).value
+        value = model.sweep_working(theta).value
         lacking = ~np.isin(names, hypothesis.names) & ~self._optimum.aliased[: len(names)]
         same = hypothesis.nobs == self.nobs and np.isclose(value, hypothesis._optimum.value, 1e-10, 1e-9)
         if not same or not 0 < lacking.sum() == self._optimum.rank - hypothesis._optimum.rank:
@@ -61,14 +59,8 @@ class StreamedFit(Fit):
             )
         return np.eye(len(names))[lacking], np.zeros(lacking.sum())
 
-    def lr_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
-        return super().lr_test(self._as_restriction(hypothesis), *args, **named)
-
-    def wald_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
-        return super().wald_test(self._as_restriction(hypothesis), *args, **named)
-
-    def score_test(self, hypothesis: Any, *args: Any, **named: Any) -> TestResult:
-        return super().score_test(self._as_restriction(hypothesis), *args, **named)
+    def _null(self, hypothesis: Any) -> Null:
+        return super()._null(self._as_restriction(hypothesis))
 
     def _overall(self) -> list[str]:
         return []  # a summary should not take the passes of a second fit
@@ -104,8 +96,7 @@ class StreamedRegressionFit(StreamedFit, RegressionFit):
             optimum = replace(self._optimum, model=replace(self._optimum.model, likelihood=part))
             return function(RegressionFit(problem, optimum, self._title, _model=self._model, _law=self._law))
 
-        with float64():
-            return float(self._streamed.total(one))
+        return float(self._streamed.total(one))
 
     @cached_property
     def _saturated_kernel(self) -> float:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.streamed import StreamedLikelihood, StreamedRegression
 from jaxcat.errors import ConvergenceError
 from jaxcat.frames.readers import Part, Stream
@@ -38,11 +37,10 @@ def solve_stream(
     with contextlib.suppress(ConvergenceError):  # a sample that misleads costs passes, and nothing else
         rough = first(replace(small, objective=scaled, information="observed", max_iter=300))
         starts = [] if rough.bounds or rough.on_edge else [rough.theta]
-    regression = isinstance(sample, RegressionLikelihood)
-    kind = StreamedRegression if regression else StreamedLikelihood
+    kind = StreamedRegression if sample.has_design else StreamedLikelihood
     whole: Any = kind(parts, sample, stream.n_rows, stream.total_weight)
     problem = replace(small, objective=replace(small.objective, likelihood=whole), barrier=None)
-    if isinstance(sample, RegressionLikelihood) and sample.model.canonical:  # they are equal, so spare a pass
+    if sample.canonical:  # they are equal, so spare a pass
         problem = replace(problem, information="observed")
     for start in starts:
         try:

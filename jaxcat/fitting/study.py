@@ -11,7 +11,6 @@ import numpy as np
 from jaxcat.engine.conditioning import is_regular
 from jaxcat.engine.constraints import Layout, flatten
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import listed
 from jaxcat.fitting.binding import Hooks, bind, parameter_names, parameter_table
 from jaxcat.fitting.members import Members
@@ -43,6 +42,7 @@ def _inverse(information: Array) -> Array:
     return HOST.cho_solve(factor, np.eye(len(factor)))
 
 
+@float64()
 def cramer_rao(
     loglik: Loglik,
     params: PyTree,
@@ -67,35 +67,34 @@ def cramer_rao(
     import pandas as pd
 
     check_information(information)
-    with float64():
-        theta, layout = flatten(params)
-        names = parameter_names(layout)
-        tree = DataTree(data, True)
-        likelihood: Any = bind(loglik, theta, layout, tree, Hooks(**hooks))
-        if weights is not None:
-            likelihood = likelihood.reweighted(np.asarray(tree.weights(weights), float))
-        if information == "expected" and (unknown := beyond_the_mean(likelihood, theta, names)):
-            raise ValueError(
-                f"The mean of the response does not give the expected information of {listed(unknown)}, "
-                "whose score is not linear in the response. Declare support= or simulate= instead."
-            )
-        inverse = _inverse(likelihood.sweep(theta, 2, information == "expected").information)
-        if np.isnan(inverse).any():
-            raise ValueError(
-                f"The information about {listed(names)} is singular or undefined here, so there is no bound. "
-                "Check that the data identify each parameter, and that the values are inside the model."
-            )
-        target = function or (lambda params: params)
-        if function is not None:
-            found = flatten(freeze(lambda theta: target(layout.unravel(theta)), theta)(theta))[1]
-            names = [name.replace("params", "function", 1) for name in parameter_names(found)]
+    theta, layout = flatten(params)
+    names = parameter_names(layout)
+    tree = DataTree(data, True)
+    likelihood: Any = bind(loglik, theta, layout, tree, Hooks(**hooks))
+    if weights is not None:
+        likelihood = likelihood.reweighted(np.asarray(tree.weights(weights), float))
+    if information == "expected" and (unknown := beyond_the_mean(likelihood, theta, names)):
+        raise ValueError(
+            f"The mean of the response does not give the expected information of {listed(unknown)}, "
+            "whose score is not linear in the response. Declare support= or simulate= instead."
+        )
+    inverse = _inverse(likelihood.sweep(theta, 2, information == "expected").information)
+    if np.isnan(inverse).any():
+        raise ValueError(
+            f"The information about {listed(names)} is singular or undefined here, so there is no bound. "
+            "Check that the data identify each parameter, and that the values are inside the model."
+        )
+    target = function or (lambda params: params)
+    if function is not None:
+        found = flatten(freeze(lambda theta: target(layout.unravel(theta)), theta)(theta))[1]
+        names = [name.replace("params", "function", 1) for name in parameter_names(found)]
 
-        def expectation(theta: Array) -> Array:
-            at = layout.unravel(theta)
-            return _flat(target(at)) + (0.0 if bias is None else _flat(bias(at)))
+    def expectation(theta: Array) -> Array:
+        at = layout.unravel(theta)
+        return _flat(target(at)) + (0.0 if bias is None else _flat(bias(at)))
 
-        plain = function is None and bias is None
-        slope = np.eye(len(theta)) if plain else np.asarray(jax.jacfwd(freeze(expectation, theta))(theta))
+    plain = function is None and bias is None
+    slope = np.eye(len(theta)) if plain else np.asarray(jax.jacfwd(freeze(expectation, theta))(theta))
     return pd.DataFrame(slope @ inverse @ slope.T, names, names)
 
 
@@ -199,7 +198,7 @@ class _Simulation:
     def binder(self, first: PyTree) -> Callable[[PyTree], Any]:
         """A quicker `bound` for draws like `first`, which swaps arrays and traces nothing."""
         template, leaves = self.bound(first), jax.tree.leaves(first)
-        if isinstance(template, RegressionLikelihood):
+        if template.regression is not None:
             y = template.data["y"]
             same = self.position is not None and np.array_equal(y, first)
             return (lambda drawn: template.with_response(drawn.astype(y.dtype))) if same else self.bound
@@ -230,6 +229,7 @@ class _MaximumLikelihood:
         return self.refitter.solve([self.bind(drawn) for drawn in draws], self.refitter.problem.start)
 
 
+@float64()
 def monte_carlo(
     loglik: Loglik,
     params: PyTree,
@@ -256,49 +256,44 @@ def monte_carlo(
     n, reach = check_count(n, "data sets"), critical_value(alpha)
     if estimator is not None and penalty is not None:
         raise ValueError("penalty= is for the default estimator. Apply it inside your own estimator instead.")
-    with float64():
-        (theta, layout), tree = flatten(params), DataTree(data, True)
-        simulation = _Simulation(
-            loglik, theta, layout, tree, None if data is None else tree.response(response)
-        )
+    (theta, layout), tree = flatten(params), DataTree(data, True)
+    simulation = _Simulation(loglik, theta, layout, tree, None if data is None else tree.response(response))
 
-        def one(key: Array, rows: tuple[Array, ...]) -> tuple[PyTree, dict[str, Array]]:
-            drawn = afresh(simulate)(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
-            sample = simulation.data(drawn, rows)
-            sweep = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))
-            out = {"score": sweep.score, "information": sweep.information}
-            if estimator is not None:
-                out["estimate"] = simulation.like_params(afresh(estimator)(sample), "estimator")
-            if interval is not None:
-                lower, upper = (simulation.like_params(side, "interval") for side in afresh(interval)(sample))
-                out["covered"] = (lower <= theta) & (theta <= upper)
-            return drawn if estimator is None else None, out
+    def one(key: Array, rows: tuple[Array, ...]) -> tuple[PyTree, dict[str, Array]]:
+        drawn = afresh(simulate)(key, layout.unravel(jnp.asarray(theta)), tree.join(rows))
+        sample = simulation.data(drawn, rows)
+        sweep = traced_objective(loglik, params, sample)[0].sweep_working(jnp.asarray(theta))
+        out = {"score": sweep.score, "information": sweep.information}
+        if estimator is not None:
+            out["estimate"] = simulation.like_params(afresh(estimator)(sample), "estimator")
+        if interval is not None:
+            lower, upper = (simulation.like_params(side, "interval") for side in afresh(interval)(sample))
+            out["covered"] = (lower <= theta) & (theta <= upper)
+        return drawn if estimator is None else None, out
 
-        batch = jax.jit(lambda key, rows, at: jax.vmap(lambda j: one(jax.random.fold_in(key, j), rows))(at))
-        key, rows = jax.random.key(np.random.default_rng(seed).integers(2**63)), jax.device_put(tree.rows)
-        example = (
-            jax.eval_shape(afresh(simulate), key, layout.unravel(theta), None) if data is None else tree.rows
-        )
-        cells = sum(leaf.size for leaf in jax.tree.leaves(example)) + theta.size**2
-        size, parts, total, solve = int(np.clip((1 << 20) // cells, 1, min(n, 512))), [], 0.0, None
-        with progress_bar(n, progress) as bar:
-            for first in range(0, n, size):
-                drawn, out = jax.device_get(batch(key, rows, np.arange(first, first + size)))
-                out = {name: values[: n - first] for name, values in out.items()}
-                if estimator is None:
-                    leaves, shape = jax.tree.flatten(drawn)
-                    draws = [jax.tree.unflatten(shape, each) for each in zip(*leaves, strict=True)][
-                        : n - first
-                    ]
-                    solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
-                    estimates, se, _, _, status, _ = solve(draws)
-                    covered = np.abs(estimates - theta) <= reach * se
-                else:
-                    estimates, covered = out["estimate"], np.full_like(out["estimate"], np.nan)
-                    status = np.where(np.isfinite(estimates).all(axis=1), OK, "estimate not finite")
-                parts.append((estimates, status, 1.0 * out.get("covered", covered), out["score"]))
-                total += out["information"].sum(axis=0)
-                bar.update(len(status))
+    batch = jax.jit(lambda key, rows, at: jax.vmap(lambda j: one(jax.random.fold_in(key, j), rows))(at))
+    key, rows = jax.random.key(np.random.default_rng(seed).integers(2**63)), jax.device_put(tree.rows)
+    example = (
+        jax.eval_shape(afresh(simulate), key, layout.unravel(theta), None) if data is None else tree.rows
+    )
+    cells = sum(leaf.size for leaf in jax.tree.leaves(example)) + theta.size**2
+    size, parts, total, solve = int(np.clip((1 << 20) // cells, 1, min(n, 512))), [], 0.0, None
+    with progress_bar(n, progress) as bar:
+        for first in range(0, n, size):
+            drawn, out = jax.device_get(batch(key, rows, np.arange(first, first + size)))
+            out = {name: values[: n - first] for name, values in out.items()}
+            if estimator is None:
+                leaves, shape = jax.tree.flatten(drawn)
+                draws = [jax.tree.unflatten(shape, each) for each in zip(*leaves, strict=True)][: n - first]
+                solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
+                estimates, se, _, _, status, _ = solve(draws)
+                covered = np.abs(estimates - theta) <= reach * se
+            else:
+                estimates, covered = out["estimate"], np.full_like(out["estimate"], np.nan)
+                status = np.where(np.isfinite(estimates).all(axis=1), OK, "estimate not finite")
+            parts.append((estimates, status, 1.0 * out.get("covered", covered), out["score"]))
+            total += out["information"].sum(axis=0)
+            bar.update(len(status))
     estimates, status, covered, scores = map(np.concatenate, zip(*parts, strict=True))
     names = parameter_names(layout)
     result = MonteCarlo(

@@ -13,7 +13,6 @@ from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.hypotheses import independent_rows
 from jaxcat.inference.nulls import IrregularError, Null, null_model, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test
-from jaxcat.runtime.precision import float64
 
 Row = dict[str, Any]
 _METHODS = {
@@ -146,7 +145,6 @@ def _step(fit: Fitted, before: Null, after: Null, df_denom: float | None) -> Row
     return _tested(null, "lr", df_denom)
 
 
-@float64()
 def in_sequence(fit: Fitted, test: str | None) -> Any:
     """The terms added one after another to the null model."""
     method, df_denom = choose(fit, "lr" if test is None else test)
@@ -171,7 +169,6 @@ def droppable(fit: Fitted) -> list[str]:
     return [term for term in terms if not any(table.contains(other, term) for other in terms)]
 
 
-@float64()
 def without_each(fit: Fitted, terms: str | Sequence[str] | None, test: str | None) -> Any:
     """The fit against itself without one term at a time."""
     method, df_denom = choose(fit, test)

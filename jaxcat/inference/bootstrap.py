@@ -83,7 +83,7 @@ class _Again:
 
 
 def replicate(fit: Fitted, draw: Draw, n: int, seed: Any, progress: bool | None) -> tuple[Array, Array]:
-    """The parameters and the status of `n` refits. Call it under `float64`."""
+    """The parameters and the status of `n` refits."""
     again = _Again(fit, fit._optimum, n)
     parts = [(r.params, r.status) for r in map(again, groups(drawn(draw, n, seed), n, progress))]
     params, status = map(np.concatenate, zip(*parts, strict=True))
@@ -124,7 +124,7 @@ def _suprema(fit: Fitted, again: _Again, members: list[Any], identified: bool = 
 def null_statistics(
     null: Null, optimum: Optimum, draw: Draw, n: int, seed: Any, progress: bool | None
 ) -> Array:
-    """The likelihood-ratio statistic of `n` draws, NaN where either fit failed. Call it under `float64`.
+    """The likelihood-ratio statistic of `n` draws, NaN where either fit failed.
 
     `optimum` is the fit under the hypothesis.
     """

@@ -109,7 +109,7 @@ def _stand_in(fit: Fitted, theta: Array, end: End) -> float:
 
 
 def stand_ins(fit: Fitted, ends: Sequence[End]) -> Array:
-    """For each of `ends` a value in its range that gives the limiting model. Call it under `float64`."""
+    """For each of `ends` a value in its range that gives the limiting model."""
     theta, values = inner_point(fit, fit._optimum), []
     for end in ends:
         values.append(_stand_in(fit, theta, end))

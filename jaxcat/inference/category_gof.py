@@ -15,7 +15,6 @@ from jaxcat.inference.gof import GoodnessOfFit, _Cells
 from jaxcat.inference.prediction import Surface, in_chunks
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
 
 _VARIANCE = 10.0  # the least that a cell's count should have
 
@@ -76,7 +75,6 @@ def _grouped_test(
     return chi_square_test(name, float((parts**2 / variances[real]).sum()), int(real.sum()))
 
 
-@float64()
 def goodness_of_fit(
     surface: Surface,
     rows: RegressionLikelihood,

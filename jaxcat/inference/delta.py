@@ -11,7 +11,6 @@ from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.closures import detached
-from jaxcat.runtime.precision import float64
 
 
 class Estimates(NamedTuple):
@@ -83,22 +82,21 @@ def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
     def flat(theta: Array) -> Array:
         return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(call(theta))])
 
-    with float64():
-        theta = jnp.array(optimum.theta)
-        labels, values = entry_labels(call(theta)), np.array(flat(theta))
-        try:
-            slopes = np.array(jax.jacfwd(flat)(theta))
-        except jax.errors.JAXTypeError as error:
-            raise TypeError("The function must be written with jax.numpy, not numpy or math.") from error
-        smooth = np.isfinite(slopes).all(axis=1)
-        slopes = np.where(smooth[:, None], slopes, 0.0)
-        found = linear(fit, labels, slopes)
-        ordinary = np.isfinite(found.values) & ~slopes[:, list(optimum.bounds)].any(axis=1)
-        if optimum.limit is not None:  # a slope of zero at one point does not show that it stays finite
-            away = optimum.limit.null @ optimum.limit.inner
-            ordinary &= np.isclose(flat(theta + away), values, rtol=1e-8)
-        if not ordinary.all():
-            limits = np.where(optimum.aliased, 0.0, fit._reported[0])
-            aliased = slopes[:, optimum.aliased].any(axis=1)
-            values = np.where(ordinary, values, np.where(aliased, np.nan, flat(jnp.array(limits))))
+    theta = jnp.array(optimum.theta)
+    labels, values = entry_labels(call(theta)), np.array(flat(theta))
+    try:
+        slopes = np.array(jax.jacfwd(flat)(theta))
+    except jax.errors.JAXTypeError as error:
+        raise TypeError("The function must be written with jax.numpy, not numpy or math.") from error
+    smooth = np.isfinite(slopes).all(axis=1)
+    slopes = np.where(smooth[:, None], slopes, 0.0)
+    found = linear(fit, labels, slopes)
+    ordinary = np.isfinite(found.values) & ~slopes[:, list(optimum.bounds)].any(axis=1)
+    if optimum.limit is not None:  # a slope of zero at one point does not show that it stays finite
+        away = optimum.limit.null @ optimum.limit.inner
+        ordinary &= np.isclose(flat(theta + away), values, rtol=1e-8)
+    if not ordinary.all():
+        limits = np.where(optimum.aliased, 0.0, fit._reported[0])
+        aliased = slopes[:, optimum.aliased].any(axis=1)
+        values = np.where(ordinary, values, np.where(aliased, np.nan, flat(jnp.array(limits))))
     return Estimates(labels, values, slopes, found.regular & ordinary & smooth & np.isfinite(values))

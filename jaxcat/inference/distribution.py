@@ -16,7 +16,7 @@ from jaxcat.inference.derived import MAX_COUNT, TOLERANCE, DiscreteLaw
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.law import ResponseLaw
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import chunks_of, float64
+from jaxcat.runtime.chunks import chunks_of
 from jaxcat.runtime.row_functions import RowFunction, static
 
 MAX_DRAWS = 200_000_000
@@ -56,8 +56,7 @@ class Distribution:
         elif law.dispersion or "precision" in data:
             given["dispersion"] = self.fit.dispersion / precision
         eta = law.signature.eta(self._predictors[:, at])
-        with float64():
-            return np.asarray(hook(eta, y, **given) if rng is None else hook(rng, eta, **given), float)
+        return np.asarray(hook(eta, y, **given) if rng is None else hook(rng, eta, **given), float)
 
     def _candidates(self) -> list[DiscreteLaw]:
         """The sets of outcomes over which the probabilities may add up to one."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxcat.engine.design import ONES, Block, Term, own_slots
-from jaxcat.engine.likelihood import Basis, has_design
+from jaxcat.engine.likelihood import Basis
 from jaxcat.engine.parameters import Role
 from jaxcat.engine.rows import Derivatives
 from jaxcat.inference.fitted import Fitted
@@ -204,7 +204,7 @@ def embeddings(large: Fitted, small: Fitted, rows: Rows, sample: Rows) -> Iterat
     """The ways in which `small` may lie in `large`, the cheapest first. `sample` has some of the `rows`."""
     if rows.dispersion is None:
         yield from _by_names(large, small)
-    regressions = has_design(rows.large) and has_design(rows.small)
+    regressions = rows.large.has_design and rows.small.has_design
     if regressions:
         yield from _by_columns(large, small, rows)
     if rows.large.independent and rows.small.independent and rows.large.size <= (50 if regressions else 200):

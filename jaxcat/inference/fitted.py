@@ -15,7 +15,7 @@ from jaxcat.frames.rows import Rows
 from jaxcat.inference.sandwich import Sandwich
 from jaxcat.links import LINKS
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import EagerResult
 from jaxcat.solve.estimation import Optimum, Problem, check_information
 
 
@@ -24,13 +24,15 @@ class MissingHookError(AttributeError, ValueError):
 
 
 @dataclass(eq=False, repr=False)
-class Fitted:
+class Fitted(EagerResult):
     """A solved `Problem`, with its names and its rows.
 
     What starts with an underscore is shared among jaxcat's own modules, and is no part of the manual.
     `_guard` raises if the caller has changed the data since the fit. A `_sandwich` makes the errors robust.
     `_origin` gives the row in use behind each row of the likelihood, and is None if they are the same.
     """
+
+    _stored = ("names", "terms", "params", "bse", "information")
 
     _problem: Problem
     _optimum: Optimum
@@ -43,7 +45,7 @@ class Fitted:
     @property
     def _rows_given(self) -> Rows | None:
         """Which of the caller's rows are in use, if the fit knows."""
-        return getattr(self, "_rows", None) if self._prepared is None else self._prepared.rows
+        return None if self._prepared is None else self._prepared.rows
 
     @property
     def _parameters(self) -> ParameterTable:
@@ -68,6 +70,14 @@ class Fitted:
     def _null_positions(self) -> list[int]:
         """The parameters that the null model keeps: intercepts, thresholds and shapes."""
         return self._parameters.positions(*set(Role) - {Role.SLOPE})
+
+    def _vectors(self) -> dict[str, Array]:
+        """The data that have one number a row, by name, if the fit has no `_prepared` response."""
+        return {}
+
+    def _draw(self, rng: np.random.Generator) -> Any:
+        """The likelihood of responses that are drawn from the fit."""
+        raise MissingHookError("This model cannot draw responses. Use the nonparametric bootstrap.")
 
     def _bare(self) -> "Fitted":
         """The fit without any rows that its model has added to the data, for comparing it with another."""
@@ -132,8 +142,7 @@ class Fitted:
     @property
     def _shrunken(self) -> bool:
         """Whether a penalty trades bias for variance. Firth's does not."""
-        penalty = self._problem.objective.penalty
-        return penalty is not None and getattr(penalty, "shrinks", True)
+        return self._problem.objective.shrinks
 
     @cached_property
     def edf(self) -> float:
@@ -141,8 +150,7 @@ class Fitted:
         optimum, penalty = self._optimum, self._problem.objective.penalty
         if penalty is None or not self._shrunken:
             return optimum.rank
-        with float64():
-            bend = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
+        bend = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
         return optimum.rank - float((optimum.working_root * (bend @ optimum.working_root)).sum())
 
     @property
@@ -211,8 +219,7 @@ class Fitted:
             return self._optimum.working_root
         check_information(information)
         self._check_data()
-        with float64():
-            return self._optimum.root_from(information == "expected")
+        return self._optimum.root_from(information == "expected")
 
     @cached_property
     def _roots(self) -> dict[str, Array]:

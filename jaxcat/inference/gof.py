@@ -177,7 +177,6 @@ def _check_plain(rows: Diagnostics, what: str) -> None:
 
 
 def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
-    """Call it under `float64`."""
     _check_plain(rows, "A test of fit")
     fit, law, w = rows.fit, rows.law, rows.fit._weights
     assert fit._prepared is not None
@@ -236,7 +235,6 @@ def _against_nested(rows: Diagnostics) -> TestResult:
 
 
 def overdispersion_test(rows: Diagnostics) -> TestResult:
-    """Call it under `float64`."""
     _check_plain(rows, "A test of overdispersion")
     if rows.law.nested:
         return _against_nested(rows)

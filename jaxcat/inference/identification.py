@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.conditioning import split_dependent
-from jaxcat.engine.likelihood import has_design, natural
+from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
 from jaxcat.engine.rows import Derivatives
@@ -25,7 +25,7 @@ _DEPENDENT = 1e-10  # the share of a score's sum of squares that the others must
 def may_lose_parameters(fit: Fitted) -> bool:
     """Whether it can happen. With one linear predictor and no shapes, the design alone identifies all."""
     table, likelihood = fit._parameters, fit._optimum.model.likelihood
-    if has_design(likelihood) and not likelihood.independent:  # a stream, whose passes are dear
+    if likelihood.has_design and not likelihood.independent:  # a stream, whose passes are dear
         return bool(table.positions(Role.LINK_SHAPE))
     predictors = {row.predictor for row in table.rows if row.role is not Role.THRESHOLD}
     return len(predictors) > 1 or bool(table.positions(Role.SHAPE, Role.LINK_SHAPE, Role.UNKNOWN))
@@ -33,7 +33,7 @@ def may_lose_parameters(fit: Fitted) -> bool:
 
 def row_scores(likelihood: Any, theta: Array) -> Array:
     """The rows' scores. A regression's come from the kernel that its fit has compiled already."""
-    if not has_design(likelihood):
+    if not likelihood.has_design:
         return likelihood.row_scores(theta)
     slots = likelihood.model.slots + likelihood.n_shapes
     return likelihood.spread(likelihood.map_rows(Derivatives(likelihood.model, 2), theta)[1 : 1 + slots])
@@ -57,7 +57,7 @@ def _score_products(model: Objective, w: Array, sample: bool) -> Array:
 
 @dataclass(eq=False)
 class Scores:
-    """The scores of `model` at the working coordinates `w`. Use it under `float64`."""
+    """The scores of `model` at the working coordinates `w`."""
 
     model: Objective
     w: Array

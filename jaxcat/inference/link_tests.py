@@ -12,6 +12,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.nulls import Null
 from jaxcat.inference.results import TestResult
 from jaxcat.links.link import Link
+from jaxcat.runtime.precision import float64
 
 
 def _null_shapes(
@@ -32,6 +33,7 @@ def _null_shapes(
     return name, link.nested[name]
 
 
+@float64()
 def link_test(fit: Fitted, against: str | Link | Mapping[str, float] | None = None) -> TestResult:
     """The likelihood-ratio test of the fit's link against a simpler one that it contains.
 
@@ -55,10 +57,8 @@ def link_test(fit: Fitted, against: str | Link | Mapping[str, float] | None = No
 
 def untestable(fit: Fitted) -> list[int]:
     """The positions of the shapes with no Wald test of zero, which is singular or outside their range."""
-    if (link := fit._problem.link) is None:
-        return []
-    return [
-        j
-        for name, j in fit._parameters.shapes(Role.LINK_SHAPE).items()
-        if link.singular.get(name) == 0 or not link.range_of(name)[0] < 0 < link.range_of(name)[1]
+    table, singular = fit._parameters, {} if fit._problem.link is None else fit._problem.link.singular
+    outside = [
+        j for j in table.positions(Role.LINK_SHAPE, Role.SHAPE) if not table[j].lower < 0 < table[j].upper
     ]
+    return outside + [j for name, j in table.shapes(Role.LINK_SHAPE).items() if singular.get(name) == 0]

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcat.engine.constraints import Constraints
-from jaxcat.engine.likelihood import has_design, natural
+from jaxcat.engine.likelihood import natural
 from jaxcat.errors import listed
 from jaxcat.inference.embeddings import Dispersion, Embedding, Rows, embeddings, nearest_zero
 from jaxcat.inference.fitted import Fitted
@@ -20,7 +20,6 @@ from jaxcat.inference.same_data import check_same_data, observed
 from jaxcat.inference.submodels import complement, inner_point, unaliased
 from jaxcat.runtime.backend import HOST, Array
 from jaxcat.runtime.chunks import CHUNK, spread_rows
-from jaxcat.runtime.precision import float64
 
 _EQUAL, _IN_THE_LIMIT = 1e-7, 1e-4  # relative tolerances on rows' log-likelihoods
 # Free coordinates that stand for a limit. A user's formula may break down at the first, and a probability
@@ -179,7 +178,7 @@ def _dispersion(large: Fitted, small: Fitted) -> Dispersion | None:
 def _search(large: Fitted, small: Fitted) -> Null | None:
     big, little = observed(large), observed(small)
     shift = np.zeros(big.n_rows)
-    alike = has_design(big) and has_design(little) and big.model.loglik == little.model.loglik
+    alike = big.has_design and little.has_design and big.model.loglik == little.model.loglik
     if not alike and large._dispersion_df is None and big.independent and little.independent:
         shift = small._row_constants()[small._weights > 0] - large._row_constants()[large._weights > 0]
     sample = every = _Comparison(small, Rows(big, little, shift, _dispersion(large, small)), _probes(small))
@@ -197,7 +196,7 @@ def _search(large: Fitted, small: Fitted) -> Null | None:
 
 def _differences(large: Fitted, small: Fitted) -> str:
     """What sets the smaller fit apart, as far as that shows."""
-    if not all(has_design(fit._optimum.model.likelihood) for fit in (large, small)):
+    if not all(fit._optimum.model.likelihood.has_design for fit in (large, small)):
         return "Both log-likelihoods must keep the same constants."
     if large._title != small._title:
         return f"It is a {small._title!r}, and the larger a {large._title!r}."
@@ -221,8 +220,7 @@ def nest(large: Fitted, small: Fitted) -> Null:
         )
     if type(large._problem.objective.penalty) is not type(small._problem.objective.penalty):
         raise ValueError("The fits are not penalised alike. Fit both with the same penalty, or both without.")
-    with float64():
-        found = _search(large, small)
+    found = _search(large, small)
     if found is None:
         raise ValueError(
             "No restriction of the larger fit was found that gives every row the smaller fit's "

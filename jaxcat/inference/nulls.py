@@ -15,7 +15,6 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.hypotheses import independent_rows
 from jaxcat.inference.identification import Scores, lost_parameters, may_lose_parameters
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum
 
 
@@ -81,8 +80,7 @@ class Null:
             np.append([end.bound for end in self.ends], self.values),
         )
         self.fit._check_data()
-        with float64():
-            values[: len(self.ends)] = stand_ins(self.fit, self.ends)
+        values[: len(self.ends)] = stand_ins(self.fit, self.ends)
         return Equations(matrix, values)
 
     @cached_property
@@ -138,16 +136,15 @@ class Null:
         if not self.df or self.known_identified or not may_lose_parameters(fit):
             return Lost()
         fit._check_data()
-        with float64():
-            usual = Scores(model, self._inner)
-            first = self._lost_at(self._placed(self._inner), usual)
-            if first is not None and not first.idle and not first.singular:
-                return first
-            try:
-                optimum = submodels.refit(fit, *self._holding(first or Lost()), self._start)
-            except ConvergenceError:
-                return first or Lost()
-            second = self._lost_at(self._placed(model.to_working(submodels.inner_point(fit, optimum))), usual)
+        usual = Scores(model, self._inner)
+        first = self._lost_at(self._placed(self._inner), usual)
+        if first is not None and not first.idle and not first.singular:
+            return first
+        try:
+            optimum = submodels.refit(fit, *self._holding(first or Lost()), self._start)
+        except ConvergenceError:
+            return first or Lost()
+        second = self._lost_at(self._placed(model.to_working(submodels.inner_point(fit, optimum))), usual)
         if first is None or second is None:
             return first or second or Lost()
         return Lost(first.idle & second.idle, first.singular & second.singular, first.theta)
@@ -155,8 +152,7 @@ class Null:
     @property
     def _start(self) -> Array:
         """Wald's approximation, the usual start, means nothing on the way to a limit."""
-        with float64():
-            return self._placed(self._inner) if self.near is None and self.ends else self.near
+        return self._placed(self._inner) if self.near is None and self.ends else self.near
 
     @cached_property
     def optimum(self) -> Optimum:
@@ -167,8 +163,7 @@ class Null:
         return submodels.refit(fit, *self._holding(self.lost), self._start)
 
     def _is_estimate(self) -> bool:
-        with float64():
-            return np.array_equal(self.fit._optimum.evaluate(self.matrix)[0], self.values)
+        return np.array_equal(self.fit._optimum.evaluate(self.matrix)[0], self.values)
 
     def whole_optimum(self) -> Optimum:
         """The fit under the hypothesis, with all columns of the design, as scores and draws need it."""

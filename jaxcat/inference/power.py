@@ -15,7 +15,6 @@ from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import unaliased
 from jaxcat.inference.testing import quadratic_form, wald_statistic
 from jaxcat.runtime.backend import HOST, Array
-from jaxcat.runtime.precision import float64
 
 
 @dataclass(frozen=True)
@@ -89,18 +88,17 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
             )
         fit._check_data()
         theta = _assumed(fit, params)
-        with float64():
-            z = model.free(model.to_working(theta))
-            tangents = model.tangents(z, np.eye(len(z)))
-            information = model.likelihood.sweep(model.working(z), 2, True, model.basis).information
-            factor = HOST.cholesky(tangents.T @ information @ tangents)
+        z = model.free(model.to_working(theta))
+        tangents = model.tangents(z, np.eye(len(z)))
+        information = model.likelihood.sweep(model.working(z), 2, True, model.basis).information
+        factor = HOST.cholesky(tangents.T @ information @ tangents)
         if not np.isfinite(factor).all():
             raise ValueError(
                 "The information is not finite at params. Choose values inside the model's domain."
             )
         root = natural(model.basis, tangents @ HOST.lower_inverse(factor).T)
         shift = quadratic_form(matrix @ root, matrix @ theta - values) / fit.dispersion
-    trials = getattr(model.likelihood, "data", {}).get("trials")
+    trials = model.likelihood.regression and model.likelihood.regression.data.get("trials")
     size = fit.nobs if trials is None or fit._dispersion_df is not None else float(fit._weights @ trials)
     if fit._wald_df is not None and fit._wald_df != fit._dispersion_df:
         cluster = size / (fit._wald_df + 1)

@@ -18,7 +18,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.undetermined import at_limit, dense_designs, estimable
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import CHUNK, chunks_of, float64, map_chunks
+from jaxcat.runtime.chunks import CHUNK, chunks_of, map_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import RowFunction, static
 
@@ -69,7 +69,7 @@ class Surface:
         return run_rows(function, eta, self.fit._optimum.theta[list(rows.shapes)], rows.data, None, size)
 
     def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
-        """The function and its derivatives up to `order`, at their limits. Call it under `float64`."""
+        """The function and its derivatives up to `order`, at their limits."""
         optimum, function = self.fit._optimum, static(_derivatives, self.function, order)
         runs_away, known = np.zeros(rows.n_rows, bool), np.ones(rows.n_rows, bool)
         if optimum.limit is None:
@@ -109,8 +109,7 @@ def predictor(eta: Array, shape: Array, data: Any) -> Array:
 
 def output_labels(function: RowFunction, slots: int, shapes: int) -> range | None:
     """The numbers of a row function's outputs, or None if it gives one number."""
-    with float64():
-        like = jax.eval_shape(function, np.zeros(slots), np.zeros(shapes), {"y": 0.0})
+    like = jax.eval_shape(function, np.zeros(slots), np.zeros(shapes), {"y": 0.0})
     return range(like.size) if like.ndim else None
 
 

@@ -17,7 +17,6 @@ from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import restricted_optimum
 from jaxcat.inference.testing import lr_test
 from jaxcat.runtime.backend import HOST, Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.newton import Status
 
 _COSTLY = 3e7  # from this many products in the information on, a value and a score are the cheaper sweeps
@@ -159,9 +158,8 @@ class Profile:
     def statistic(self, at: float) -> float:
         """The likelihood-ratio statistic of the hypothesis that the contrast is `at`."""
         if at not in self.solved:
-            with float64():
-                inside = np.isfinite(self.scale.free(np.array([at]))).all()
-                self.solved.setdefault(at, (self._value(at) if inside else -np.inf, None))
+            inside = np.isfinite(self.scale.free(np.array([at]))).all()
+            self.solved.setdefault(at, (self._value(at) if inside else -np.inf, None))
         fall = 2 * (self.fit._optimum.value - self.solved[at][0]) / self.fit.dispersion
         if fall < -1e-4 - 1e-9 * abs(self.fit._optimum.value / self.fit.dispersion):
             raise ValueError(
@@ -207,16 +205,15 @@ class Profile:
             return np.sign(reach) * np.inf
         if self.fit.dispersion == 0:
             return self.estimate
-        with float64():
-            for correction in [*self.corrections[-1:], 0.0] if self._smooth else ():
-                if (found := _direct(self.fit, self.slope, reach, correction)) is not None:
-                    self.corrections.append(found[1])
-                    return found[0]
-            try:
-                return self._bracketed(reach)
-            except ConvergenceError as error:
-                warn(f"The profile of {self.name} could not be followed, so that end is NaN. {error}")
-                return np.nan
+        for correction in [*self.corrections[-1:], 0.0] if self._smooth else ():
+            if (found := _direct(self.fit, self.slope, reach, correction)) is not None:
+                self.corrections.append(found[1])
+                return found[0]
+        try:
+            return self._bracketed(reach)
+        except ConvergenceError as error:
+            warn(f"The profile of {self.name} could not be followed, so that end is NaN. {error}")
+            return np.nan
 
     def interval(self, alpha: float) -> tuple[float, float]:
         reach = critical_value(alpha, self.fit._dispersion_df)
@@ -235,12 +232,9 @@ class Profile:
         ends = np.array(self.interval(alpha))
         if np.isnan(ends).any():
             raise ValueError(f"{self.name} has no profile, since the model does not estimate it.")
-        with float64():
-            free = np.array([self._free(x) for x in ends])
-            anchors = [t for t in (*free, self._free(self.estimate)) if np.isfinite(t)] or [0.0]
-            margin = max(3 * np.ptp(anchors), 5.0 if self.scale.bounds else 10 * self._spread)
-            way = np.sign(self._natural(1.0) - self._natural(0.0)) * np.array([-1, 1])
-            free = np.where(
-                np.isfinite(free), free, np.where(way < 0, min(anchors), max(anchors)) + way * margin
-            )
-            return np.array([self._natural(t) for t in np.linspace(free[0], free[1], points)])
+        free = np.array([self._free(x) for x in ends])
+        anchors = [t for t in (*free, self._free(self.estimate)) if np.isfinite(t)] or [0.0]
+        margin = max(3 * np.ptp(anchors), 5.0 if self.scale.bounds else 10 * self._spread)
+        way = np.sign(self._natural(1.0) - self._natural(0.0)) * np.array([-1, 1])
+        free = np.where(np.isfinite(free), free, np.where(way < 0, min(anchors), max(anchors)) + way * margin)
+        return np.array([self._natural(t) for t in np.linspace(free[0], free[1], points)])

@@ -73,7 +73,7 @@ def groups(members: Iterator[Any], count: int, progress: bool | None) -> Iterato
 class Refitter:
     """Fits `model`, an objective of `problem` with its basis and restrictions, to `count` other likelihoods.
 
-    `needed` marks the parameters without whose finite estimates a member has failed. Use it under `float64`.
+    `needed` marks the parameters without whose finite estimates a member has failed.
     """
 
     def __init__(

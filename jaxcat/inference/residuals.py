@@ -23,7 +23,6 @@ from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.law import Data, ResponseLaw
 from jaxcat.inference.prediction import in_chunks
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.row_functions import RowFunction, static
 
 KINDS = ("response", "pearson", "working", "deviance", "quantile")
@@ -144,16 +143,15 @@ class Diagnostics:
         if not self.exponential:
             return None
         mean, precision = self.mean, self.fit._optimum.likelihood.data.get("precision", 1.0)
-        with float64():
-            variance = self.slope**2 * self.trials * precision / self.working_weights
-            known = {"poisson": mean, "binomial": mean * (1 - mean), "constant": np.nanmedian(variance)}
-            if self.law.support.trials:
-                del known["poisson"]
-            # Digits are lost where a limit pins the mean to an end of its range.
-            clear = np.isfinite(variance) & (np.abs(mean * (1 - mean)) > 1e-8)
-            return next(
-                (name for name, v in known.items() if np.isclose(variance, v, 1e-6, 0)[clear].all()), None
-            )
+        variance = self.slope**2 * self.trials * precision / self.working_weights
+        known = {"poisson": mean, "binomial": mean * (1 - mean), "constant": np.nanmedian(variance)}
+        if self.law.support.trials:
+            del known["poisson"]
+        # Digits are lost where a limit pins the mean to an end of its range.
+        clear = np.isfinite(variance) & (np.abs(mean * (1 - mean)) > 1e-8)
+        return next(
+            (name for name, v in known.items() if np.isclose(variance, v, 1e-6, 0)[clear].all()), None
+        )
 
     @cached_property
     def oriented_pearson(self) -> Array:
@@ -167,8 +165,7 @@ class Diagnostics:
                 f"Pearson residuals need the variance, but the {self.law.name} is no "
                 "exponential family and no law of counts. Give it variance=, or use deviance residuals."
             )
-        with float64():
-            return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))
+        return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))
 
     def pearson_total(self) -> float:
         """Pearson's statistic. On large data it has a sweep of its own, which keeps no rows."""
@@ -176,8 +173,7 @@ class Diagnostics:
         likelihood = optimum.likelihood
         if likelihood.n_rows < LARGE or not self.exponential or optimum.limit is not None:
             return float(self.fit._weights @ self.oriented_pearson**2)
-        with float64():
-            return float(likelihood.totals(_SquaredPearson(likelihood.model), optimum.theta).value)
+        return float(likelihood.totals(_SquaredPearson(likelihood.model), optimum.theta).value)
 
     @property
     def pearson(self) -> Array:
@@ -185,10 +181,9 @@ class Diagnostics:
 
     @property
     def working(self) -> Array:
-        with float64():
-            if self.exponential:
-                return self.scores[0] / self.working_weights
-            return self.response / self.slope
+        if self.exponential:
+            return self.scores[0] / self.working_weights
+        return self.response / self.slope
 
     @property
     def logliks(self) -> Array:
@@ -252,15 +247,13 @@ class Diagnostics:
 
     def standardized(self, residuals: Array, dispersion: float) -> Array:
         """NaN for a row that fixes its own fit."""
-        with float64():
-            return np.where(self.leverage < 1, residuals / np.sqrt(dispersion * (1 - self.leverage)), np.nan)
+        return np.where(self.leverage < 1, residuals / np.sqrt(dispersion * (1 - self.leverage)), np.nan)
 
     @property
     def cooks_distance(self) -> Array:
         free = self.fit.edf - len(self.law.signature.shapes)
         squares = self.standardized(self.oriented_pearson, self.fit.dispersion) ** 2
-        with float64():
-            return squares * self.leverage / (1 - self.leverage) / free
+        return squares * self.leverage / (1 - self.leverage) / free
 
     def residuals(self, kind: str, standardized: bool, seed: Any) -> Array:
         if kind not in KINDS:

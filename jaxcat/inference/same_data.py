@@ -19,13 +19,6 @@ def observed(fit: Fitted) -> Any:
     return likelihood if used.all() else likelihood.take(np.flatnonzero(used))
 
 
-def _vectors(fit: Fitted) -> dict[str, Array]:
-    """The data with one number a row, by name, of a plain loglik."""
-    tree = getattr(fit, "_tree", None)
-    leaves = zip(tree.positions, tree.rows, strict=True) if tree is not None else ()
-    return {tree.labels[position]: leaf for position, leaf in leaves if leaf.ndim == 1}  # type: ignore[union-attr]
-
-
 def check_same_data(large: Fitted, small: Fitted) -> None:
     """Refuse fits that differ in their rows, weights or response."""
     likelihoods = [observed(fit) for fit in (large, small)]
@@ -47,14 +40,14 @@ def check_same_data(large: Fitted, small: Fitted) -> None:
         raise ValueError(f"The fits use different rows, although both use {counts[0]:,}. {advice}")
     if _differences(*(fit._weights[fit._weights > 0] for fit in (large, small))):
         raise ValueError("The fits have different weights. Fit both with the same.")
-    ours, theirs = _vectors(large), _vectors(small)
+    ours, theirs = large._vectors(), small._vectors()
     if changed := [
         name
         for name in ours
         if name in theirs and len(ours[name]) == len(theirs[name]) and _differences(ours[name], theirs[name])
     ]:
         raise ValueError(f"The fits have different data, in {listed(changed)}. Fit both to the same.")
-    data = [getattr(likelihood, "data", {}) for likelihood in likelihoods]
+    data: list[Any] = [{} if likelihood.regression is None else likelihood.data for likelihood in likelihoods]
     for key, what in {"y": "responses", "trials": "trials", "precision": "variance weights"}.items():
         a, b = (part.get(key, 1.0) for part in data)
         comparable = all(data) and all(isinstance(x, np.ndarray | float) for x in (a, b))

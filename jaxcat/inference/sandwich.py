@@ -12,10 +12,9 @@ from jaxcat.engine.assembly import score_mix
 from jaxcat.engine.design import Block, cross, finish_cross
 from jaxcat.engine.likelihood import Basis, natural
 from jaxcat.engine.plain import NEEDS_ROWS
-from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
 from jaxcat.runtime.backend import HOST, Array, PyTree
-from jaxcat.runtime.chunks import CHUNK, chunks_of, float64, serial_blas, sum_chunks
+from jaxcat.runtime.chunks import CHUNK, chunks_of, sum_chunks
 
 _TOTALS = 1 << 18  # the clusters are taken in bands, whose total scores are at most this many numbers
 
@@ -42,8 +41,8 @@ def _finite(scores: Array) -> Array:
 
 
 def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Array, Array]:
-    """The weighted sums of the rows' scores and of their outer products. Call it under `float64`."""
-    if isinstance(likelihood, RegressionLikelihood):
+    """The weighted sums of the rows' scores and of their outer products."""
+    if likelihood.regression is not None:
         return likelihood.totals(_Outer(likelihood.model), w, basis)[1:3]
 
     def one(rows: slice) -> list[Array]:
@@ -58,7 +57,7 @@ def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Arra
 
 def _cluster_scores(part: Any, theta: Array, clusters: Block) -> Array:
     """Each cluster's total score over some rows. A regression needs no score of a single row for that."""
-    if not isinstance(part, RegressionLikelihood):
+    if part.regression is None:
         scores, weights = _finite(part.row_scores(theta)), _weights(part)
         return HOST.segment_sum(clusters.codes, clusters.levels, weights[None], scores)[0]
     slopes = _finite(part.map_rows(Derivatives(part.model, 1), theta)) * _weights(part)
@@ -74,7 +73,7 @@ def _cluster_scores(part: Any, theta: Array, clusters: Block) -> Array:
 def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Array, mean: Array) -> Array:
     """The sum of the outer products of the clusters' total scores, with `mean` taken from each score."""
     count, band, theta = codes.max() + 1, max(_TOTALS // likelihood.size, 1), natural(basis, w)
-    take = likelihood.chunk if isinstance(likelihood, RegressionLikelihood) else likelihood.take
+    take = likelihood.chunk if likelihood.regression is not None else likelihood.take
 
     def products(first: int) -> Array:
         rows = None if count <= band else np.flatnonzero((first <= codes) & (codes < first + band))
@@ -174,8 +173,7 @@ class Sandwich:
         if self._is_survey:
             return self._survey_meat(likelihood, w, basis)
         # The scores of a shrunken estimate do not sum to zero, and it is their spread that counts.
-        shrunken = objective.penalty is not None and getattr(objective.penalty, "shrinks", True)
-        mean = likelihood.sweep(w, 2, False, basis).score / n if shrunken else np.zeros(len(w))
+        mean = likelihood.sweep(w, 2, False, basis).score / n if objective.shrinks else np.zeros(len(w))
         if not self.clusters:
             return outer_products(likelihood, w, basis)[1] - n * np.outer(mean, mean)
         meat: Array = 0.0
@@ -190,8 +188,7 @@ class Sandwich:
         """The root of the covariance in working coordinates, given that of the inverse information."""
         if not objective.likelihood.independent:
             raise ValueError(f"There is no robust covariance for this fit. {NEEDS_ROWS}")
-        with float64(), serial_blas():
-            spread, axes = np.linalg.eigh(bread.T @ self._meat(objective, w, n) @ bread)
+        spread, axes = np.linalg.eigh(bread.T @ self._meat(objective, w, n) @ bread)
         spread = np.where(spread > 1e-13 * spread.max(initial=0.0), spread, 0.0)
         if self.kind == "HC1":
             spread = spread * ((n - bool(self.clusters)) / (n - rank) if n > rank else np.nan)

@@ -10,11 +10,9 @@ from scipy.linalg import qr
 from jaxcat.engine.design import Block, Term
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
-from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum
 from jaxcat.solve.newton import Status
 from jaxcat.solve.restricted import estimate_restricted
@@ -45,11 +43,10 @@ def inner_point(fit: Fitted, optimum: Optimum) -> Array:
 def _lengths(fit: Fitted) -> Array:
     """How much each parameter moves the model, which makes their units comparable."""
     likelihood = fit._optimum.model.likelihood
-    with float64():
-        if isinstance(likelihood, RegressionLikelihood):
-            length = np.sqrt(likelihood.gram().diagonal())
-        else:
-            length = 1 / np.linalg.norm(fit._optimum.root, axis=1)
+    if likelihood.regression is not None:
+        length = np.sqrt(likelihood.regression.gram().diagonal())
+    else:
+        length = 1 / np.linalg.norm(fit._optimum.root, axis=1)
     return np.where(np.isfinite(length) & (length > 0), length, 1.0)
 
 
@@ -116,9 +113,8 @@ def levelled_off(objective: Objective, error: ConvergenceError, tolerance: float
     """
     if error.status == Status.BAD_START or error.last_iterate is None:
         raise error
-    with float64():
-        z = objective.free(objective.to_working(error.last_iterate))
-        point = objective.examine(z)
+    z = objective.free(objective.to_working(error.last_iterate))
+    point = objective.examine(z)
     level = error.status in (Status.DRIFTING, Status.SINGULAR) or point.decrement < tolerance
     if not level or not np.isfinite(point.sweep.value):
         raise error
@@ -138,8 +134,7 @@ def with_information(optimum: Optimum, expected: bool) -> Optimum:
     """A restricted `optimum`, which holds the observed information, with the `expected` if that is asked."""
     if optimum.expected or not expected:
         return optimum
-    with float64():
-        return replace(optimum, point=optimum.objective.examine(optimum.z, True), expected=True)
+    return replace(optimum, point=optimum.objective.examine(optimum.z, True), expected=True)
 
 
 def refit(fit: Fitted, matrix: Array, values: Array, near: Array = None, penalised: bool = True) -> Optimum:
@@ -149,7 +144,7 @@ def refit(fit: Fitted, matrix: Array, values: Array, near: Array = None, penalis
     """
     fit._check_data()
     model: Any = fit._optimum.model if penalised else replace(fit._optimum.model, penalty=None)
-    if isinstance(model.likelihood, RegressionLikelihood) and model.penalty is None:
+    if model.likelihood.regression is not None and model.penalty is None:
         zero = matrix[((matrix != 0).sum(axis=1) == 1) & (values == 0)].any(axis=0)
         terms = tuple(part for term in model.likelihood.terms for part in _thinned(term, zero))
         model = replace(model, likelihood=replace(model.likelihood, terms=terms or model.likelihood.terms))

@@ -8,7 +8,6 @@ from jaxcat.inference.nulls import IrregularError, Null
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.inference.sandwich import outer_products
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import check_information
 
 
@@ -30,7 +29,6 @@ def likelihood_ratio(null: Null) -> TestResult:
     return chi_square_test(name, statistic, null.df, fit._dispersion_df)
 
 
-@float64()
 def lr_test(null: Null) -> TestResult:
     null.require_identified()
     return likelihood_ratio(null)
@@ -93,16 +91,13 @@ def score_test(null: Null, information: str | None = None) -> TestResult:
         )
     own = np.arange(len(optimum.w)) if optimum.model.basis is None else optimum.model.basis.own
     free = ~np.isin(own, list(optimum.bounds))
-    with float64():
-        _, score, curvature, _ = optimum.objective.sweep_working(optimum.w, 2, information == "expected")
-        likelihood, basis = optimum.objective.likelihood, optimum.objective.basis
-        if optimum.objective.penalty is not None and not fit._shrunken:
-            curvature = likelihood.sweep(optimum.w, 2, information == "expected", basis).information
-        statistic = inverse_form(curvature[free][:, free], score[free])
-        if np.isnan(statistic):
-            # Far from the maximum the observed information can be indefinite. This estimate never is.
-            name = "Score test (outer-product information)"
-            statistic = inverse_form(
-                outer_products(likelihood, optimum.w, basis)[1][free][:, free], score[free]
-            )
+    _, score, curvature, _ = optimum.objective.sweep_working(optimum.w, 2, information == "expected")
+    likelihood, basis = optimum.objective.likelihood, optimum.objective.basis
+    if optimum.objective.penalty is not None and not fit._shrunken:
+        curvature = likelihood.sweep(optimum.w, 2, information == "expected", basis).information
+    statistic = inverse_form(curvature[free][:, free], score[free])
+    if np.isnan(statistic):
+        # Far from the maximum the observed information can be indefinite. This estimate never is.
+        name = "Score test (outer-product information)"
+        statistic = inverse_form(outer_products(likelihood, optimum.w, basis)[1][free][:, free], score[free])
     return chi_square_test(name, statistic / fit.dispersion, null.df, fit._dispersion_df)

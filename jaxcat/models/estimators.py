@@ -18,8 +18,8 @@ from jaxcat.frames.trees import DataTree
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.models.glm.entry import glm
 from jaxcat.runtime.backend import HOST, Array, PyTree
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.closures import detached
+from jaxcat.runtime.precision import float64
 
 
 def _fields(source: PlainFit, title: str) -> dict[str, Any]:
@@ -88,6 +88,7 @@ def _missing_rows(tree: DataTree, values: Array) -> Array:
     return tree.filled_rows() | (undefined & explained)
 
 
+@float64()
 def method_of_moments(
     conditions: Callable[[PyTree, PyTree], Any], init: PyTree, data: PyTree, weights: Any = None
 ) -> MomentFit:
@@ -106,44 +107,43 @@ def method_of_moments(
     def by_row(params: PyTree, data: PyTree) -> Array:
         return jnp.column_stack(jax.tree.leaves(conditions(params, data)))
 
-    with float64():
-        (theta, layout), tree = flatten(init), DataTree(data, True, drops_rows=True)
+    (theta, layout), tree = flatten(init), DataTree(data, True, drops_rows=True)
+    rows = tree.join(tree.rows)
+    values = np.asarray(by_row(layout.unravel(theta), rows))
+    if len(values) != tree.n_rows or values.shape[1] < len(theta):
+        raise ValueError(
+            f"The conditions have {len(values):,} rows and {values.shape[1]} columns. They need a row "
+            f"for each of the data, and a column for each of the {len(theta)} parameters at least."
+        )
+    weights = np.ones(len(values)) if weights is None else np.array(tree.weights(weights), float)
+    if weights.shape != (len(values),) or (weights < 0).any() or not 0 < np.nansum(weights) < np.inf:
+        raise ValueError("weights must be one frequency for each row, none of them negative.")
+    if (missing := _missing_rows(tree, values) | np.isnan(weights)).any():
+        tree, weights = tree.with_rows([leaf[~missing] for leaf in tree.rows]), weights[~missing]
         rows = tree.join(tree.rows)
         values = np.asarray(by_row(layout.unravel(theta), rows))
-        if len(values) != tree.n_rows or values.shape[1] < len(theta):
-            raise ValueError(
-                f"The conditions have {len(values):,} rows and {values.shape[1]} columns. They need a row "
-                f"for each of the data, and a column for each of the {len(theta)} parameters at least."
+    shares, whitener, start = weights / weights.sum(), _whitener(values, weights, False), init
+
+    def moments(params: PyTree, data: PyTree) -> Array:
+        return -jnp.sum((whitener @ (shares @ by_row(params, data))) ** 2) / 2
+
+    total = float(weights.sum())
+    extra = {
+        "_init": init,
+        "_count": int(total) if total.is_integer() else total,
+        "_conditions": values.shape[1],
+    }
+    for step in range(100):
+        found = MomentFit(**_fields(fit(moments, start, rows), "Method of moments"), **extra)
+        if found._optimum.bounds or (values.shape[1] == len(theta) and found._optimum.value < -1e-8):
+            raise ConvergenceError(
+                "No parameters inside their constraints match the sample moments. Check the conditions.",
+                last_iterate=found.estimate,
             )
-        weights = np.ones(len(values)) if weights is None else np.array(tree.weights(weights), float)
-        if weights.shape != (len(values),) or (weights < 0).any() or not 0 < np.nansum(weights) < np.inf:
-            raise ValueError("weights must be one frequency for each row, none of them negative.")
-        if (missing := _missing_rows(tree, values) | np.isnan(weights)).any():
-            tree, weights = tree.with_rows([leaf[~missing] for leaf in tree.rows]), weights[~missing]
-            rows = tree.join(tree.rows)
-            values = np.asarray(by_row(layout.unravel(theta), rows))
-        shares, whitener, start = weights / weights.sum(), _whitener(values, weights, False), init
-
-        def moments(params: PyTree, data: PyTree) -> Array:
-            return -jnp.sum((whitener @ (shares @ by_row(params, data))) ** 2) / 2
-
-        total = float(weights.sum())
-        extra = {
-            "_init": init,
-            "_count": int(total) if total.is_integer() else total,
-            "_conditions": values.shape[1],
-        }
-        for step in range(100):
-            found = MomentFit(**_fields(fit(moments, start, rows), "Method of moments"), **extra)
-            if found._optimum.bounds or (values.shape[1] == len(theta) and found._optimum.value < -1e-8):
-                raise ConvergenceError(
-                    "No parameters inside their constraints match the sample moments. Check the conditions.",
-                    last_iterate=found.estimate,
-                )
-            if step and (np.abs(found._optimum.theta - theta) <= 1e-8 * found._standard_errors).all():
-                return found
-            theta, start = found._optimum.theta, found.start
-            whitener = _whitener(np.asarray(by_row(found.estimate, rows)), weights, True)
+        if step and (np.abs(found._optimum.theta - theta) <= 1e-8 * found._standard_errors).all():
+            return found
+        theta, start = found._optimum.theta, found.start
+        whitener = _whitener(np.asarray(by_row(found.estimate, rows)), weights, True)
     raise ConvergenceError(
         "The weights of the conditions do not settle. Use fewer.", last_iterate=found.estimate
     )
@@ -180,8 +180,7 @@ class LeastSquaresFit(PlainFit):
         likelihood, at = self._likelihood, self._tree.response(self._hooks.response)
         if (self._weights % 1).any():
             raise ValueError("Drawing responses needs whole frequency weights.")
-        with float64():
-            mean = self._rows.take(np.broadcast_to(self._mean(self._data()), self._rows.total))
+        mean = self._rows.take(np.broadcast_to(self._mean(self._data()), self._rows.total))
         if likelihood.weights is not None:
             each = np.repeat(np.arange(len(mean)), self._weights.astype(int))
             likelihood, mean = likelihood.take(each).reweighted(None), mean[each]
@@ -192,6 +191,7 @@ class LeastSquaresFit(PlainFit):
         return [*super()._facts(), ("Sum of squares", self.deviance), ("Residual sd", self.dispersion**0.5)]
 
 
+@float64()
 def least_squares(mean: Any, *args: Any, **options: Any) -> Fit:
     """Minimise a sum of squares: `(formula, frame)` or `(y, X)` if linear, and `(mean, init, data)` if not.
 
@@ -211,8 +211,7 @@ def least_squares(mean: Any, *args: Any, **options: Any) -> Fit:
 def _nonlinear(
     mean: Any, init: PyTree, data: PyTree, response: Any = None, **options: Any
 ) -> LeastSquaresFit:
-    with float64():
-        tree = DataTree(data, True, drops_rows=True)
+    tree = DataTree(data, True, drops_rows=True)
     at, fresh = tree.response(response), detached(mean)
     tree = tree.with_rows(
         [leaf.astype(float, copy=False) if j == at else leaf for j, leaf in enumerate(tree.rows)]

@@ -19,10 +19,12 @@ from jaxcat.fitting.stream import fit
 from jaxcat.fitting.stream_fit import StreamedRegressionFit
 from jaxcat.models.glm.entry import PARTS, model_and_parts
 from jaxcat.models.glm.family import Family
+from jaxcat.runtime.precision import float64
 
 __all__ = ["fit", "glm", "minibatch", "regression"]
 
 
+@float64()
 def glm(
     formula: Any, source: Any = None, family: str | Family = "binomial", link: Any = None, **options: Any
 ) -> StreamedRegressionFit:

@@ -82,6 +82,7 @@ class Runner:
     def __init__(
         self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array, size: int
     ) -> None:
+        assert jax.enable_x64.value, "a public function lacks its float64 boundary"
         leaves, tree = jax.tree.flatten(data)
         specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
         self.small = size == SMALL_CHUNK

@@ -4,10 +4,11 @@ Inside both, arrays are promoted by JAX's standard rules, however strict the cal
 """
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from jaxcat.runtime.threads import refuse_if_forked, serial_blas
 P = ParamSpec("P")
 R = TypeVar("R")
 _thread = threading.local()
+_DISPLAY = ("__repr__", "_repr_html_", "__getitem__")  # public, though they start with an underscore
 
 
 class _Setting:
@@ -61,7 +63,8 @@ def standard_promotion() -> Iterator[None]:
 def float64() -> Iterator[None]:
     """The setting of all eager work: double precision, NaN as an ordinary value, serial BLAS, and the CPU.
 
-    Write `@float64()` on a public entry point. Entering it again inside costs about a microsecond.
+    Write `@float64()` on a public function, and derive a result from `EagerResult`.
+    Entering it again inside costs about a microsecond.
     """
     refuse_if_forked()
     inside = getattr(_thread, "eager", False)
@@ -80,6 +83,26 @@ def float64() -> Iterator[None]:
             yield
         finally:
             _thread.eager = inside
+
+
+class EagerResult:
+    """A result whose public methods and properties, and all its cached ones, run under `float64`.
+
+    So the code beneath them never enters it. The properties named in `_stored` only read what is stored.
+    """
+
+    _stored: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        for name, member in list(vars(cls).items()):
+            if isinstance(member, functools.cached_property):
+                member.func = float64()(member.func)
+            elif name in cls._stored or (name.startswith("_") and name not in _DISPLAY):
+                continue
+            elif isinstance(member, property) and member.fget is not None:
+                setattr(cls, name, property(float64()(member.fget)))
+            elif inspect.isfunction(member):
+                setattr(cls, name, float64()(member))
 
 
 @_setting

@@ -215,7 +215,7 @@ def _climb(objective: Objective, sweeps: Sweeps, starts: Array, information: str
 
 
 class Batcher:
-    """Solves `objective` for `count` other likelihoods, a group at a time. Use it under `float64`.
+    """Solves `objective` for `count` other likelihoods, a group at a time.
 
     `information` names the kind to take covariances from, if they are wanted.
     """

@@ -14,7 +14,6 @@ from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.point import Point
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.existence import Limit
 from jaxcat.solve.failures import failure
 from jaxcat.solve.newton import Status
@@ -90,8 +89,7 @@ class Optimum:
 
     @cached_property
     def w(self) -> Array:
-        with float64():
-            return self.objective.working(self.z)
+        return self.objective.working(self.z)
 
     @cached_property
     def theta(self) -> Array:
@@ -114,8 +112,7 @@ class Optimum:
         """The log-likelihood there, without the penalty and without the constants that the rows omit."""
         if self.model.penalty is None:
             return self.value
-        with float64():
-            return float(self.likelihood.sweep(self.w, 0, False, self.model.basis).value)
+        return float(self.likelihood.sweep(self.w, 0, False, self.model.basis).value)
 
     @property
     def pearson(self) -> float | None:
@@ -143,14 +140,13 @@ class Optimum:
         if as_it_is and not objective.bounds.bounds and len(self.z) < 32:
             # This is too little for BLAS to wake its threads, so the settings can be spared.
             return objective.tangents(self.z, information.root())
-        with float64():
-            if objective.has_jeffreys:
-                bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
-                tangents = objective.tangents(self.z, np.eye(len(self.z)))
-                information = DenseInformation.of(along(tangents, bare).information)
-            elif not as_it_is:
-                information = objective.examine(self.z, expected).information
-            return objective.tangents(self.z, information.root())
+        if objective.has_jeffreys:
+            bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
+            tangents = objective.tangents(self.z, np.eye(len(self.z)))
+            information = DenseInformation.of(along(tangents, bare).information)
+        elif not as_it_is:
+            information = objective.examine(self.z, expected).information
+        return objective.tangents(self.z, information.root())
 
     @cached_property
     def working_root(self) -> Array:
@@ -196,7 +192,7 @@ class Optimum:
 
 
 def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
-    """Maximise `objective` from the working coordinates `w`. Call it under `float64`."""
+    """Maximise `objective` from the working coordinates `w`."""
     search = Search(problem, expected)
     search.begin(objective, w)
     while not search.has_maximum or retreat(search):
@@ -233,5 +229,4 @@ def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool)
 
 def estimate(problem: Problem) -> Optimum:
     """Maximise, or raise a `ConvergenceError` that names the parameters at fault."""
-    with float64():
-        return solve_from(problem, problem.objective, problem.start, problem.information == "expected")
+    return solve_from(problem, problem.objective, problem.start, problem.information == "expected")

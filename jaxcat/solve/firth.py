@@ -27,7 +27,7 @@ def beyond_the_mean(likelihood: Likelihood, theta: Array, names: Sequence[str]) 
 
 
 def with_firth(problem: Problem) -> Problem:
-    """`problem` with the Jeffreys penalty. Call it under `float64`."""
+    """`problem` with the Jeffreys penalty."""
     objective, start = problem.objective, problem.start
     likelihood = objective.likelihood
     if objective.penalty is not None:

@@ -9,7 +9,6 @@ import numpy as np
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.maximise import run_newton
 from jaxcat.solve.newton import Control, Status
@@ -49,20 +48,19 @@ def estimate_restricted(
 
     `near` is a guess in working coordinates. The result holds the observed information.
     """
-    with float64():
-        model = optimum.model
-        matrix = matrix if model.basis is None else matrix @ model.basis.matrix
-        objective = model.restricted(matrix, values)
-        problem, failure = replace(problem, optimizer="newton"), None
-        starts = _restricted_starts(problem, optimum, objective, matrix, values)
-        for w in starts if near is None else chain([near], starts):
-            try:
-                return solve_from(problem, objective, w, False)
-            except ConvergenceError as error:
-                failure = error if failure is None or failure.status == Status.BAD_START else failure
-        assert failure is not None
-        if failure.status == Status.BAD_START:
-            raise ConvergenceError(
-                "No parameters inside the model's domain satisfy the hypothesis.", failure.status
-            )
-        raise failure
+    model = optimum.model
+    matrix = matrix if model.basis is None else matrix @ model.basis.matrix
+    objective = model.restricted(matrix, values)
+    problem, failure = replace(problem, optimizer="newton"), None
+    starts = _restricted_starts(problem, optimum, objective, matrix, values)
+    for w in starts if near is None else chain([near], starts):
+        try:
+            return solve_from(problem, objective, w, False)
+        except ConvergenceError as error:
+            failure = error if failure is None or failure.status == Status.BAD_START else failure
+    assert failure is not None
+    if failure.status == Status.BAD_START:
+        raise ConvergenceError(
+            "No parameters inside the model's domain satisfy the hypothesis.", failure.status
+        )
+    raise failure

@@ -17,7 +17,6 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.links.check import GRID
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
 from jaxcat.solve.search import with_basis
 
@@ -169,14 +168,13 @@ def estimate_with_link(problem: Problem) -> Optimum:
     link = problem.link
     if link is None or not (link.shape or link.is_plain):
         return estimate(problem)
-    with float64():
-        rounded = _rounded_tails(link)
-        try:
-            optimum = _search(problem, link) if link.shape else estimate(problem)
-        except ConvergenceError as error:
-            if rounded:
-                error.args = (f"{error} This may be the cause: {_rounding_advice(link)}",)
-            raise
-        if rounded and _rests_on_rounding(optimum, rounded):
-            raise ValueError(_rounding_advice(link))
+    rounded = _rounded_tails(link)
+    try:
+        optimum = _search(problem, link) if link.shape else estimate(problem)
+    except ConvergenceError as error:
+        if rounded:
+            error.args = (f"{error} This may be the cause: {_rounding_advice(link)}",)
+        raise
+    if rounded and _rests_on_rounding(optimum, rounded):
+        raise ValueError(_rounding_advice(link))
     return optimum

@@ -190,7 +190,7 @@ class CategoryLayout:
         penalty: Callable[[Array], Array] | None = None,
         **settings: Any,
     ) -> tuple[Problem, Parameters]:
-        """The problem for the rows in use, started at the model without slopes. Call it under `float64`."""
+        """The problem for the rows in use, started at the model without slopes."""
         likelihood, parameters = self.likelihood(prepared, outcomes)
         theta, constraints = parameters.start()
         cuts = self._null_cuts(outcomes.totals(), theta[list(parameters.shapes)])

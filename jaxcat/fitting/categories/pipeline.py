@@ -50,7 +50,7 @@ def fit_categories(
     levels: Any,
     reference: Any,
 ) -> CategoricalFit:
-    """`Regression.fit` for the supports "categories" and "ordered". Call it under `float64`."""
+    """`Regression.fit` for the supports "categories" and "ordered"."""
     ordered = model.support == "ordered"
     unused = {**columns, "reference": reference}
     del unused["offset" if ordered else "reference"]

@@ -14,7 +14,6 @@ from jaxcat.inference import submodels, testing
 from jaxcat.inference.nulls import IrregularError, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Optimum, Problem, check_information
 
 _ON_BOUNDARY = "the larger model is on its boundary"
@@ -36,7 +35,7 @@ def _is_ordinary(optimum: Optimum) -> bool:
 
 
 class _Freed:
-    """The model of `fit` with a slope for each cut in `terms`. Use it under `float64`.
+    """The model of `fit` with a slope for each cut in `terms`.
 
     An interaction takes the terms that it contains with it, or the test would depend on how they are coded.
     """
@@ -130,8 +129,7 @@ def test(
         raise ValueError(f'test must be "lr", "score" or "wald", not {kind!r}.')
     if kind != "wald":
         fit._need_likelihood(f'test="{kind}", unlike test="wald",')
-    with float64():
-        return _TESTS[kind](_Freed(fit, terms), information)
+    return _TESTS[kind](_Freed(fit, terms), information)
 
 
 def _line(fit: CategoricalFit, terms: Sequence[str], information: str | None) -> dict[str, Any]:
@@ -156,8 +154,7 @@ def table(fit: CategoricalFit, information: str | None) -> Any:
     import pandas as pd
 
     shared = _shared_terms(fit)
-    with float64():
-        lines = [_line(fit, shared, information)]
-        lines += lines if len(shared) == 1 else [_line(fit, [term], information) for term in shared]
+    lines = [_line(fit, shared, information)]
+    lines += lines if len(shared) == 1 else [_line(fit, [term], information) for term in shared]
     frame = pd.DataFrame(lines, pd.Index(["(all)", *shared], name="term"))
     return frame if frame["note"].any() else frame.drop(columns="note")

@@ -20,7 +20,6 @@ from jaxcat.inference.prediction import Surface, output_labels, predictor
 from jaxcat.inference.residuals import Diagnostics
 from jaxcat.inference.results import TestResult
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
 from jaxcat.runtime.row_functions import static
 
 if TYPE_CHECKING:
@@ -71,8 +70,7 @@ class RegressionFit(Predicting):
 
     def gof(self) -> gof.GoodnessOfFit:
         """Deviance and Pearson tests on the distinct covariate patterns, and tests for sparse data."""
-        with float64():
-            return gof.goodness_of_fit(self._diagnostics)
+        return gof.goodness_of_fit(self._diagnostics)
 
     def overdispersion_test(self) -> TestResult:
         """Test the binomial or Poisson variance against a larger one.
@@ -80,8 +78,7 @@ class RegressionFit(Predicting):
         That is Pearson's X2, or Farrington's form of it if counts are small. A model that has an extra
         variance already, such as the negative binomial, gives the likelihood-ratio test of that.
         """
-        with float64():
-            return gof.overdispersion_test(self._diagnostics)
+        return gof.overdispersion_test(self._diagnostics)
 
     def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
         """`n` columns of new responses from the fitted model, on the caller's index.
@@ -155,7 +152,7 @@ class RegressionFit(Predicting):
     @property
     def _theta_position(self) -> int:
         if (position := self._parameters.shapes(Role.SHAPE).get("theta")) is None:
-            raise AttributeError(f"The {self._law.name} has no estimated theta that all rows share.")
+            raise AttributeError(f"The {self._law.name} has no theta that is estimated for all rows alike.")
         return position
 
     @property
@@ -176,8 +173,7 @@ class RegressionFit(Predicting):
         return self._law.support.trials and self._law.relative and not grouped
 
     def _total_constant(self, dispersion: float) -> float:
-        with float64():
-            return float(self._weights @ self._law.constants(self._optimum.likelihood.data, dispersion))
+        return float(self._weights @ self._law.constants(self._optimum.likelihood.data, dispersion))
 
     def _full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
         """The log-likelihood with all constants, from the engine's."""
@@ -191,8 +187,7 @@ class RegressionFit(Predicting):
         return kernel / dispersion + self._total_constant(dispersion)
 
     def _row_constants(self) -> Array:
-        with float64():
-            return self._law.constants(self._optimum.likelihood.data, 1.0)
+        return self._law.constants(self._optimum.likelihood.data, 1.0)
 
     @property
     def _unit_counts(self) -> Array:

@@ -12,7 +12,7 @@ from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, split_predictors
 from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import callers_precision, float64
 
 
 class Regression(Declarations, StructuredLoglik):
@@ -93,10 +93,12 @@ class Regression(Declarations, StructuredLoglik):
             self, index, size, data
         )
 
+    @callers_precision()
     def init(self, data: PyTree) -> PyTree:
         """Starting values for `jc.mle` on `data`, which also show how `params` is shaped."""
         return (traced_categories if self._is_categorical else traced).initial_values(self, data)
 
+    @float64()
     def fit(
         self,
         formula: Any,
@@ -126,10 +128,9 @@ class Regression(Declarations, StructuredLoglik):
         weighting = Weighting.of(weights, sampling_weights)
         columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
         options = Options(penalty, firth, information, optimizer, start, max_iter)
-        with float64():
-            if self._is_categorical:
-                return fit_categories(self, formula, data, weighting, columns, options, levels, reference)
-            if levels is not None or reference is not None:
-                raise ValueError('levels= and reference= are for support="categories" or "ordered".')
-            prepared = read_rows(*split_predictors(self, formula, data), weighting, columns)
-            return Setup(self, prepared, weighting, options).fit()
+        if self._is_categorical:
+            return fit_categories(self, formula, data, weighting, columns, options, levels, reference)
+        if levels is not None or reference is not None:
+            raise ValueError('levels= and reference= are for support="categories" or "ordered".')
+        prepared = read_rows(*split_predictors(self, formula, data), weighting, columns)
+        return Setup(self, prepared, weighting, options).fit()

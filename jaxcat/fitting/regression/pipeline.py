@@ -44,7 +44,7 @@ class Options:
 
 def split_predictors(model: Declarations, formula: Any, data: Any) -> tuple[Any, dict[Any, Any], Any]:
     """The response, the predictors by name and the frame, from a formula, a dict of them, or arrays."""
-    if not isinstance(formula, Mapping):
+    if not (isinstance(formula, Mapping) and any(isinstance(text, str) for text in formula.values())):
         response, predictors, frame = split_call(formula, data)
         return (
             response,
@@ -107,7 +107,7 @@ def row_data(
 
 
 class Setup:
-    """A `model` with its `prepared` rows: its `law`, its `problem`, and the way to a fit. Use `float64`."""
+    """A `model` with its `prepared` rows: its `law`, its `problem`, and the way to a fit."""
 
     def __init__(
         self, model: Declarations, prepared: Prepared, weighting: Weighting, options: Options

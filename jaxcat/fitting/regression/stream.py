@@ -15,7 +15,7 @@ from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.readers import Part
 from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.shapes import estimate_with_link
 
 
@@ -28,6 +28,7 @@ class _LikelihoodOfPart:
         return self.setup.likelihood_of(self.code(part))
 
 
+@float64()
 def regression(
     model: Declarations,
     formula: Any,
@@ -53,18 +54,15 @@ def regression(
         Weighting.of(weights),
         {"offset": offset, "trials": trials, "var_weights": var_weights},
     )
-    with float64():
-        if isinstance(formula, str | Mapping):
-            batches = Batches(source, batch_size, progress)
-            stream, prepared, code = survey_frames(response, predictors, batches, weighting.given, columns)
-        else:
-            stream, prepared, code = survey_arrays(
-                response, predictors, weighting.given, columns, batch_size, progress
-            )
-        setup = Setup(
-            model, prepared, weighting, Options(penalty, information=information, max_iter=max_iter)
+    if isinstance(formula, str | Mapping):
+        batches = Batches(source, batch_size, progress)
+        stream, prepared, code = survey_frames(response, predictors, batches, weighting.given, columns)
+    else:
+        stream, prepared, code = survey_arrays(
+            response, predictors, weighting.given, columns, batch_size, progress
         )
-        parts = Parts(stream, _LikelihoodOfPart(code, setup))
-        fit = setup.fit_of(*solve_stream(setup.problem(), parts, estimate_with_link), StreamedRegressionFit)
+    setup = Setup(model, prepared, weighting, Options(penalty, information=information, max_iter=max_iter))
+    parts = Parts(stream, _LikelihoodOfPart(code, setup))
+    fit = setup.fit_of(*solve_stream(setup.problem(), parts, estimate_with_link), StreamedRegressionFit)
     fit._announce()
     return fit

@@ -12,7 +12,7 @@ from jaxcat.models.categorical.cumulative import cumulative
 from jaxcat.models.categorical.sequential import sequential
 from jaxcat.models.categorical.softmax import MULTINOMIAL, adjacent
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 
 ORDINAL_MODELS = {"cumulative": cumulative, "sequential": sequential, "adjacent": adjacent}
 

@@ -13,7 +13,7 @@ from jaxcat.models.glm.families import as_family
 from jaxcat.models.glm.family import Family
 from jaxcat.models.glm.likelihood import glm_model
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import float64
+from jaxcat.runtime.precision import float64
 
 PARTS = {"scale", "dispersion", "zero", "hurdle", "truncated"}
 """The arguments that change the model itself."""
@@ -35,7 +35,6 @@ def _model(family: str | Family, link: Any, parts: frozenset[str], truncated: bo
 _model_by_names = functools.lru_cache(maxsize=256)(_model)
 
 
-@float64()
 def model_and_parts(
     family: str | Family, link: Any, truncated: bool = False, **parts: Any
 ) -> tuple[Regression, dict[str, Any]]:

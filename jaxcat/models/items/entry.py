@@ -40,6 +40,7 @@ def _model(method: str, link: Any, ability: Any, shape: Mapping[str, Any], sigma
     return replace(model, ability=pin(ability, 1, shape), ability_shapes=tuple(shape))
 
 
+@float64()
 def rasch(
     responses: Any,
     method: str = "cml",
@@ -69,14 +70,13 @@ def rasch(
     >>> fit.params.round(4).tolist()  # half of log(30 / 10)
     [-0.5493, 0.5493]
     """
-    with float64():
-        model = _model(method, link, ability, ability_shape or {}, sigma)
-        data = read_responses(responses, items, weights)
-        if clash := set(data.items) & set(model.extras):
-            raise ValueError(f"The item {clash.pop()!r} has the name of a parameter of the model. Rename it.")
-        options = {"information": information, "optimizer": optimizer, "max_iter": max_iter}
-        solved = solve(model, *data.in_use(), data.items, ability_shape, start, **options)
-        problem, optimum, linkage = reported(solved)
+    model = _model(method, link, ability, ability_shape or {}, sigma)
+    data = read_responses(responses, items, weights)
+    if clash := set(data.items) & set(model.extras):
+        raise ValueError(f"The item {clash.pop()!r} has the name of a parameter of the model. Rename it.")
+    options = {"information": information, "optimizer": optimizer, "max_iter": max_iter}
+    solved = solve(model, *data.in_use(), data.items, ability_shape, start, **options)
+    problem, optimum, linkage = reported(solved)
     title = f"Rasch model by {_METHODS[method]} maximum likelihood, {model.link.name} link"
     fit = RaschFit(problem, optimum, title, _responses=data, _linkage=linkage)
     fit._announce()

@@ -24,7 +24,6 @@ from jaxcat.models.items.persons import Calibration
 from jaxcat.models.items.quadrature import COARSE, on_panels
 from jaxcat.models.items.solve import Solved
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,7 +47,7 @@ class RaschFit(Fit):
         return self._optimum.likelihood.model
 
     @property
-    def _rows(self) -> Rows:
+    def _rows_given(self) -> Rows:
         return self._responses.rows
 
     @property
@@ -106,10 +105,9 @@ class RaschFit(Fit):
         codes, weights, found = self._responses.codes, self._responses.frequencies, []
         for items in self._linkage.booklets:
             rows = (codes[:, items] != MISSING).any(axis=1) & (weights > 0)
-            with float64():
-                found.append(
-                    (items, *rasch_solve.normal_population(self._calibration, codes[rows], weights[rows]))
-                )
+            found.append(
+                (items, *rasch_solve.normal_population(self._calibration, codes[rows], weights[rows]))
+            )
         return found
 
     def _posterior(self, codes: Array) -> Array:
@@ -117,9 +115,8 @@ class RaschFit(Fit):
         for items, model, theta, mean in self._populations:
             rows = (codes[:, items] != MISSING).any(axis=1) | (len(self._populations) == 1)
             if rows.any():
-                with float64():
-                    rule = on_panels(rasch_solve.resolved(model, theta, codes[rows], COARSE))
-                    nodes, log_prior = rasch_solve.prior(model, theta, rule)
+                rule = on_panels(rasch_solve.resolved(model, theta, codes[rows], COARSE))
+                nodes, log_prior = rasch_solve.prior(model, theta, rule)
                 moments[:, rows] = self._calibration.posterior(codes[rows], nodes + mean, log_prior)
         return moments
 
@@ -170,8 +167,7 @@ class RaschFit(Fit):
         )
         variance = weights @ (ability - np.average(ability, weights=weights)) ** 2 / (weights.sum() - 1)
         error = np.average(se**2, weights=weights)
-        with float64():
-            return float(variance / (variance + error) if method == "eap" else 1 - error / variance)
+        return float(variance / (variance + error) if method == "eap" else 1 - error / variance)
 
     def multiplicative(self, method: str = "ml") -> tuple["pd.DataFrame", "pd.DataFrame"]:
         """The items' `easiness` and the persons' `ability` on the scale where their product is the odds.
@@ -216,10 +212,7 @@ class RaschFit(Fit):
         codes = self._responses.codes
         gap = np.where(codes == MISSING, np.nan, codes) - self.predict(None, method)
         size = np.abs(gap)
-        with float64():
-            scaled = {"response": size**2, "pearson": size / (1 - size), "deviance": -2 * np.log1p(-size)}[
-                kind
-            ]
+        scaled = {"response": size**2, "pearson": size / (1 - size), "deviance": -2 * np.log1p(-size)}[kind]
         return np.sign(gap) * np.sqrt(scaled)
 
     def _mean_squares(self, method: str, by_item: bool) -> dict[str, Array]:
@@ -266,8 +259,7 @@ class RaschFit(Fit):
         if self._model.rule is None:
             abilities = items.abilities(codes)[0]
         else:
-            with float64():
-                nodes, log_prior = rasch_solve.prior(self._model, theta, self._model.rule)
+            nodes, log_prior = rasch_solve.prior(self._model, theta, self._model.rule)
             abilities = rng.choice(nodes, len(codes), p=np.exp(log_prior))
         return PersonLikelihood.of(self._model, items.simulate(codes, abilities, rng, self.method == "cml"))
 
@@ -297,8 +289,7 @@ class RaschFit(Fit):
         if not linked or len(items) != 1 or items[0] not in np.flatnonzero(np.isinf(self._linkage.limit)):
             return super()._profile_of(contrast, label)
         solved = Solved(self._problem, self._optimum, self._linkage)
-        with float64():
-            problem, optimum = rasch_solve.with_item_finite(solved, self._responses.in_use()[0], items[0])
+        problem, optimum = rasch_solve.with_item_finite(solved, self._responses.in_use()[0], items[0])
         return Profile(Fitted(problem, optimum, self._title), contrast, label)
 
     def _named(self, mask: Array) -> str:

@@ -14,7 +14,6 @@ from jaxcat.models.items.likelihood import RaschModel
 from jaxcat.models.items.linkage import free_comparisons, pair_counts
 from jaxcat.models.items.solve import Solved, solve
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.precision import float64
 
 
 def split(responses: Responses, groups: Any) -> dict[Any, Array]:
@@ -51,8 +50,7 @@ def split(responses: Responses, groups: Any) -> dict[Any, Array]:
 def _conditional(responses: Responses, label: Any, rows: Array) -> Solved:
     weights = None if responses.weights is None else responses.weights[rows]
     try:
-        with float64():
-            return solve(RaschModel("cml", LINKS["logit"]), responses.codes[rows], weights, responses.items)
+        return solve(RaschModel("cml", LINKS["logit"]), responses.codes[rows], weights, responses.items)
     except ValueError as error:
         raise ValueError(f"The group {label!r} cannot be fitted on its own. {error}") from None
 

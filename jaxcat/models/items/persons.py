@@ -13,7 +13,6 @@ from jaxcat.models.items.likelihood import MISSING, alike
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import CHUNK
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
-from jaxcat.runtime.precision import float64
 from jaxcat.runtime.row_functions import static
 from jaxcat.special.symmetric import find_root
 
@@ -77,11 +76,10 @@ class Calibration:
 
     def curves(self, abilities: Array) -> Curve:
         """Abilities by items. An infinite predictor gives the limit, and NaN gives NaN."""
-        with float64():
-            eta = np.asarray(abilities, float)[:, None] - self.difficulty
-            flat = np.where(np.isfinite(eta), eta, 0.0).reshape(1, -1)
-            out = run_rows(static(_curve_row, self.link), flat, self.shape, {}, None, CHUNK)
-            limits = np.log([eta > 0, eta < 0, np.ones_like(eta), np.ones_like(eta)])
+        eta = np.asarray(abilities, float)[:, None] - self.difficulty
+        flat = np.where(np.isfinite(eta), eta, 0.0).reshape(1, -1)
+        out = run_rows(static(_curve_row, self.link), flat, self.shape, {}, None, CHUNK)
+        limits = np.log([eta > 0, eta < 0, np.ones_like(eta), np.ones_like(eta)])
         return Curve(
             *np.where(np.isfinite(eta), out.reshape(limits.shape), np.where(np.isnan(eta), eta, limits))
         )
@@ -96,10 +94,9 @@ class Calibration:
         """Maximum-likelihood or Warm's estimates, and standard errors from the test information."""
         codes, kinds = self.kinds(codes)
         shape = np.concatenate([np.nan_to_num(self.difficulty, posinf=0, neginf=0), self.shape])
-        with float64():
-            row, none = static(_ability_row, self.link, warm), np.zeros((1, len(codes)))
-            ability, information = np.array(run_rows(row, none, shape, codes, None, SMALL_CHUNK // 4))
-            se = information**-0.5
+        row, none = static(_ability_row, self.link, warm), np.zeros((1, len(codes)))
+        ability, information = np.array(run_rows(row, none, shape, codes, None, SMALL_CHUNK // 4))
+        se = information**-0.5
         solved, failed = (codes == 1).any(axis=1), (codes == 0).any(axis=1)
         if not warm:
             ability[~failed], ability[~solved], se[~(solved & failed)] = np.inf, -np.inf, np.inf

@@ -151,7 +151,7 @@ def solve(
     start: Any = None,
     **options: Any,
 ) -> Solved:
-    """Fit the finite part of the model. `options` are those of `Problem`. Call it under `float64`."""
+    """Fit the finite part of the model. `options` are those of `Problem`."""
     marginal, pairs = model.method == "mml", linking.pair_counts(codes, weights)
     linkage = linking.marginal_linkage(codes) if marginal else linking.conditional_linkage(codes, pairs)
     if not linkage.finite.any():

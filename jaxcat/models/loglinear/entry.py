@@ -6,6 +6,7 @@ from jaxcat.frames.formula import split_formula
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.models.loglinear.cells import POISSON, POISSON_LAW, CellData, poisson_problem
 from jaxcat.models.loglinear.fit import LoglinearFit
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import estimate
 from jaxcat.tables import effects, reading
 from jaxcat.tables.hierarchy import Hierarchy, margin_names, marked_names
@@ -69,6 +70,7 @@ def fit_table(table: Table, model: Hierarchy, sampling: Sampling, origin: Cells 
     return fit
 
 
+@float64()
 def loglinear(
     formula: Any,
     data: Any = None,

@@ -9,7 +9,7 @@ from jaxcat.frames.design import MAX_COLUMNS
 from jaxcat.models.loglinear.cells import fitted_counts
 from jaxcat.models.loglinear.entry import fit_table, read_table
 from jaxcat.models.loglinear.fit import LoglinearFit
-from jaxcat.runtime.chunks import float64, serial_blas
+from jaxcat.runtime.precision import float64
 from jaxcat.tables import effects, measures
 from jaxcat.tables.hierarchy import Axes, Hierarchy, all_hierarchies
 from jaxcat.tables.sampling import Sampling, saturated_loglik
@@ -54,8 +54,7 @@ def _compared(table: Table, models: list[Hierarchy], scheme: Sampling, progress:
     import pandas as pd
 
     best = saturated_loglik(table.counts) + scheme.constant
-    with float64(), serial_blas():
-        rows = [_row(table, model, scheme, best) for model in _progress(models, progress)]
+    rows = [_row(table, model, scheme, best) for model in _progress(models, progress)]
     return pd.DataFrame(rows, pd.Index(list(map(str, models)), name="model"))
 
 
@@ -72,6 +71,7 @@ def _penalty(criterion: str, table: Table) -> float:
     return 2.0 if criterion == "aic" else math.log(table.total)
 
 
+@float64()
 def loglinear_models(
     data: Any,
     *,
@@ -120,6 +120,7 @@ class _Scores:
         return self._score(axes, larger) - self._score(axes, smaller)
 
 
+@float64()
 def loglinear_stepwise(
     data: Any,
     start: Any = None,
@@ -150,24 +151,21 @@ def loglinear_stepwise(
     model = Hierarchy.spanning(table.names, least.margins + Hierarchy.of(start or [], table.names).margins)
     effects.check_model(model, table.shape)
     path, labels = [model], ["start"]
-    with float64(), serial_blas():
-        while True:
-            additions = [] if direction == "backward" else [t for t in model.addable() if len(t) <= order]
-            room = MAX_COLUMNS - model.size(table.shape)
-            moves = [("+", t) for t in additions if math.prod(table.shape[j] - 1 for j in t) <= room]
-            moves += [("-", t) for t in model.margins if direction != "forward" and t not in least]
-            options = []
-            for sign, term in _progress(moves, progress):
-                other = model.adding(term) if sign == "+" else model.dropping(term)
-                change = (
-                    scores.change(model, other, term) if sign == "+" else -scores.change(other, model, term)
-                )
-                if change < -1e-6 and other not in path:
-                    options.append((change, f"{sign} {model.label(term)}", other))
-            if not options:
-                break
-            _, label, model = min(options, key=lambda option: option[0])
-            path, labels = [*path, model], [*labels, label]
+    while True:
+        additions = [] if direction == "backward" else [t for t in model.addable() if len(t) <= order]
+        room = MAX_COLUMNS - model.size(table.shape)
+        moves = [("+", t) for t in additions if math.prod(table.shape[j] - 1 for j in t) <= room]
+        moves += [("-", t) for t in model.margins if direction != "forward" and t not in least]
+        options = []
+        for sign, term in _progress(moves, progress):
+            other = model.adding(term) if sign == "+" else model.dropping(term)
+            change = scores.change(model, other, term) if sign == "+" else -scores.change(other, model, term)
+            if change < -1e-6 and other not in path:
+                options.append((change, f"{sign} {model.label(term)}", other))
+        if not options:
+            break
+        _, label, model = min(options, key=lambda option: option[0])
+        path, labels = [*path, model], [*labels, label]
     fit = fit_table(table, model, scheme, origin)
     fit.steps = _compared(table, path, scheme, progress).drop(columns="meaning")
     fit.steps.insert(0, "step", labels)

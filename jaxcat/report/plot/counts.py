@@ -6,10 +6,12 @@ import numpy as np
 
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
+from jaxcat.runtime.precision import float64
 
 _MOST_BARS = 500
 
 
+@float64()
 def rootogram(fit: Any, largest: int | None = None, *, ax: Axes = None) -> Axes:
     """A hanging rootogram: how often each count occurs, hung from how often the fit expects it.
 

@@ -12,6 +12,7 @@ from jaxcat.links import LINKS, Link, as_link
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.precision import float64
 
 _SPAN = np.sinh(np.linspace(-18, 18, 401)) / 4
 
@@ -117,6 +118,7 @@ def _exposure(fit: Any, axis: _Axis, by: str | None) -> Array:
     return exposure / np.average(exposure, weights=fit._unit_counts)
 
 
+@float64()
 def curve(
     fit: Any,
     x: str | None = None,
@@ -163,6 +165,7 @@ def curve(
     return ax
 
 
+@float64()
 def categories(
     fit: Any,
     x: str | None = None,

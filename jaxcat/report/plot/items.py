@@ -7,8 +7,10 @@ import numpy as np
 
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
+from jaxcat.runtime.precision import float64
 
 
+@float64()
 def item_curves(fit: Any, items: Sequence[Any] | str | None = None, *, ax: Axes = None) -> Axes:
     """The probability of solving each of `items`, by default all, against ability."""
     canvas.require(fit, "item_curves", "a Rasch fit")
@@ -38,6 +40,7 @@ def item_curves(fit: Any, items: Sequence[Any] | str | None = None, *, ax: Axes 
     return ax
 
 
+@float64()
 def person_item_map(fit: Any, *, method: str = "warm", ax: Axes = None) -> Axes:
     """The persons' abilities (left) and the items' difficulties (right) on their common scale.
 

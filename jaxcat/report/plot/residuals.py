@@ -8,6 +8,7 @@ from scipy import special
 from jaxcat.inference.results import critical_value
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
+from jaxcat.runtime.precision import float64
 
 _PANELS = ("fitted", "qq", "scale", "leverage")
 _SEED = 904_611_873  # not a seed that made the data too, whose draws the residuals would then repeat
@@ -63,6 +64,7 @@ def diagnostics(
     return ax
 
 
+@float64()
 def binned_residuals(
     fit: Any, bins: int | None = None, *, x: Any = None, alpha: float = 0.05, ax: Axes = None
 ) -> Axes:

@@ -37,6 +37,8 @@ from jaxcat.models.many import fit_many
 from jaxcat.report import plot
 from jaxcat.solve.implicit import Solution
 from jaxcat.solve.newton import Status
+from jaxcat.storing.files import _restore as _restore
+from jaxcat.storing.files import load
 from jaxcat.tables.table import Table
 
 __all__ = [
@@ -70,6 +72,7 @@ __all__ = [
     "least_squares",
     "link_test",
     "links",
+    "load",
     "logit_to_loglinear",
     "logliks",
     "loglinear",

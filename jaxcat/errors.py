@@ -3,7 +3,11 @@
 import os
 import sys
 import warnings
+from contextvars import ContextVar
 from typing import Any
+
+SILENCED = ContextVar("silenced", default=False)
+"""Whether `warn` says nothing, as while a stored fit is made again."""
 
 
 class ConvergenceError(RuntimeError):
@@ -32,6 +36,8 @@ class BoundaryWarning(FitWarning):
 
 def warn(message: str, category: type[Warning] = FitWarning) -> None:
     """Warn at the line of the caller's own code, however deep in jaxcat we are."""
+    if SILENCED.get():
+        return
     frame: Any = sys._getframe()
     level, package = 1, os.path.dirname(__file__) + os.sep
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):

@@ -9,7 +9,7 @@ import jaxcat
 
 ROOMS = [
     *("errors", "runtime", "special", "engine", "links", "solve", "frames"),
-    *("inference", "tables", "report", "datasets", "fitting", "models"),
+    *("inference", "tables", "report", "datasets", "fitting", "models", "storing"),
 ]
 NUMERICAL = ROOMS[: ROOMS.index("frames")]
 PACKAGE = Path(jaxcat.__file__).parent

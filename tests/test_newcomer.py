@@ -40,7 +40,7 @@ def test_the_names_of_other_packages_say_what_to_write(fit):
     for name, instead in INSTEAD.items():
         with pytest.raises(AttributeError, match=re.escape(instead)):
             getattr(fit, name)
-        assert instead.startswith(("the fit", "pickle")) or hasattr(fit, re.match(r"\w+", instead)[0])
+        assert instead.startswith("the fit") or hasattr(fit, re.match(r"\w+", instead)[0])
     with pytest.raises(AttributeError, match="binomial family has no theta"):
         _ = fit.theta
     with pytest.raises(AttributeError, match="no attribute 'parmas'"):

@@ -44,9 +44,6 @@ class Block:
         """The block with its values on the accelerator. They cross once for all likelihoods."""
         return replace(self, values=None if self.values is None else resident(self.values))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "resident"}
-
     def take(self, cut: Callable[[Array], Array]) -> "Block":
         """The rows that `cut` selects, with the centring applied."""
         values = None if self.values is None else cut(self.values).astype(float, copy=False)

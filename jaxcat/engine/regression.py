@@ -102,11 +102,6 @@ class RegressionLikelihood:
         """Host work that every sweep would repeat, and that would be most of a small one."""
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_memo", "_resident", "merged")
-        }
-
     @functools.cached_property
     def _resident(self) -> Self | None:
         """This likelihood on the accelerator, if its design is there or is worth moving."""

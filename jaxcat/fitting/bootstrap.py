@@ -18,6 +18,7 @@ from jaxcat.inference.results import TestResult, critical_value
 from jaxcat.inference.testing import likelihood_ratio
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import Storable
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.precision import float64
 
@@ -52,7 +53,7 @@ def _statistic(fit: Fit, function: Callable[[Any], Any] | None) -> tuple[Callabl
 
 
 @dataclass(eq=False, repr=False)
-class Bootstrap(Members):
+class Bootstrap(Members, Storable):
     """The `replicates` (a row for each resample) of a statistic whose value in the data is `estimate`.
 
     `bse`, `bias` and `cov_params` use the resamples whose `status` is "ok". In an interval an infinite

@@ -12,6 +12,7 @@ from jaxcat.fitting.ridge import named, no_slopes
 from jaxcat.inference.submodels import restricted_optimum, with_information
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import Storable, recorded
 from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _RESULTS = (
 )
 
 
-class ComponentFit:
+class ComponentFit(Storable):
     """A fit on the components `kept`, with the results of a `Fit` in terms of the original coefficients.
 
     It has no tests between models: the coefficients are tied together, so they cannot be dropped one by one.
@@ -121,6 +122,7 @@ def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
 
 
 @float64()
+@recorded("principal_components")
 def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentFit:
     """Refit with the weak `information_components` held at zero. `params` are the original coefficients.
 

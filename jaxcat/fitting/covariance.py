@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jaxcat.frames.clusters import cluster_codes
+from jaxcat.frames.clusters import cluster_codes, column_names
 from jaxcat.inference.bootstrap import Draw, Units
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.sandwich import Sandwich, crossed
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 class Covariances(Fitted):
     """Model-based and robust covariances."""
+
+    _cluster_names: tuple[str, ...] = ()  # the columns that `robust` named
 
     def _codes(self, labels: Any) -> list[Array]:
         """Codes for the rows of the likelihood, for each way of grouping that `labels` names."""
@@ -65,9 +67,11 @@ class Covariances(Fitted):
         The bread is the fit's kind of `information`, or the one named.
         """
         layers = functools.reduce(crossed, self._codes(strata)) if strata is not None else None
-        return self._with_sandwich(
+        fit = self._with_sandwich(
             Sandwich(str(kind).upper(), information, self._codes(cluster), layers, self._sampled)
         )
+        fit._cluster_names = (*column_names(cluster), *column_names(strata))
+        return fit
 
     def cov_params(
         self, information: str | None = None, *, kind: str | None = None, cluster: Any = None

@@ -16,6 +16,7 @@ from jaxcat.inference.fitted import MissingHookError as MissingHookError
 from jaxcat.inference.results import two_sided
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.calls import Storable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,7 @@ def _index_of(names: tuple[str, ...]) -> "pd.Index":
     return pd.Index(names, dtype=object)
 
 
-class Fit(Comparing, Estimating, Covariances):
+class Fit(Comparing, Estimating, Covariances, Storable):
     """A fitted model, with the names that statsmodels users know."""
 
     converged = True  # a fit that does not converge raises a ConvergenceError instead

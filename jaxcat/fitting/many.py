@@ -21,6 +21,7 @@ from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, j
 from jaxcat.inference.results import two_sided
 from jaxcat.report.summary import Summary
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import Storable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +30,7 @@ _STARTS = 16  # responses with like means share their starting values
 
 
 @dataclass(eq=False, repr=False)
-class ManyFits(Members):
+class ManyFits(Members, Storable):
     """Frames with a row for each response and a column for each parameter. `fits[name]` is one whole fit."""
 
     title: str
@@ -38,6 +39,8 @@ class ManyFits(Members):
     _member: Callable[[int], RegressionFit] = field(kw_only=True)
     _whole: Callable[[int], RegressionFit] = field(kw_only=True)
     _model: Declarations = field(kw_only=True)
+    _prepared: Prepared = field(kw_only=True)
+    _responses: "_Columns" = field(kw_only=True)
 
     _consequence = (
         "Their estimates are infinite or NaN. See `status`, and take one fit by its name to learn more."
@@ -50,7 +53,9 @@ class ManyFits(Members):
         return iter(self.status.index)
 
     def __getitem__(self, name: Any) -> RegressionFit:
-        return self._whole(self.status.index.get_loc(name))
+        fit = self._whole(self.status.index.get_loc(name))
+        fit._made_by = self._made_by
+        return fit
 
     def _frame(self, values: Array) -> "pd.DataFrame":
         import pandas as pd
@@ -223,6 +228,8 @@ def fit_each(
         _member=partial(_member_fit, setup, refitter, refits, members),
         _whole=partial(_whole_fit, setup, read, _Columns(values, index, names)),
         _model=model,
+        _prepared=setup.prepared,
+        _responses=_Columns(values, index, names),
     )
     if refitter.aliased.any():
         which = listed(problem.names[int(j)] for j in np.flatnonzero(refitter.aliased))

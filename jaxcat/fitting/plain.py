@@ -21,6 +21,7 @@ from jaxcat.frames.rows import Rows
 from jaxcat.frames.trees import DataTree
 from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
@@ -183,6 +184,7 @@ def _without_missing(
 
 
 @float64()
+@recorded("fit", copied=("weights", "sampling_weights"), dropped=("data",))
 def fit(
     loglik: Callable[[PyTree, PyTree], Array],
     init: PyTree,

@@ -16,6 +16,7 @@ from jaxcat.fitting.stream_solve import Parts, solve_stream
 from jaxcat.frames.readers import Part, tree_stream
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
 from jaxcat.solve.implicit import Solution
@@ -50,6 +51,7 @@ class _LoglikOfPart:
         return self.bound(part.rows).reweighted(part.weights)
 
 
+@recorded("stream.fit")
 @float64()
 def fit(
     loglik: Callable[[PyTree, PyTree], Array],

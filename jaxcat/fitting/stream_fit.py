@@ -81,10 +81,6 @@ class StreamedRegressionFit(StreamedFit, RegressionFit):
         """The predictions for `new` rows, as in `RegressionFit.predict`."""
         return _refuse() if new is None else RegressionFit.predict(self, new, *args, **named)
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._facts()  # the source stays behind unless it is files, so make the passes that a summary needs
-        return vars(self)
-
     def _deviance_facts(self) -> list[tuple[str, Any]]:
         return [("Deviance", self.deviance)]  # the null deviance would take the passes of a second fit
 

@@ -109,13 +109,16 @@ def _is_labelled_row(given: Any, like: "Matrix") -> bool:
 
 
 class Matrix:
-    """The caller's `X`, its column names, and the rows in which it has missing values."""
+    """The caller's `X`, its column names, and the rows in which it has missing values.
+
+    By `given_id` a stored fit tells which argument of its call this was.
+    """
 
     values: Any
     constants: list[int]
 
     def __init__(self, given: Any, label: str, source: Source, like: "Matrix | None" = None) -> None:
-        given = native(given)
+        self.given_id, given = id(given), native(given)
         if like is not None and _is_labelled_row(given, like):
             given = given.to_frame().T
         self.label, self.named = label, is_frame(given)
@@ -182,10 +185,6 @@ class Matrix:
                 "holds no copy. Fit again, or pass a copy if you mean to change it."
             )
 
-    def __getstate__(self) -> dict[str, Any]:
-        self.check_unchanged()
-        return {**self.__dict__, "fingerprint": None}
-
 
 @dataclass(frozen=True, eq=False)
 class ResponseMatrix:
@@ -202,8 +201,6 @@ class ResponseMatrix:
 def read_response_matrix(responses: Any, data: Any = None) -> ResponseMatrix:
     """Read a matrix, a frame, a dict of columns, or a list of the names of columns of `data`.
 
-    The values may share memory with the caller's.
-
     >>> read_response_matrix(["b"], {"a": [1, 2], "b": [None, 3]}).values.tolist()
     [[nan], [3.0]]
     """
@@ -216,7 +213,7 @@ def read_response_matrix(responses: Any, data: Any = None) -> ResponseMatrix:
         values = _stack({key: source.read(key) for key in keys})
         found = ResponseMatrix(values, [source.keys[key] for key in keys], source.index)
     elif np.ndim(responses) == 2:
-        values = np.asarray(_from_array(responses, "responses"), float)
+        values = np.array(_from_array(responses, "responses"), float)
         found = ResponseMatrix(values, list(range(values.shape[1])), None)
     else:
         found = ResponseMatrix(np.empty(0), [], None)

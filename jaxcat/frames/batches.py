@@ -56,15 +56,13 @@ class Batches:
             )
         source = native(source)
         paths = source if isinstance(source, list) else [source]
-        self.files = find_parts(paths) if paths and all(map(_is_path, paths)) else None
+        self.paths = list(map(os.path.abspath, paths)) if all(map(_is_path, paths)) else []
+        self.files = find_parts(paths) if self.paths else None
         self.source, self.size, self.progress = None if self.files else source, size, progress
         self.sliced = isinstance(source, tuple | Mapping) or hasattr(type(source), "shape")
         self.columns: list[str] | None = None
         self.n_rows = _arrays(source)[2] if self.sliced else None
         self.passes, self._spent = 0, 0.0
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "source": None}
 
     def _slices(self, rng: np.random.Generator | None) -> Iterator[Any]:
         leaves, tree, n = _arrays(self.source)
@@ -95,10 +93,6 @@ class Batches:
         return batches
 
     def _read(self, rng: np.random.Generator | None) -> Iterator[Any]:
-        if self.files is None and self.source is None:
-            raise ValueError(
-                "The fit was pickled without its source, so it can make no further pass. Fit again."
-            )
         if self.files is None:
             yield from self._slices(rng) if self.sliced else self._scan(self.source)
         else:

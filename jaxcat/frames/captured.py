@@ -1,12 +1,9 @@
-"""The caller's functions and variables in a formula: kept as they were in the fit, and pickled with it."""
+"""The caller's functions and variables in a formula: kept as they were in the fit."""
 
 import copy
-import importlib
-import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -58,25 +55,12 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 class Lost:
-    """Stands in for a caller's object that could not be pickled. Only new rows need it."""
+    """Stands in for a caller's object that could not be stored or loaded. Only new rows need it."""
+
+    def __call__(self) -> None:
+        """It may stand where a formula has a function."""
 
 
-@dataclass
-class _Import:
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (self.name,)
-
-
-def portable(value: Any) -> Any:
-    """What is pickled for a `snapshot`. Modules and functions go by name."""
-    if isinstance(value, ModuleType):
-        return _Import(value.__name__)
-    if isinstance(value, FunctionType):
-        value = vars(value).get("_original", value)
-    try:
-        pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return Lost()
-    return value
+def original(value: Any) -> Any:
+    """The function of which `value` is a `snapshot`, or else `value` itself."""
+    return vars(value).get("_original", value) if isinstance(value, FunctionType) else value

@@ -42,6 +42,12 @@ def _codes(spec: Any, prepared: Prepared | None, rows: Rows) -> np.ndarray:
     return codes
 
 
+def column_names(cluster: Any) -> list[str]:
+    """The columns that `cluster` names, if it is a name or a few of them."""
+    several = isinstance(cluster, list | tuple) and len(cluster) <= 4
+    return [name for name in (cluster if several else [cluster]) if isinstance(name, str)]
+
+
 def cluster_codes(cluster: Any, prepared: Prepared | None, rows: Rows | None, n: int) -> list[np.ndarray]:
     """Codes from zero for each way of clustering: `cluster` is None, a name, labels, or several of those.
 

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.frames.captured import Lost, portable, snapshot
+from jaxcat.frames.captured import Lost, snapshot
 from jaxcat.frames.columns import Column, library, read_column
-from jaxcat.frames.fitted_rows import FittedRows
+from jaxcat.frames.fitted_rows import FittedRows, mixing_error
 from jaxcat.frames.rowwise import is_rowwise
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.splines import ns
 from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
 from jaxcat.frames.values import Columns, Marked, Value
+from jaxcat.runtime.calls import REPLAY
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RESERVED = {"C", "I", "contr", "Treatment", "Sum", "Poly", "Helmert", "Diff"}
@@ -48,7 +49,9 @@ def _transforms() -> dict[str, Any]:
 
 
 def _callers(name: str) -> Any:
-    """The value of `name` in the nearest calling frame outside jaxcat."""
+    """The value of `name` in the nearest calling frame outside jaxcat, or as a stored fit has it."""
+    if (replay := REPLAY.get()) is not None:
+        return replay.variables.get(name, _ABSENT)
     frame: Any = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
@@ -82,6 +85,9 @@ class Expression:
 
     The columns that it uses are read into `store`. So is a caller's array with a value for each row.
     """
+
+    first_rows: FittedRows | None = None  # the `fitted_rows` before any of them were dropped
+    must_split = False  # whether, for want of `fitted_rows`, new rows must keep their values in parts
 
     def __init__(self, text: str, source: Source, store: dict[str, Column], is_name: bool = False) -> None:
         self.text = self.code = text
@@ -126,6 +132,15 @@ class Expression:
                 raise ValueError(f"{self.text!r} calls {name!r}, which is not defined. {remedy}")
             raise source.absent(name)
 
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The caller's functions and variables that the code uses, by name."""
+        return {compiled(self.code).names[alias][0]: value for alias, value in self.captured.items()}
+
+    def _stored(self, n: int) -> Any:
+        """The state and the value that a stored fit has for this code in `n` rows, if it has any."""
+        return None if (replay := REPLAY.get()) is None else replay.values.get((self.text, n))
+
     def require_column(self, source: Source) -> None:
         """Refuse code that uses no column, as when a misspelt column is a variable of the caller's."""
         if not self.columns:
@@ -135,6 +150,8 @@ class Expression:
     def weigh(self, columns: dict[str, Column], weights: np.ndarray | None) -> bool:
         """Learn the state anew from the rows that frequency `weights` stand for, if that can be done."""
         if not self.state or weights is None or weights.sum() > MAX_EXPANDED or (weights % 1).any():
+            return False
+        if self._stored(len(weights)):
             return False
         rows = np.repeat(np.arange(len(weights)), weights.astype(int))
         self.state, self.fitted = {}, False
@@ -153,16 +170,25 @@ class Expression:
             return columns[self.name]
         if self.fitted_rows is not None:
             return self.fitted_rows.extend(self._alone, columns, n)
+        if not self.fitted and (stored := self._stored(n)):
+            (self.state, value), self.fitted = stored, True
+            self.first_rows = self.fitted_rows = self._rows(columns, n, value)
+            return value
         is_first, value = not self.fitted, self._alone(columns, n)
         if is_first:
             self._remember(columns, n, value)
+        elif self.must_split and not self._rows(columns, n, value).splits(self._alone, 8):
+            raise mixing_error(self.text)
         return value
 
     def _remember(self, columns: dict[str, Column], n: int, value: Value) -> None:
         built_in = [*_transforms().values(), count]
         if not is_rowwise(compiled(self.code).tree, self.columns, self._scope(n), built_in):
-            own = {name: columns[name] for name in self.columns.values()}
-            self.fitted_rows = FittedRows(self.text, own, n, copy.deepcopy(value))
+            self.first_rows = self.fitted_rows = self._rows(columns, n, value)
+
+    def _rows(self, columns: dict[str, Column], n: int, value: Value) -> FittedRows:
+        own = {name: columns[name] for name in self.columns.values()}
+        return FittedRows(self.text, own, n, copy.deepcopy(value))
 
     def _alone(self, columns: dict[str, Column], n: int) -> Value:
         """The value that the code gives when it is shown these rows and no others."""
@@ -216,7 +242,10 @@ class Expression:
         scope["_count"] = count
         for alias, (name, _) in compiled(self.code).names.items():
             if isinstance(value := self.captured.get(alias, _ABSENT), Lost):
-                raise ValueError(f"{name!r} could not be pickled with the fit. Define it in a module.")
+                raise ValueError(
+                    f"{name!r} could not be pickled with the fit, or cannot be imported now, so new rows "
+                    "cannot be coded. Define it at the top level of a module."
+                )
             if value is not _ABSENT:
                 scope[alias] = value
             elif alias not in self.columns:
@@ -260,12 +289,6 @@ class Expression:
                 f"{self.text!r} gives {size:,} values for {n:,} rows. It must give one for each row."
             )
         return out
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            **self.__dict__,
-            "captured": {name: portable(value) for name, value in self.captured.items()},
-        }
 
 
 def _is_summary(result: Any, n: int) -> bool:

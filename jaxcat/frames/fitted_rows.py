@@ -58,11 +58,25 @@ class FittedRows:
                 "variable that it uses has changed since, or it is random, or it depends on rows that were "
                 "left out. Restore what changed, fit again, or compute it as a column of the data."
             )
-        raise OtherRowsError(
-            f"{self.text!r} gives a row a value that depends on the other rows, so it would code new rows "
-            "differently from those of the fit. Use center(), scale(), poly(), bs() or a summary such as "
-            "x.mean() in the formula itself, which remember the fit, or compute it as a column of the data."
-        )
+        raise mixing_error(self.text)
+
+    def splits(self, evaluate: Evaluate, parts: int) -> bool:
+        """Whether every row keeps its value when the rows are sorted and evaluated in so many `parts`."""
+        keys = [column.values for column in self.columns.values()]
+        order = np.argsort(keys[0], kind="stable") if keys else np.arange(self.n)
+        try:
+            pieces = map(self.take, np.array_split(order, min(parts, self.n)))
+            return all(_agree(evaluate(piece.columns, piece.n), piece.value) for piece in pieces)
+        except ValueError:
+            return False
+
+
+def mixing_error(text: str) -> OtherRowsError:
+    return OtherRowsError(
+        f"{text!r} gives a row a value that depends on the other rows, so it would code new rows "
+        "differently from those of the fit. Use center(), scale(), poly(), bs() or a summary such as "
+        "x.mean() in the formula itself, which remember the fit, or compute it as a column of the data."
+    )
 
 
 def _joined(first: Column, second: Column, name: str) -> Column:

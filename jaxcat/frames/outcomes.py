@@ -100,7 +100,8 @@ def prepare_categories(
         if prepared.weights is not None:
             weights = np.bincount(prepared.rows.numbers, prepared.weights, prepared.rows.total)
             totals, columns = totals * weights, {**columns, ROW_WEIGHTS: weights}
-        prepared = read(weights=totals, columns=columns)
+        first, prepared = prepared.inputs, read(weights=totals, columns=columns)
+        prepared.inputs = prepared.inputs.after(first)
         outcomes = _from_matrix(prepared, levels)
     else:
         outcomes = _from_column(prepared, levels, ordered)

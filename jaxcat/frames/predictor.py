@@ -16,6 +16,7 @@ from jaxcat.frames.layout import formula_columns
 from jaxcat.frames.response import checked_levels
 from jaxcat.frames.source import Source
 from jaxcat.frames.values import Columns, Marked, Value, undefined
+from jaxcat.runtime.calls import REPLAY
 
 
 def defined(expression: Expression, columns: dict[str, Column], n: int) -> Value:
@@ -53,7 +54,8 @@ class Predictor:
     """The terms of a formula. In it, `.` stands for the columns `others`."""
 
     def __init__(self, formula: str, source: Source, store: dict[str, Column], others: Iterable[str]) -> None:
-        parsed = parse(formula, others)
+        replay = REPLAY.get()
+        parsed = parse(formula, others if replay is None else replay.others)
         self.terms = parsed.terms
         source.read_large([name for name in parsed.factors if name in source.keys], store)
         self.factors = {
@@ -64,7 +66,7 @@ class Predictor:
         self.columns = tuple(dict.fromkeys(name for e in self.expressions for name in e.columns.values()))
         for expression in self.factors.values():
             expression.require_column(source)
-        for name in parsed.names:
+        for name in parsed.names if replay is None else ():  # a stored fit lacks the columns removed
             if name not in self.factors and source.find(name) is None:  # removed with "-"
                 raise source.absent(name)
 

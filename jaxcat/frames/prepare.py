@@ -1,8 +1,9 @@
 """From a call's formulas, frame and arrays to the rows in use, as designs and float64 columns."""
 
 import copy
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,29 @@ from jaxcat.frames.rows import Rows
 from jaxcat.frames.selection import Selection, Spec, complete_rows, owned, read_response, read_specs
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.values import undefined
+from jaxcat.runtime.calls import REPLAY
 
 __all__ = ["Prepared", "prepare", "split_formula"]
 
 Encoded = tuple[dict[str, Design], dict[str, np.ndarray], Rows]
+
+
+class Inputs(NamedTuple):
+    """What a call read, in all rows given. The `store` has the columns, of which `.` stood for `others`."""
+
+    response: dict[str, Spec]
+    specs: dict[str, Spec]
+    expressions: list[Expression]
+    store: dict[str, Column]
+    others: list[str]
+
+    def after(self, first: "Inputs") -> "Inputs":
+        """These inputs, if they come from a second reading of the caller's data with other weights."""
+        return self._replace(
+            specs=first.specs,
+            expressions=first.expressions + self.expressions,
+            store=first.store | self.store,
+        )
 
 
 class Prepared:
@@ -57,6 +77,8 @@ class Prepared:
         self._offsets = self._formula_offsets()
         for column in self._store.values():
             owned(column)
+        self._read, self._taken = (outcomes, dict(specs)), taken
+        self._stored_others = getattr(REPLAY.get(), "others", None)
         labelled: list[Any] = [*self._store.items(), *outcomes.items(), *specs.items()]
         labelled += [(matrix.label, matrix) for matrix in matrices.values()]
         used = self._select(labelled, specs, ("weights", *zero_drops))
@@ -70,6 +92,14 @@ class Prepared:
             key: p.design(used.kept) if isinstance(p, Matrix) else p.fit(used.columns, used.n, repeats)
             for key, p in self._predictors.items()
         }
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        outcomes, specs = self._read
+        parts = [*outcomes.values(), *specs.values(), *(e for p in self._formulas for e in p.expressions)]
+        others = [name for name in self._source.keys if name in self._store and name not in self._taken]
+        others = others if self._stored_others is None else list(self._stored_others)
+        return Inputs(outcomes, specs, [e for e in parts if isinstance(e, Expression)], self._store, others)
 
     def _formula_offsets(self) -> list[Expression]:
         for i, predictor in enumerate(self._predictors.values()):
@@ -287,4 +317,6 @@ def prepare(
     """
     if data is None and is_frame(response) and any(isinstance(p, str) for p in predictors.values()):
         raise TypeError('The formula comes first, and then the data, as in ("y ~ x", frame).')
+    if (replay := REPLAY.get()) is not None and replay.prepare is not None:
+        return replay.prepare(predictors, columns)
     return Prepared(response, predictors, data, weights, columns, zero_drops, frequencies)

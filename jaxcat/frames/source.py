@@ -3,6 +3,7 @@
 import difflib
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,18 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "shape", None) == ()
 
 
+@dataclass(eq=False)
+class StoredFrame:
+    """The `columns` of a stored fit, with their pandas `index`. Those `named` stay though unused."""
+
+    columns: Any = None
+    index: Any = None
+    named: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return max(map(len, self.columns.values()), default=0)
+
+
 class Source:
     """A frame of any kind, or none, and a check that all else that is given has the same rows.
 
@@ -33,6 +46,7 @@ class Source:
         self.keys: dict[str, Any] = {}
         self.repeated: set[str] = set()
         self.categoricals: dict[str, bool] = {}  # of an Arrow table from pandas, and whether each is ordered
+        self.stored: StoredFrame | None = None
         self.n: int | None = None
         self.index: Any = None
         self._counted = self._indexed = "the data"
@@ -54,7 +68,10 @@ class Source:
             )
         if kind == "numpy":
             data = {name: data[name] for name in data.dtype.names}
-        if isinstance(data, Mapping):
+        if isinstance(data, StoredFrame):
+            self.stored, self.index, data = data, data.index, data.columns
+            keys = list(data)
+        elif isinstance(data, Mapping):
             data, keys = dict(data), list(data)
         elif kind == "pandas":
             data, keys, self.index = data.copy(deep=False), data.columns.tolist(), data.index
@@ -108,6 +125,8 @@ class Source:
         folded = {key.casefold(): key for key in self.keys}
         close = difflib.get_close_matches(name.casefold(), folded, 1)
         hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+        if self.stored is not None:
+            hint += " A stored fit has only the columns that it uses, and those named in save(columns=...)."
         if any(name in key and not key.isidentifier() for key in self.keys):
             hint += " In a formula, put `backticks` around a name with spaces or symbols."
         return ValueError(f"The data has no column {name!r}.{hint} Its columns are {listed(self.keys, 20)}.")

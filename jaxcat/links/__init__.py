@@ -9,6 +9,7 @@ from jaxcat.engine.constraints import positive
 from jaxcat.links import densities, quantiles
 from jaxcat.links.link import Function, Link
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import recorded
 from jaxcat.special import tails
 
 
@@ -64,6 +65,7 @@ def _member(family: Link, value: float | None) -> Link:
     return family.fixed(**{name: value})
 
 
+@recorded("links.aranda_ordaz")
 def aranda_ordaz(lam: float | None = None, *, start: float = 1.0) -> Link:
     """`F(x) = 1 - (1 + lam exp(x))^(-1 / lam)`: logit at `lam = 1`, and cloglog at 0.
 
@@ -82,6 +84,7 @@ def aranda_ordaz(lam: float | None = None, *, start: float = 1.0) -> Link:
     )
 
 
+@recorded("links.student_t")
 def student_t(df: float | None = None, *, start: float = 5.0) -> Link:
     """Student's t ("robit"): probit at `df = inf`, and cauchit at 1. Without `df`, it is estimated."""
     nested = {"probit": {"df": math.inf}, "cauchit": {"df": 1.0}}
@@ -92,6 +95,7 @@ def student_t(df: float | None = None, *, start: float = 5.0) -> Link:
     )
 
 
+@recorded("links.log_gamma")
 def log_gamma(q: float | None = None, *, start: float = 0.0) -> Link:
     """The law of `log(q^2 G) / q`, where `G` is gamma with shape `1 / q^2`. Without `q`, it is estimated.
 
@@ -106,6 +110,7 @@ def log_gamma(q: float | None = None, *, start: float = 0.0) -> Link:
     )
 
 
+@recorded("links.skew_normal")
 def skew_normal(alpha: float | None = None, *, start: float = 2.0) -> Link:
     """The density `2 phi(x) Phi(alpha x)`: probit at `alpha = 0`. Without `alpha`, it is estimated.
 

@@ -14,6 +14,7 @@ from jaxcat.engine.constraints import Constrained
 from jaxcat.links import quadrature, quantiles
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
 from jaxcat.runtime.backend import Array, known
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.logarithms import quick_log, quick_log1p
@@ -110,6 +111,7 @@ class Link:
                     f"The shape {name} must lie between {lower:g} and {upper:g}, but it is {value}."
                 )
 
+    @recorded("Link.fixed")
     def fixed(self, **shape: float) -> Self:
         """This link with some shapes held at the values given."""
         self.require_shapes(shape)

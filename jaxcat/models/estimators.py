@@ -18,6 +18,7 @@ from jaxcat.frames.trees import DataTree
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.models.glm.entry import glm
 from jaxcat.runtime.backend import HOST, Array, PyTree
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.precision import float64
 
@@ -89,6 +90,7 @@ def _missing_rows(tree: DataTree, values: Array) -> Array:
 
 
 @float64()
+@recorded("method_of_moments", copied=("data", "weights"))
 def method_of_moments(
     conditions: Callable[[PyTree, PyTree], Any], init: PyTree, data: PyTree, weights: Any = None
 ) -> MomentFit:
@@ -208,6 +210,7 @@ def least_squares(mean: Any, *args: Any, **options: Any) -> Fit:
     return _nonlinear(mean, *args, **options)
 
 
+@recorded("least_squares", copied=("weights", "sampling_weights"), dropped=("data",))
 def _nonlinear(
     mean: Any, init: PyTree, data: PyTree, response: Any = None, **options: Any
 ) -> LeastSquaresFit:

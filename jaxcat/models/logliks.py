@@ -25,6 +25,7 @@ from jaxcat.models.glm.families import as_family
 from jaxcat.models.glm.family import Family
 from jaxcat.models.glm.likelihood import glm_model
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.closures import detached
 from jaxcat.runtime.precision import callers_precision
 
@@ -64,6 +65,7 @@ class RaschLoglik:
         return {"difficulty": difficulty, **{key: value for key, value in more.items() if value}}
 
 
+@recorded("logliks.glm")
 def glm(family: str | Family = "binomial", link: Any = None, **held: Any) -> Regression:
     """The loglik of a GLM. Binomial data may have "trials"; a log-linear model is `glm("poisson")`.
 
@@ -108,6 +110,7 @@ def _count(categories: int) -> int:
     return int(categories)
 
 
+@recorded("logliks.multinomial")
 def multinomial(categories: int, reference: int = 0) -> Regression:
     """The loglik of a multinomial logit, for `y` coded `0, ..., categories - 1`.
 
@@ -121,6 +124,7 @@ def multinomial(categories: int, reference: int = 0) -> Regression:
     return replace(MULTINOMIAL, categories=int(categories), reference=reference)
 
 
+@recorded("logliks.ordinal")
 def ordinal(categories: int, link: Any = "logit", model: str = "cumulative", **held: Any) -> Regression:
     """The loglik of an ordinal model with the cuts `thresholds - X @ beta`, for `y` coded from 0.
 
@@ -138,6 +142,7 @@ def ordinal(categories: int, link: Any = "logit", model: str = "cumulative", **h
     return replace(ordinal_model(model, _holding(link, held)), categories=_count(categories))
 
 
+@recorded("logliks.rasch")
 def rasch(method: str = "cml", link: Any = "logit") -> RaschLoglik:
     """The conditional ("cml"), marginal ("mml") or joint ("jml") loglik of the Rasch model.
 

@@ -10,10 +10,12 @@ from jaxcat.frames.formula import split_formula
 from jaxcat.frames.weights import Weighting
 from jaxcat.models.glm.entry import PARTS, model_and_parts
 from jaxcat.models.glm.family import Family
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 
 
 @float64()
+@recorded("fit_many", dropped=("responses",))
 def fit_many(
     responses: Any,
     predictors: Any,

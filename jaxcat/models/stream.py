@@ -19,12 +19,14 @@ from jaxcat.fitting.stream import fit
 from jaxcat.fitting.stream_fit import StreamedRegressionFit
 from jaxcat.models.glm.entry import PARTS, model_and_parts
 from jaxcat.models.glm.family import Family
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 
 __all__ = ["fit", "glm", "minibatch", "regression"]
 
 
 @float64()
+@recorded("stream.glm")
 def glm(
     formula: Any, source: Any = None, family: str | Family = "binomial", link: Any = None, **options: Any
 ) -> StreamedRegressionFit:

@@ -17,6 +17,7 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.links.check import GRID
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import REPLAY
 from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
 from jaxcat.solve.search import with_basis
 
@@ -165,6 +166,8 @@ def _rests_on_rounding(optimum: Optimum, outcomes: list[float]) -> bool:
 
 def estimate_with_link(problem: Problem) -> Optimum:
     """`estimate`, for a model that may have a link."""
+    if (replay := REPLAY.get()) is not None and replay.solve is not None:
+        return replay.solve(problem)
     link = problem.link
     if link is None or not (link.shape or link.is_plain):
         return estimate(problem)

@@ -2,7 +2,6 @@
 
 import datetime
 import decimal
-import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -53,7 +52,7 @@ def mean(*args, **options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_frame_gives_the_same(kind):
     data = KINDS[kind](RAW)
-    prepared = pickle.loads(pickle.dumps(prepare("y", {"mean": "x + g + C(k) + b + I(g == 'a'):x"}, data)))
+    prepared = prepare("y", {"mean": "x + g + C(k) + b + I(g == 'a'):x"}, data)
     found = prepared.designs["mean"]
     assert found.names[:6] == ("Intercept", "x", "g[T.b]", "g[T.c]", "C(k)[T.2]", "b[T.True]")
     expected = [
@@ -283,10 +282,8 @@ def test_a_large_matrix_is_not_copied_and_a_change_is_noticed(order):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.3 * x.nbytes and prepared.designs["mean"].blocks[0][0].values is x
-    again = pickle.loads(pickle.dumps(prepared))
     prepared.check_unchanged()
     x[[70_000, 70_001]] = x[[70_001, 70_000]]
-    again.check_unchanged()
     with pytest.raises(RuntimeError, match="has changed"):
         prepared.check_unchanged()
 

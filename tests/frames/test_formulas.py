@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import pickle
 
 import formulaic
 import numpy as np
@@ -77,9 +76,8 @@ def test_columns_are_formulaics(formula, data):
         assert_allclose(x @ found.constant, 1)
     rows = np.array([17, 3, 3, 250])
     assert_allclose(found.take(rows).dense(), x[rows], atol=1e-12)
-    again = pickle.loads(pickle.dumps(prepared))
-    assert_allclose(again.encode(data.iloc[rows])[0]["mean"].dense(), x[rows], atol=1e-12)
-    assert_allclose(again.encode(again.frame())[0]["mean"].dense(), x, atol=1e-12)
+    assert_allclose(prepared.encode(data.iloc[rows])[0]["mean"].dense(), x[rows], atol=1e-12)
+    assert_allclose(prepared.encode(prepared.frame())[0]["mean"].dense(), x, atol=1e-12)
     assert_allclose(found.without_intercept().dense(), x[:, int("Intercept" in found.names) :], atol=1e-12)
     beta = np.linspace(-1, 1, x.shape[1])
     terms = found.engine_terms(np.arange(len(beta))[:, None])
@@ -269,20 +267,6 @@ def test_frequency_weights_equal_expanded_rows():
     formula = "center(x) + scale(z) + poly(x, 2) + bs(z, df=5) + I(x / x.mean())"
     rows = np.repeat(np.arange(400), DF.k)
     assert_allclose(design(formula, weights="k").dense()[rows], design(formula, DF.iloc[rows]).dense())
-
-
-def test_pickle_holds_only_the_names_in_use():
-    import scipy.special as sp
-
-    unused, local = np.zeros(100_000), lambda x: x + len(unused)
-    prepared = prepare("y", {"mean": "sp.expit(x) + cube(z)"}, DF)
-    stored = pickle.dumps(prepared)
-    assert len(stored) < unused.nbytes / 4
-    assert_allclose(pickle.loads(stored).encode(DF)[0]["mean"].dense()[:, 1], sp.expit(DF.x))
-    again = pickle.loads(pickle.dumps(prepare("y", {"mean": "local(x)"}, DF)))
-    assert_allclose(again.encode()[0]["mean"].dense()[:, 1], local(DF.x))
-    with pytest.raises(ValueError, match="'local' could not be pickled"):
-        again.encode(DF[:5])
 
 
 def test_offset_terms_join_the_offset():

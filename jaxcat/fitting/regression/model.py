@@ -12,6 +12,7 @@ from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, split_predictors
 from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import callers_precision, float64
 
 
@@ -99,6 +100,7 @@ class Regression(Declarations, StructuredLoglik):
         return (traced_categories if self._is_categorical else traced).initial_values(self, data)
 
     @float64()
+    @recorded("Regression.fit")
     def fit(
         self,
         formula: Any,

@@ -15,6 +15,7 @@ from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.readers import Part
 from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.shapes import estimate_with_link
 
@@ -29,6 +30,7 @@ class _LikelihoodOfPart:
 
 
 @float64()
+@recorded("stream.regression")
 def regression(
     model: Declarations,
     formula: Any,

@@ -12,6 +12,7 @@ from jaxcat.models.categorical.cumulative import cumulative
 from jaxcat.models.categorical.sequential import sequential
 from jaxcat.models.categorical.softmax import MULTINOMIAL, adjacent
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 
 ORDINAL_MODELS = {"cumulative": cumulative, "sequential": sequential, "adjacent": adjacent}
@@ -26,6 +27,7 @@ def ordinal_model(model: str, link: Link) -> Regression:
     return ORDINAL_MODELS[model](link)
 
 
+@recorded("multinomial")
 def multinomial(
     formula: Any,
     data: Any = None,
@@ -70,6 +72,7 @@ def multinomial(
 
 
 @float64()
+@recorded("ordinal")
 def ordinal(
     formula: Any,
     data: Any = None,

@@ -13,6 +13,7 @@ from jaxcat.models.glm.families import as_family
 from jaxcat.models.glm.family import Family
 from jaxcat.models.glm.likelihood import glm_model
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 
 PARTS = {"scale", "dispersion", "zero", "hurdle", "truncated"}
@@ -46,6 +47,7 @@ def model_and_parts(
 
 
 @float64()
+@recorded("glm")
 def glm(
     formula: Any,
     data: Any = None,

@@ -6,6 +6,7 @@ from jaxcat.models.glm.beta_binomial import BETA_BINOMIAL
 from jaxcat.models.glm.family import Family
 from jaxcat.models.glm.negative_binomial import NEGATIVE_BINOMIAL, NEGATIVE_BINOMIAL_LINEAR
 from jaxcat.models.glm.tweedie import TWEEDIE, with_power
+from jaxcat.runtime.calls import recorded
 
 __all__ = [
     "beta",
@@ -27,6 +28,7 @@ gaussian, gamma, inverse_gaussian = exponential.GAUSSIAN, exponential.GAMMA, exp
 beta, beta_binomial = BETA, BETA_BINOMIAL
 
 
+@recorded("families.negative_binomial")
 def negative_binomial(theta: float | None = None, *, variance: str = "quadratic") -> Family:
     """Counts with the variance `mu + mu^2 / theta`, or with `variance="linear"`, `mu (1 + alpha)`.
 
@@ -38,6 +40,7 @@ def negative_binomial(theta: float | None = None, *, variance: str = "quadratic"
     return family if theta is None else family.fixed(theta=theta)
 
 
+@recorded("families.tweedie")
 def tweedie(power: float | None = None) -> Family:
     """Amounts with exact zeros and the variance `dispersion mu^power`. Without `power`, it is estimated."""
     return TWEEDIE if power is None else with_power(power)

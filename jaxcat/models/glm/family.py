@@ -10,6 +10,7 @@ import numpy as np
 from jaxcat.engine.constraints import Constrained, positive
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
 
 Hook = Callable[..., Array]
@@ -70,6 +71,7 @@ class Family:
         fields |= {name: change(hook) for name, hook in hooks.items() if callable(hook)}
         return replace(self, **fields)
 
+    @recorded("Family.fixed")
     def fixed(self, **shape: Any) -> Self:
         """This family with some shapes held at the values given. Under `jc.mle` they may be traced."""
         traced = any(isinstance(value, jax.Array) for value in shape.values())

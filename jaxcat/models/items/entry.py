@@ -12,6 +12,7 @@ from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.items.likelihood import RaschModel
 from jaxcat.models.items.solve import reported, solve
 from jaxcat.runtime.backend import Array
+from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
 from jaxcat.runtime.precision import float64
 
@@ -41,6 +42,7 @@ def _model(method: str, link: Any, ability: Any, shape: Mapping[str, Any], sigma
 
 
 @float64()
+@recorded("rasch", dropped=("responses", "items", "weights"))
 def rasch(
     responses: Any,
     method: str = "cml",

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import Basis, Likelihood, along, in_basis, natural
 from jaxcat.engine.point import Point, Sweep, examine
+from jaxcat.engine.regression import LARGE
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.freeze import Frozen
 
@@ -140,6 +141,10 @@ class Objective:
                 outside = backend_of(z).xp.isnan(self.constraints.free(w)).any()
                 sweep = sweep._replace(value=backend_of(z).xp.where(outside, np.nan, sweep.value)[()])
         return self.bounds.pull(z, sweep) if order else sweep
+
+    def value_at(self, w: Array) -> float:
+        """The eager value at working coordinates. On small data a full sweep spares a compilation."""
+        return float(self.sweep_working(w, 0 if self.likelihood.n_rows >= LARGE else 2).value)
 
     def examine(self, z: Array, expected: bool = False) -> Point:
         return examine(z, self.sweep(z, 2, expected))

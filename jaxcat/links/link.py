@@ -13,6 +13,7 @@ import numpy as np
 from jaxcat.engine.constraints import Constrained
 from jaxcat.links import quadrature, quantiles
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
+from jaxcat.links.support import level_outside
 from jaxcat.runtime.backend import Array, known
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
@@ -193,7 +194,7 @@ class Link:
             return self._reflected(eta, jnp.where(eta < 0, lower, upper))
         if "logcdf" in kinds and "logsf" in kinds:
             low, high = jnp.where(lower, eta, 0.0), jnp.where(upper, eta, 0.0)
-            low, high = self._call("logcdf", low, shape), self._call("logsf", high, shape)
+            low, high = level_outside(kinds["logcdf"], low, shape), level_outside(kinds["logsf"], high, shape)
             return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
         if "logcdf" in kinds:
             return _with_complement(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)

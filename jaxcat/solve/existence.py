@@ -169,14 +169,16 @@ def find_limit(objective: Objective, w: Array, earlier: Limit | None, simpler: b
         return None
     raised, null, dropped = cone
 
-    reached = float(objective.sweep_working(w).value)
+    reached = objective.value_at(w)
     w = w - null @ np.linalg.solve(null[dropped], w[dropped])
     theta, rows = natural(objective.basis, w), np.flatnonzero(raised.any(axis=1))
     way = np.zeros((likelihood.n_rows, likelihood.model.slots))
     way[rows] = np.einsum("nsm,nm->ns", np.linalg.pinv(forms[rows]), raised[rows]).round(12)
     plateau = None
     if simpler:
-        plateau = find_plateau(lambda distance: float(likelihood.shifted(distance * way).sweep(theta).value))
+        plateau = find_plateau(
+            lambda far: replace(objective, likelihood=likelihood.shifted(far * way)).value_at(w)
+        )
         if plateau is None or not plateau.reaches(reached):
             return None
     perfect = raised.any(axis=1) & (raised == forms.any(axis=2)).all(axis=1)

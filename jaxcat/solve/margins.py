@@ -126,8 +126,10 @@ def null_space(objective: Objective, forms: Array, lengths: Array) -> tuple[Arra
     gram = likelihood.products(np.zeros(1), squares, basis).information
     own = np.sqrt(np.abs(gram.diagonal()))
     if basis is not None:  # a mixed column is a difference, of which rounding may be all that is left
-        unmixed = np.sqrt(np.abs(likelihood.products(np.zeros(1), squares).information.diagonal()))
-        own = np.minimum(unmixed @ np.abs(basis.matrix), lengths)
+        unmixed = likelihood.products(np.zeros(1), squares).information
+        own = np.minimum(np.sqrt(np.abs(unmixed.diagonal())) @ np.abs(basis.matrix), lengths)
+        if split_pivoted(unmixed, 1e-11)[0].sum() <= len(unmixed) - len(gram):  # none but the aliased columns
+            return np.zeros((len(gram), 0)), np.zeros(0, int)
     directions = np.eye(len(gram)) if space is None else space.directions
     free = np.arange(len(gram)) if space is None else space.free
     movable = (lengths @ np.abs(directions) > 0) & ~objective.bounds.involved

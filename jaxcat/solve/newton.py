@@ -156,10 +156,11 @@ class StepControl:
         )
         rounding = near & (abs(gain) <= 1e2 * eps * scale)
         accepted = (gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding
-        # One far row can mimic a drift, by hiding what the others have to gain. A leap beyond it shows that.
+        # One far row can mimic a drift, by hiding what the others have to gain. A leap beyond it shows that,
+        # and whether they pull the same way. If they do not, the maximum is further along the row's tail.
         leapt, prospect = length == _LEAP, gain + new.decrement / 2
-        escaped = (prospect > 10 * old.decrement + negligible) & (gain > -1e-3 * state.unit)
-        accepted = finite & select(leapt, escaped, accepted)
+        hidden = finite & (prospect > 10 * old.decrement + negligible) & (gain > -1e-3 * state.unit)
+        accepted = select(leapt, hidden & (xp.vecdot(new.step, old.sweep.score) > 0), finite & accepted)
         count = state.evaluations + 1
         running = select(count >= control.max_iter, zero + _LIMIT, zero + RUNNING)
 
@@ -177,12 +178,11 @@ class StepControl:
             steady = select(shrank, state.steady + 1, select(rounded_off, state.steady, doubted))
             hopeless = (new.decrement <= self.flat_tolerance * state.unit) | rounding | settled
             lost = (flat >= 4) & (hopeless | (new.logdet != new.logdet))
-            drifting = lost & (steady >= 3)
-            status = select(lost & ~drifting, zero + _SINGULAR, running)
             if control.wary:  # further out, a formula may have lost its digits
-                early = (steady >= 3) & (new.decrement <= 3e-4 * state.unit + 1e-7 * scale)
-                status = select(drifting | early, zero + _DRIFTING, status)
-            length = select(drifting, _LEAP * self.one, self._full_length(new))
+                lost |= (steady >= 3) & (new.decrement <= 3e-4 * state.unit + 1e-7 * scale)
+            status = select(lost, select(steady >= 3, zero + _DRIFTING, zero + _SINGULAR), running)
+            leap = (steady >= 3) & ((flat == 1) | (flat == 3))
+            length = select(leap, _LEAP * self.one, self._full_length(new))
             return Progress(
                 new, length, state.unit, zero, flat, steady, count, select(converged, zero, status)
             )
@@ -192,8 +192,14 @@ class StepControl:
             failures = state.failures + 1
             cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * self.one)
             cut = select(failures > 8, cut ** (failures - 7).astype(cut.dtype), cut)
-            status = select(leapt, zero + _DRIFTING, select(failures > 32, zero + _STALLED, running))
-            return state._replace(length=length * cut, failures=failures, evaluations=count, status=status)
+            status = select(failures > 32, zero + _STALLED, running)
+            return state._replace(
+                length=select(leapt, self._full_length(old), length * cut),
+                failures=failures,
+                flat=select(leapt & hidden, zero - control.max_iter, state.flat),
+                evaluations=count,
+                status=status,
+            )
 
         return self.ops.either(accepted, onward, back)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxcat.engine.conditioning import split_dependent
+from jaxcat.engine.conditioning import split_dependent, well_conditioned
 from jaxcat.engine.likelihood import Basis
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
@@ -112,9 +112,8 @@ def _take_bound(search: Search, run: Array) -> bool:
     free, origin = _free_positions(objective), z - way * np.abs(run[moving]).min()
 
     def value_at(distance: float) -> float:
-        ahead = origin + distance * way
-        inside = np.isfinite(objective.free(objective.working(ahead))).all()
-        return float(objective.sweep(ahead).value) if inside else np.nan
+        ahead = objective.working(origin + distance * way)
+        return objective.value_at(ahead) if np.isfinite(objective.free(ahead)).all() else np.nan
 
     plateau = find_plateau(value_at)
     if plateau is None or not plateau.reaches(search.result.point.sweep.value):
@@ -209,6 +208,22 @@ def cross_tail(search: Search) -> bool:
     return True
 
 
+def undo_mixing(search: Search) -> bool:
+    """Go on in the parameters themselves, if the columns were mixed for a far row that is leaving the fit."""
+    model, point = search.model, search.result.point
+    if model.basis is None or model.basis.null is not None or model.subspace is not None:
+        return False
+    if search.objective is not model or search.rebases:
+        return False
+    plain, theta = replace(model, basis=None), model.theta(point.x + 1e3 * point.step)
+    ahead = plain.examine(plain.free(theta))
+    if not (np.isfinite(ahead.decrement) and well_conditioned(ahead.sweep.information, ahead.factor)):
+        return False
+    search.rebases += 1
+    search.begin(plain, theta)
+    return True
+
+
 def isolate_flat_directions(search: Search) -> bool:
     """Start again with a coordinate for each direction that only rows far out in a tail inform.
 
@@ -242,6 +257,7 @@ REMEDIES: tuple[Callable[[Search], bool], ...] = (
     follow_barrier,
     be_patient,
     cross_tail,
+    undo_mixing,
     isolate_flat_directions,
 )
 
@@ -254,7 +270,7 @@ def retreat(search: Search) -> bool:
             objective = replace(objective, likelihood=claim.likelihood)
             value += search.stage.constant - claim.before.constant
         points = claim.short_of_it(search.w)
-        values = np.nan_to_num([objective.sweep_working(w).value for w in points], nan=-np.inf)
+        values = np.nan_to_num([objective.value_at(w) for w in points], nan=-np.inf)
         if is_better(values.max(), value, claim.error):
             search.claims, search.retreats = search.claims[:number], search.retreats + 1
             search.enter(claim.before, points[int(values.argmax())])

@@ -26,6 +26,21 @@ def test_a_huge_value_that_the_fit_explains_changes_nothing(model, huge, separat
     assert_allclose([*fit.params, *fit.bse, fit.llf], [*rest.params, *rest.bse, rest.llf], 1e-6)
 
 
+@pytest.mark.parametrize("model", ["logit", "probit", "negative_binomial", "cumulative"])
+@pytest.mark.parametrize("huge", [1e12, 1e17])
+def test_a_huge_value_against_the_trend_holds_the_slope_at_zero(model, huge):
+    data = sample(model)
+    fit = MODELS[model]("y ~ z + x", pd.concat([data, data[:1].assign(x=huge, y=0)], ignore_index=True))
+    assert -50 < fit.params["x"] * huge < 0
+    assert_allclose(fit.llf, MODELS[model]("y ~ z", data).llf, 1e-9)
+
+
+def test_a_huge_value_in_two_columns():
+    data = sample("logit").assign(y=lambda d: d.y | (d.x**2 > 1))
+    wild = pd.concat([data, data[:1].assign(x=1e12, y=1)], ignore_index=True)
+    assert_allclose(jc.glm("y ~ x + I(x**2)", wild).params, jc.glm("y ~ x + I(x**2)", data).params, 1e-6)
+
+
 def test_a_huge_value_hides_no_separation():
     fit = quietly(jc.glm, "y ~ x", {"x": [1, 2, 3, 4, 5, 1e13], "y": [0, 0, 0, 1, 1, 1]})
     assert_allclose([*fit.params, fit.llf], [-np.inf, np.inf, 0], atol=1e-12)

@@ -156,7 +156,7 @@ class Constraints:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PytreeLayout:
     """Where each leaf of a parameter pytree sits in the flat vector, in `ravel_pytree` order."""
 
     tree: Any
@@ -169,7 +169,7 @@ class Layout:
         return jax.tree.unflatten(self.tree, leaves)
 
 
-def flatten(init: PyTree, xp: Any = np) -> tuple[Array, Layout]:
+def flatten(init: PyTree, xp: Any = np) -> tuple[Array, PytreeLayout]:
     """The starting values as one floating vector of the array library `xp`, and their layout."""
     leaves, tree = jax.tree.flatten(init, is_leaf=lambda leaf: isinstance(leaf, Constrained))
     values, chained, size = [], [], 0
@@ -186,4 +186,4 @@ def flatten(init: PyTree, xp: Any = np) -> tuple[Array, Layout]:
             bounds += [(j, leaf.lower, leaf.upper) for j in positions]
     theta = xp.concatenate([xp.zeros(0), *(value.ravel() for value in values)])
     constraints = Constraints(size, tuple(bounds), tuple(chained))
-    return theta, Layout(tree, tuple(value.shape for value in values), constraints)
+    return theta, PytreeLayout(tree, tuple(value.shape for value in values), constraints)

@@ -19,13 +19,13 @@ def around(mean: Array, whole: Any) -> list[tuple[Array, Array]]:
 
 
 def nonaffine(derivatives: Callable[[Array], tuple[Array, Array]], y: Array, step: Array) -> Array:
-    """Which scores bend between `y` and `y + 2 step`. `derivatives(y)` gives the rows' values and scores."""
+    """Which scores are not linear from `y` to `y + 2 step`. `derivatives(y)` gives values and scores."""
     xp = backend_of(y).xp
     values, (a, b, c) = zip(*(derivatives((y + k * step).astype(y.dtype)) for k in range(3)), strict=True)
     size = xp.abs(a) + xp.abs(b) + xp.abs(c)
     typical = xp.where(xp.isfinite(size), size, 0.0).mean(axis=0)
-    bent = xp.abs(a - 2 * b + c) > float(xp.finfo(a.dtype).eps) ** 0.5 * (size + typical)
-    return (bent & xp.isfinite(sum(values))[:, None]).any(axis=0)
+    curved = xp.abs(a - 2 * b + c) > float(xp.finfo(a.dtype).eps) ** 0.5 * (size + typical)
+    return (curved & xp.isfinite(sum(values))[:, None]).any(axis=0)
 
 
 NOT_AFFINE = (

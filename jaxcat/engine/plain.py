@@ -220,7 +220,11 @@ class PlainLikelihood(Opaque):
     def nonaffine(self, theta: Array) -> Array:
         if backend_of(theta) is not HOST:
             return self.snapshot.nonaffine(theta, self.first_chunk(), self.averaged)
-        mask = _run("nonaffine", self.snapshot, (theta, self.first_chunk()), self.averaged)
+
+        def in_chunk(rows: slice) -> Array:
+            return _run("nonaffine", self.snapshot, (theta, self._chunk(rows)[0]), self.averaged)
+
+        mask = np.any(list(map_chunks(in_chunk, self.chunks())), axis=0)
         if mask.all():
             raise ValueError(NOT_AFFINE)
         return mask

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import plain
-from jaxcat.engine.constraints import Layout, flatten
+from jaxcat.engine.constraints import PytreeLayout, flatten
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.outcomes import around
 from jaxcat.engine.parameters import ParameterTable
@@ -55,11 +55,11 @@ class Hooks:
         return self.mean is not None and self.support is None and self.simulate is None
 
 
-def parameter_table(layout: Layout) -> ParameterTable:
+def parameter_table(layout: PytreeLayout) -> ParameterTable:
     return ParameterTable.of_names(parameter_names(layout), layout.constraints)
 
 
-def parameter_names(layout: Layout) -> list[str]:
+def parameter_names(layout: PytreeLayout) -> list[str]:
     """Pytree paths, such as `beta[0]`. A bare array is called `params`."""
     names = []
     paths = jax.tree.flatten_with_path(jax.tree.unflatten(layout.tree, range(len(layout.shapes))))[0]
@@ -77,7 +77,7 @@ def _replaced(rows: plain.Leaves, position: int, y: Array) -> plain.Leaves:
     return (*rows[:position], y, *rows[position + 1 :])
 
 
-def row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array, plain.Leaves], Array]:
+def row_function(loglik: Any, layout: PytreeLayout, tree: DataTree) -> Callable[[Array, plain.Leaves], Array]:
     def rows_loglik(theta: Array, rows: plain.Leaves) -> Array:
         values = loglik(layout.unravel(theta), tree.join(rows))
         if not isinstance(values, jax.Array | np.ndarray | float) or np.ndim(values) > 1:
@@ -91,7 +91,7 @@ def row_function(loglik: Any, layout: Layout, tree: DataTree) -> Callable[[Array
     return rows_loglik
 
 
-def _outcomes(hooks: Hooks, rows_loglik: Any, layout: Layout, tree: DataTree, position: int) -> Any:
+def _outcomes(hooks: Hooks, rows_loglik: Any, layout: PytreeLayout, tree: DataTree, position: int) -> Any:
     """The function `Snapshot.outcomes`, from the best that the user has declared."""
     declared_mean, support, simulate, given = hooks.mean, hooks.support, hooks.simulate, tree.rows[position]
     # Whether no response has a fraction. A missing one does not count.
@@ -141,7 +141,7 @@ def _check_length(likelihood: plain.PlainLikelihood, function: Any, theta: Array
         )
 
 
-def bind(loglik: Any, theta: Array, layout: Layout, tree: DataTree, hooks: Hooks) -> Likelihood:
+def bind(loglik: Any, theta: Array, layout: PytreeLayout, tree: DataTree, hooks: Hooks) -> Likelihood:
     """The likelihood of `loglik` on the data, without weights. NumPy parameters ask for an eager one."""
     if isinstance(loglik, StructuredLoglik):
         return loglik.likelihood(layout.unravel(np.arange(len(theta))), len(theta), tree.join(tree.rows))

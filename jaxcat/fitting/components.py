@@ -70,10 +70,10 @@ class ComponentFit(Storable):
 
 def _slopes(fit: Fit, exclude: Any) -> Array:
     """The positions of the parameters to rotate."""
-    spared = no_slopes(fit._parameters) if exclude is None else named(exclude, fit.names)
-    slopes = np.flatnonzero(~spared & ~fit._optimum.aliased[: len(spared)])
+    exempt = no_slopes(fit._parameters) if exclude is None else named(exclude, fit.names)
+    slopes = np.flatnonzero(~exempt & ~fit._optimum.aliased[: len(exempt)])
     if len(
-        irregular := np.flatnonzero(~fit._reported[1][: len(spared)] & ~fit._optimum.aliased[: len(spared)])
+        irregular := np.flatnonzero(~fit._reported[1][: len(exempt)] & ~fit._optimum.aliased[: len(exempt)])
     ):
         raise ValueError(
             "The components are those of the information at the maximum, which is infinite or on a boundary "

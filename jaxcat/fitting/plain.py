@@ -23,6 +23,7 @@ from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.closures import detached
+from jaxcat.runtime.freeze import evaluate
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
 from jaxcat.solve.firth import with_firth
@@ -65,7 +66,7 @@ class PlainFit(Fit):
             raise MissingHookError(
                 "predict and residuals need the mean of the response. Pass mean= to jc.fit."
             )
-        return np.array(detached(self._hooks.mean)(self.estimate, data))
+        return np.array(evaluate(self._hooks.mean, self.estimate, data))
 
     def predict(self, new: PyTree = None) -> Array:
         """The `mean` of the response, for `new` data or for the fit's own."""
@@ -121,7 +122,7 @@ class PlainFit(Fit):
         if hooks.simulate is not None:
             data = self._tree.join([jnp.asarray(leaf) for leaf in rows])
             return with_response(
-                detached(hooks.simulate)(jax.random.key(rng.integers(2**32)), self.estimate, data)
+                evaluate(hooks.simulate, jax.random.key(rng.integers(2**32)), self.estimate, data)
             )
         logs = np.array([with_response(y).row_values(self._optimum.theta) for y in hooks.support])
         return with_response(np.asarray(hooks.support)[np.argmax(logs + rng.gumbel(size=logs.shape), axis=0)])

@@ -48,8 +48,8 @@ class Ridge:
     strength: Any
     exclude: tuple[str, ...] | None = None
 
-    def strengths(self, names: Sequence[str], spared: Array) -> Array:
-        """The strength on each of `names`. The mask `spared` marks those that are no slopes."""
+    def strengths(self, names: Sequence[str], exempt: Array) -> Array:
+        """The strength on each of `names`. The mask `exempt` marks those that are no slopes."""
         if isinstance(self.strength, Mapping):
             strength = sum(named(name, names) * value for name, value in self.strength.items())
         elif np.shape(self.strength) in ((), (len(names),)):
@@ -61,10 +61,10 @@ class Ridge:
             )
         if self.exclude is not None:
             return strength * ~named(self.exclude, names)
-        return strength if np.ndim(strength) else strength * ~spared
+        return strength if np.ndim(strength) else strength * ~exempt
 
-    def on(self, theta: Array, names: Sequence[str], spared: Array) -> Array:
-        return jnp.sum(self.strengths(names, spared) * theta[: len(names)] ** 2) / 2
+    def on(self, theta: Array, names: Sequence[str], exempt: Array) -> Array:
+        return jnp.sum(self.strengths(names, exempt) * theta[: len(names)] ** 2) / 2
 
     @standard_promotion()
     def __call__(self, params: PyTree) -> Array:
@@ -74,8 +74,8 @@ class Ridge:
             for path, leaf in leaves
             for at in np.ndindex(np.shape(leaf))
         ]
-        spared = no_slopes(ParameterTable(tuple(map(Parameter, names))))
-        return self.on(jnp.concatenate([jnp.ravel(leaf) for _, leaf in leaves]), names, spared)
+        exempt = no_slopes(ParameterTable(tuple(map(Parameter, names))))
+        return self.on(jnp.concatenate([jnp.ravel(leaf) for _, leaf in leaves]), names, exempt)
 
 
 def ridge(strength: Any, exclude: str | Iterable[str] | None = None) -> Ridge:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.constraints import Layout, flatten
+from jaxcat.engine.constraints import PytreeLayout, flatten
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, parameter_table
@@ -28,7 +28,7 @@ class _LoglikOfPart:
 
     loglik: Any
     theta: Array
-    layout: Layout
+    layout: PytreeLayout
     tree: DataTree
     hooks: Hooks
     traced: dict[Any, Any] = field(default_factory=dict)

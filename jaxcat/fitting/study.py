@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.conditioning import is_regular
-from jaxcat.engine.constraints import Layout, flatten
+from jaxcat.engine.constraints import PytreeLayout, flatten
 from jaxcat.engine.objective import Objective
 from jaxcat.errors import listed
 from jaxcat.fitting.binding import Hooks, bind, parameter_names, parameter_table
@@ -172,7 +172,7 @@ class _Simulation:
 
     loglik: Loglik
     theta: Array
-    layout: Layout
+    layout: PytreeLayout
     tree: DataTree
     position: int | None
 

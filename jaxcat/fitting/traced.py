@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, PartitionSpec
 
-from jaxcat.engine.constraints import Constrained, Layout, flatten
+from jaxcat.engine.constraints import Constrained, PytreeLayout, flatten
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.plain import Snapshot, row_wise
 from jaxcat.engine.point import Sweep
@@ -73,7 +73,7 @@ def _without_idle_gaps(tree: DataTree, weights: Array, structured: bool) -> Arra
 
 def traced_objective(
     loglik: Loglik, params: PyTree, data: PyTree, weights: Array = None, penalty: Any = None, **hooks: Any
-) -> tuple[Objective, Array, Layout, DataTree]:
+) -> tuple[Objective, Array, PytreeLayout, DataTree]:
     """The objective with JAX arrays as its leaves, the flat parameters, their layout, and the data."""
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
     if weights is not None:
@@ -91,7 +91,7 @@ def traced_objective(
     return objective, theta, layout, tree
 
 
-def _guide(loglik: Loglik, likelihood: Any, theta: Array, layout: Layout, tree: DataTree) -> Any:
+def _guide(loglik: Loglik, likelihood: Any, theta: Array, layout: PytreeLayout, tree: DataTree) -> Any:
     """A plain loglik on many rows, in a form that can be subsampled, if they are known to be independent."""
     if likelihood.independent or likelihood.n_rows != tree.n_rows or likelihood.n_rows < 5 * CHUNK:
         return None

@@ -5,6 +5,7 @@ import copy
 import datetime
 import functools
 import os
+import re
 import sys
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,9 @@ _FROM_R = {
     "s": "For a smooth curve write ns(x, df=4).",
     "c": "Write a list, as in [1, 2].",
 }
+_HANDLES_MISSING = re.compile(
+    r"\b(fillna|[fb]fill|interpolate|combine_first|nan_to_num|isnan|isfinite|(?:is|not)(?:na|null))\s*\("
+)
 _ABSENT: Any = object()
 MAX_EXPANDED = 2_000_000
 
@@ -117,6 +121,16 @@ class Expression:
                 self.columns[alias] = column
             else:
                 self._capture(alias, name, role == "function", source)
+        self.refuse_filling(store)
+
+    def refuse_filling(self, store: dict[str, Column]) -> None:
+        """Refuse code that is meant to handle missing values. Their rows are dropped before it runs."""
+        gaps = [name for name in self.columns.values() if store[name].missing is not None]
+        if gaps and self.name is None and (found := _HANDLES_MISSING.search(self.code)):
+            raise ValueError(
+                f"{self.text!r} would never see the missing values of {gaps[0]!r}, since their rows are "
+                f"dropped first. Apply {found[1]} in the frame, and use the new column."
+            )
 
     def _capture(self, alias: str, name: str, called: bool, source: Source) -> None:
         value = _ABSENT if name in _RESERVED else _callers(name)
@@ -149,11 +163,14 @@ class Expression:
 
     def weigh(self, columns: dict[str, Column], weights: np.ndarray | None) -> bool:
         """Learn the state anew from the rows that frequency `weights` stand for, if that can be done."""
-        if not self.state or weights is None or weights.sum() > MAX_EXPANDED or (weights % 1).any():
+        if not self.state or weights is None or (weights % 1).any():
             return False
         if self._stored(len(weights)):
             return False
-        rows = np.repeat(np.arange(len(weights)), weights.astype(int))
+        # More copies than memory should hold are thinned evenly, and no row is lost.
+        share = min(max(MAX_EXPANDED, 4 * len(weights)) / weights.sum(), 1.0)
+        copies = np.diff(np.rint(share * np.cumsum(weights)), prepend=0)
+        rows = np.repeat(np.arange(len(weights)), np.maximum(copies, 1).astype(int))
         self.state, self.fitted = {}, False
         self._alone({name: columns[name].take(rows) for name in self.columns.values()}, len(rows))
         self._remember(columns, len(weights), self._alone(columns, len(weights)))

@@ -176,6 +176,9 @@ class Prepared:
         names = list(dict.fromkeys(name for predictor in self._formulas for name in predictor.columns))
         store = {name: source.read(name) for name in names}
         specs = self._new_specs(columns, source, store)
+        for predictor in self._formulas:
+            for expression in predictor.expressions:
+                expression.refuse_filling(store)
         total = source.count()
         used = complete_rows(store, total, [*store.values(), *matrices.values(), *specs.values()])
         if used.n == 0:

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from jaxcat.engine.merging import first_rows, row_patterns
 from jaxcat.frames.columns import Column
-from jaxcat.frames.design import first_rows, row_patterns
 from jaxcat.frames.expressions import Expression
 from jaxcat.frames.scenarios import Scenario, Scenarios
 from jaxcat.frames.values import Columns, Marked, Value, unmarked

@@ -10,7 +10,7 @@ import numpy as np
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.closures import detached
+from jaxcat.runtime.freeze import freeze
 
 
 class Estimates(NamedTuple):
@@ -32,17 +32,17 @@ def linear(fit: Fitted, labels: Sequence[str], matrix: Array, shift: Array = 0.0
 
 def _of_theta(fit: Fitted, function: Callable[[PyTree], Any]) -> Callable[[Array], PyTree]:
     """`function` of the flat parameters. A named model passes a vector, or a dict if names are asked for."""
-    fresh, unravel, names = detached(function), fit._problem.unravel, fit._problem.names
+    unravel, names = fit._problem.unravel, fit._problem.names
 
     def call(theta: Array) -> PyTree:
         if unravel is not None:
-            return fresh(unravel(theta))
+            return function(unravel(theta))
         try:
-            return fresh(theta[: len(fit.names)])
+            return function(theta[: len(fit.names)])
         except (TypeError, IndexError, AttributeError) as error:
             by_position = error
         try:
-            return fresh(dict(zip(names, theta, strict=True)))
+            return function(dict(zip(names, theta, strict=True)))
         except KeyError as error:
             if not isinstance(error.args[0], str):
                 raise by_position from None
@@ -77,17 +77,20 @@ def null_values(null: Any, labels: Sequence[str]) -> Array:
 
 def linearised(fit: Fitted, function: Callable[[PyTree], Any]) -> Estimates:
     """Any JAX function of the estimate, flattened, with its Jacobian."""
-    call, optimum = _of_theta(fit, function), fit._optimum
+    optimum, theta = fit._optimum, jnp.array(fit._optimum.theta)
+    try:
+        call = freeze(_of_theta(fit, function), theta)
+    except jax.errors.JAXTypeError as error:
+        raise TypeError("The function must be written with jax.numpy, not numpy or math.") from error
 
     def flat(theta: Array) -> Array:
         return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(call(theta))])
 
-    theta = jnp.array(optimum.theta)
-    labels, values = entry_labels(call(theta)), np.array(flat(theta))
-    try:
-        slopes = np.array(jax.jacfwd(flat)(theta))
-    except jax.errors.JAXTypeError as error:
-        raise TypeError("The function must be written with jax.numpy, not numpy or math.") from error
+    labels, values, slopes = (
+        entry_labels(call.output),
+        np.array(flat(theta)),
+        np.array(jax.jacfwd(flat)(theta)),
+    )
     smooth = np.isfinite(slopes).all(axis=1)
     slopes = np.where(smooth[:, None], slopes, 0.0)
     found = linear(fit, labels, slopes)

@@ -150,8 +150,8 @@ class Fitted(EagerResult):
         optimum, penalty = self._optimum, self._problem.objective.penalty
         if penalty is None or not self._shrunken:
             return optimum.rank
-        bend = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
-        return optimum.rank - float((optimum.working_root * (bend @ optimum.working_root)).sum())
+        curvature = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
+        return optimum.rank - float((optimum.working_root * (curvature @ optimum.working_root)).sum())
 
     @property
     def n_params(self) -> float:

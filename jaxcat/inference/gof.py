@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxcat.frames.design import first_rows, patterns
+from jaxcat.engine.merging import first_rows
+from jaxcat.frames.design import patterns
 from jaxcat.inference.averages import pulled
 from jaxcat.inference.residuals import Diagnostics
 from jaxcat.inference.results import TestResult, chi_square_test

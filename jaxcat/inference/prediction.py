@@ -80,8 +80,11 @@ class Surface:
             known = estimable(optimum, dense_designs(rows))
             out = np.where(known, out, np.nan)
         k, size, n = self.outputs, self.slots + rows.n_shapes, rows.n_rows
-        slopes, bends = out[k : k + k * size].reshape(k, -1, n), out[k + k * size :].reshape(k, size, -1, n)
-        return Evaluated(out[:k], slopes, bends, runs_away, known)
+        slopes, second_derivatives = (
+            out[k : k + k * size].reshape(k, -1, n),
+            out[k + k * size :].reshape(k, size, -1, n),
+        )
+        return Evaluated(out[:k], slopes, second_derivatives, runs_away, known)
 
 
 class Evaluated(NamedTuple):
@@ -89,7 +92,7 @@ class Evaluated(NamedTuple):
 
     values: Array
     slopes: Array
-    bends: Array
+    second_derivatives: Array
     runs_away: Array
     known: Array
 

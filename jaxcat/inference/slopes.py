@@ -26,7 +26,7 @@ def average_slopes(averages: Averages, variables: Sequence[str], changes: Change
         scenario, w = Scenario(averages.data, at, changes), averages.weights[at]
         rows = surface.rows(scenario.designs, scenario.columns)
         found, totals = averages.evaluate(rows, 2), []
-        first, second = found.slopes[:, : surface.slots] * w, found.bends[:, : surface.slots] * w
+        first, second = found.slopes[:, : surface.slots] * w, found.second_derivatives[:, : surface.slots] * w
         if linear:  # the sums over rows are taken once for all of these
             summed, by_slot = first.sum(axis=-1), np.stack([pulled(rows, part) for part in second])
             gradients = np.einsum("ksp,sv->vkp", by_slot, steady) + summed @ design.swapaxes(0, 1)

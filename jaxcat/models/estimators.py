@@ -215,13 +215,13 @@ def _nonlinear(
     mean: Any, init: PyTree, data: PyTree, response: Any = None, **options: Any
 ) -> LeastSquaresFit:
     tree = DataTree(data, True, drops_rows=True)
-    at, fresh = tree.response(response), detached(mean)
+    at = tree.response(response)
     tree = tree.with_rows(
         [leaf.astype(float, copy=False) if j == at else leaf for j, leaf in enumerate(tree.rows)]
     )
 
     def squares(params: PyTree, data: PyTree) -> Array:
-        return -((jax.tree.leaves(data)[tree.positions[at]] - fresh(params, data)) ** 2) / 2
+        return -((jax.tree.leaves(data)[tree.positions[at]] - mean(params, data)) ** 2) / 2
 
     # Scoring is Gauss-Newton here, which copes with a poor start better than Newton does.
     options = {"information": "expected", "optimizer": "fisher", "saturated": _zero, **options}

@@ -167,9 +167,9 @@ def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
     def person(responses: Array) -> Array:
         responses = informative(responses)
         best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
-        bend = jax.grad(slope, 3)(link, fixed, responses, best)
+        curvature = jax.grad(slope, 3)(link, fixed, responses, best)
         # One more Newton step follows the maximum as the parameters move, so three derivatives are exact.
-        step = slope(link, params, responses, best) / jnp.where(bend < 0, bend, -jnp.inf)
+        step = slope(link, params, responses, best) / jnp.where(curvature < 0, curvature, -jnp.inf)
         return person_loglik(link, params, responses, best - step)
 
     return jax.vmap(person)(data)

@@ -102,6 +102,11 @@ def freeze(function: Callable[..., PyTree], *args: PyTree) -> Frozen:
         return frozen(*snapshot(detached(function)))
 
 
+def evaluate(function: Callable[..., PyTree], *args: Any) -> PyTree:
+    """`function(*args)`, with the values that it closes over now, also inside a `scan` or the like."""
+    return freeze(lambda: function(*args))()
+
+
 @dataclass(frozen=True)
 class Pinned:
     """A frozen function of scalars, called like the original: `f(*args, **shape)`."""

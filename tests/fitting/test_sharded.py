@@ -38,8 +38,8 @@ def check(found, fit, order=slice(None)):
 
 def test_four_devices_exchange_only_sums_of_the_size_of_the_parameters():
     (found,) = run([])
-    check(found["plain"], jc.glm(Y, X, weights=WEIGHTS))
-    check(found["ordinal"], jc.ordinal(GRADE, X[:, 1:], weights=WEIGHTS), [2, 3, 0, 1])
+    check(found["plain"], jc.glm(Y, X, weights=jc.frequencies(WEIGHTS)))
+    check(found["ordinal"], jc.ordinal(GRADE, X[:, 1:], weights=jc.frequencies(WEIGHTS)), [2, 3, 0, 1])
 
 
 def test_two_processes_that_each_hold_half_of_the_rows():
@@ -47,7 +47,7 @@ def test_two_processes_that_each_hold_half_of_the_rows():
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     first, second = run([address, "0"], [address, "1"])
-    fit = jc.glm(Y, X, weights=WEIGHTS)
+    fit = jc.glm(Y, X, weights=jc.frequencies(WEIGHTS))
     assert first == second
     check(first["built_in"], fit)
     shrinkage = (

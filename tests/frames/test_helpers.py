@@ -186,3 +186,18 @@ def test_a_logarithm_takes_a_base():
 def test_no_argument_is_taken_for_an_output(term):
     with pytest.raises(ValueError, match=r"takes (one argument|2 arguments)"):
         columns(term)
+
+
+@pytest.mark.parametrize("term", ["I(x.fillna(0))", "np.nan_to_num(x)", "x + I(x.isna())", "pd.notnull(x)"])
+def test_code_for_missing_values_is_refused_where_their_rows_would_be_dropped(term):
+    gaps = DATA.assign(x=DATA.x.mask(DATA.x > 1))
+    with pytest.raises(ValueError, match="would never see the missing values of 'x'"):
+        jc.glm(f"year ~ {term}", gaps, "gaussian")
+    with pytest.raises(ValueError, match="would never see the missing values of 'x'"):
+        jc.glm("year ~ I(x.fillna(0))", DATA, "gaussian").predict(gaps)
+
+
+def test_transforms_count_frequencies_too_many_to_expand():
+    weights = np.where(DATA.x > 0, 10**9, 10**7)
+    design = prepare("year", {"mean": "0 + center(x)"}, DATA, weights=weights).designs["mean"]
+    assert_allclose(design.dense()[:, 0], DATA.x - np.average(DATA.x, weights=weights), atol=1e-5)

@@ -66,7 +66,7 @@ def same_as_r(fit, expected):
     close(fit.params, expected["coef"], 1e-6)
     close(fit.bse, expected["se"], 1e-5)
     close(fit.llf, expected["loglik"], 1e-9)
-    link = fit._model.link
+    link = fit._problem.link
     for name in link.nested.keys() & expected["lr"].keys():
         edge = (link.name, name) in {("student_t", "probit"), ("aranda_ordaz", "cloglog")}
         test, statistic = fit.link_test(name), expected["lr"][name]

@@ -76,6 +76,13 @@ def test_a_changed_global_inside_scan(kind, scales):
         assert_allclose(FITS[kind](WRAPPED["scan"]), 3 / scale)
 
 
+def test_predictions_and_the_delta_method_follow_that_global_too(scales):
+    for scale in scales:
+        fit = jc.fit(lambda b, y: squares(y, b), 0.0, Y, mean=lambda b, y: WRAPPED["scan"](b) + 0 * y)
+        assert_allclose(fit.predict(), 3 * scale)
+        assert_allclose(fit.delta(WRAPPED["scan"])[["estimate", "se"]], [[3 * scale, scale / 3**0.5]])
+
+
 def with_forward_rule(slope):
     f = jax.custom_jvp(lambda x: x)
     f.defjvp(lambda x, dx: (f(*x), slope * dx[0]))

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine.merging import first_rows
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.categories.layout import CategoryLayout
-from jaxcat.frames.design import first_rows, patterns
+from jaxcat.frames.design import patterns
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
 from jaxcat.runtime.backend import Array

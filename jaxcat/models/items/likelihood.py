@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcat.engine.latent import Maximised, Summed
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.merging import Key, first_rows, row_patterns
 from jaxcat.engine.plain import PlainLikelihood, Snapshot
 from jaxcat.engine.point import Sweep
 from jaxcat.links import LINKS, Link
@@ -90,14 +91,14 @@ def alike(codes: Array, by_score: bool) -> tuple[Array, Array]:
     Persons are alike if they gave the same responses, or `by_score` if they solved as many of the same items.
     """
     solved, missing = codes == 1, codes == MISSING
-    parts = [
-        solved.sum(axis=1, dtype=np.int32)[:, None].view(np.uint8) if by_score else np.packbits(solved, 1)
-    ]
-    if missing.any():
-        parts.append(np.packbits(missing, 1))
-    keys = np.ascontiguousarray(np.hstack(parts))
-    kind = np.int32 if keys.shape[1] == 4 else np.dtype((np.void, keys.shape[1]))
-    return np.unique(keys.view(kind).ravel(), return_index=True, return_inverse=True)[1:]
+    parts = [(solved.sum(axis=1), codes.shape[1] + 1)] if by_score else _packed(solved)
+    kinds = row_patterns(parts + (_packed(missing) if missing.any() else []), len(codes))
+    return first_rows(kinds), kinds
+
+
+def _packed(flags: Array) -> list[Key]:
+    """A matrix of booleans as columns of codes, eight to a column."""
+    return [(column, 256) for column in np.packbits(flags, axis=1).T]
 
 
 @jax.tree_util.register_dataclass

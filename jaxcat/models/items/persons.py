@@ -18,12 +18,12 @@ from jaxcat.special.symmetric import find_root
 
 
 class Curve(NamedTuple):
-    """A response at one predictor. `bend` is `P' P'' / (P (1 - P))`, from Warm's correction."""
+    """A response at one predictor. `warm_term` is `P' P'' / (P (1 - P))`, from Warm's correction."""
 
     log_solved: Array
     log_failed: Array
     information: Array
-    bend: Array
+    warm_term: Array
 
 
 def _curve(link: Link, shape: rasch.Params, eta: Array) -> Curve:
@@ -51,7 +51,7 @@ def _ability_row(link: Link, warm: bool, _: Array, shape: Array, responses: Arra
     def corrected_score(ability: Array) -> Array:
         total = totals(ability)
         score = jax.grad(rasch.person_loglik, 3)(link, params, responses, ability)
-        return score + total.bend / (2 * total.information)
+        return score + total.warm_term / (2 * total.information)
 
     if warm:
         grid = rasch.search_grid(difficulty)

@@ -119,7 +119,9 @@ class StepControl:
         self.ops, self.control, self.limited, self.eps = ops, control, limited, epsilon(dtype)
         self.tolerance = default_tolerance(dtype) if control.tolerance is None else control.tolerance
         self.flat_tolerance = 1e-7 if control.wary else self.eps ** (7 / 8)
-        self.one = ops.xp.ones((), dtype)[()]
+        self.slight_tolerance = max(self.flat_tolerance, self.eps**0.5)
+        self.patience = 1 << 30 if control.finite else 3  # flat steps that rule a maximum out
+        self.one, self.leap = np.dtype(dtype).type(1), np.dtype(dtype).type(_LEAP)
 
     def _full_length(self, point: Point) -> Array:
         if self.limited is None:
@@ -140,68 +142,101 @@ class StepControl:
             start, length, unit, zero, zero + control.flat, zero + control.steady, zero + 1, status
         )
 
+    def _negligible(self, state: Progress) -> Array:
+        """The decrement under which a step gains next to nothing."""
+        scale = abs(state.point.sweep.value)
+        return self.slight_tolerance * state.unit + min(1e3 * self.eps, 1e-6) * scale
+
+    def _hides_gain(self, state: Progress, new: Point) -> Array:
+        """Whether a leap to `new` shows that the drift was one far row, hiding what the others can gain."""
+        gain, hoped = new.sweep.value - state.point.sweep.value, 10 * state.point.decrement
+        prospect = gain + new.decrement / 2
+        return (
+            (prospect > hoped + self._negligible(state)) & (prospect < np.inf) & (gain > -1e-3 * state.unit)
+        )
+
+    def _counted(self, state: Progress) -> tuple[Array, Array]:
+        """The number of evaluations with the latest, and the status if nothing else ends the search."""
+        count, zero = state.evaluations + 1, 0 * state.status
+        return count, self.ops.select(count >= self.control.max_iter, zero + _LIMIT, zero + RUNNING)
+
     def advance(self, state: Progress, new: Point) -> Progress:
         """Accept or reject `new`, which is the point at `state.trial`."""
-        xp, select, eps, control = self.ops.xp, self.ops.select, self.eps, self.control
-        old, length, zero = state.point, state.length, 0 * state.flat
-        gain, hoped = new.sweep.value - old.sweep.value, length * old.decrement
-        scale = abs(old.sweep.value)
-        finite = abs(new.decrement) < np.inf
+        ops, eps, old, length = self.ops, self.eps, state.point, state.length
+        gain, scale = new.sweep.value - old.sweep.value, abs(old.sweep.value)
         settled = (abs(new.logdet - old.logdet) < _SETTLED) & (length == 1)
         near = old.decrement <= eps**0.5 + (1e3 * eps) ** 2 * scale
-        negligible = max(self.flat_tolerance, eps**0.5) * state.unit + min(1e3 * eps, 1e-6) * scale
-        # Near the maximum the gain is lost in rounding, but the slope still shows that the step was good.
-        levelled = (abs(xp.vecdot(new.sweep.score, old.step)) <= 0.5 * old.decrement) & (
-            gain >= -1e-4 * scale
-        )
         rounding = near & (abs(gain) <= 1e2 * eps * scale)
-        accepted = (gain >= 1e-4 * hoped) | levelled | (near & settled) | rounding
-        # One far row can mimic a drift, by hiding what the others have to gain. A leap beyond it shows that,
-        # and whether they pull the same way. If they do not, the maximum is further along the row's tail.
-        leapt, prospect = length == _LEAP, gain + new.decrement / 2
-        hidden = finite & (prospect > 10 * old.decrement + negligible) & (gain > -1e-3 * state.unit)
-        accepted = select(leapt, hidden & (xp.vecdot(new.step, old.sweep.score) > 0), finite & accepted)
-        count = state.evaluations + 1
-        running = select(count >= control.max_iter, zero + _LIMIT, zero + RUNNING)
 
-        def onward() -> Progress:
-            at_noise_floor = near & (new.decrement >= old.decrement / (4 if control.exact else 1))
-            # In the end a drift's derivatives round to constants, which would pass for a maximum. So a run
-            # of flat steps is remembered for as long as the decrement stays small.
-            slight = new.decrement <= negligible
-            suspect = slight & (state.flat >= 3) & (not control.finite)
-            converged = settled & ~suspect & (is_small(new, self.tolerance, self.ops) | at_noise_floor)
-            flat = select((slight & ~settled) | suspect, state.flat + 1, zero)
-            shrank = ~settled & (new.decrement > 0.28 * old.decrement) & (new.decrement < old.decrement)
-            rounded_off = old.decrement <= self.flat_tolerance * state.unit + eps**1.5 * scale
-            doubted = select(new.decrement > 0.1 * old.decrement, state.steady // 2, zero)  # it may be noise
-            steady = select(shrank, state.steady + 1, select(rounded_off, state.steady, doubted))
-            hopeless = (new.decrement <= self.flat_tolerance * state.unit) | rounding | settled
-            lost = (flat >= 4) & (hopeless | (new.logdet != new.logdet))
-            if control.wary:  # further out, a formula may have lost its digits
-                lost |= (steady >= 3) & (new.decrement <= 3e-4 * state.unit + 1e-7 * scale)
-            status = select(lost, select(steady >= 3, zero + _DRIFTING, zero + _SINGULAR), running)
-            leap = (steady >= 3) & ((flat == 1) | (flat == 3))
-            length = select(leap, _LEAP * self.one, self._full_length(new))
-            return Progress(
-                new, length, state.unit, zero, flat, steady, count, select(converged, zero, status)
-            )
+        def is_good() -> Array:
+            # Near the maximum the gain is lost in rounding, but the slope still shows that the step was good.
+            def levelled() -> Array:
+                slope = ops.xp.vecdot(new.sweep.score, old.step)
+                return (abs(slope) <= 0.5 * old.decrement) & (gain >= -1e-4 * scale)
 
-        def back() -> Progress:
-            # The peak of the parabola through both values. A long run of failures calls for bolder cuts.
-            failures = state.failures + 1
-            cut = select(finite, xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5), 0.3 * self.one)
-            cut = select(failures > 8, cut ** (failures - 7).astype(cut.dtype), cut)
-            status = select(failures > 32, zero + _STALLED, running)
-            return state._replace(
-                length=select(leapt, self._full_length(old), length * cut),
-                failures=failures,
-                flat=select(leapt & hidden, zero - control.max_iter, state.flat),
-                evaluations=count,
-                status=status,
-            )
+            gains = (gain >= 1e-4 * length * old.decrement) | (near & settled) | rounding
+            return (abs(new.decrement) < np.inf) & ops.either(gains, lambda: gains, levelled)
 
-        return self.ops.either(accepted, onward, back)
+        def leaves_row_behind() -> Array:
+            return self._hides_gain(state, new) & (ops.xp.vecdot(new.step, old.sweep.score) > 0)
+
+        accepted = ops.either(length == _LEAP, leaves_row_behind, is_good)
+        return ops.either(
+            accepted,
+            lambda: self._onward(state, new, settled, near, rounding),
+            lambda: self._back(state, new),
+        )
+
+    def _onward(self, state: Progress, new: Point, settled: Array, near: Array, rounding: Array) -> Progress:
+        """Move to `new`, and judge whether that is a maximum, a drift or a ridge."""
+        ops, select, control, zero = self.ops, self.ops.select, self.control, 0 * state.status
+        before, after, scale = state.point.decrement, new.decrement, abs(new.sweep.value)
+        count, status = self._counted(state)
+        # In the end a drift's derivatives round to constants, which would pass for a maximum. So a run of
+        # flat steps is remembered for as long as the decrement stays small.
+        slight, unsettled = after <= self._negligible(state), ~settled
+        suspect = slight & (state.flat >= self.patience)
+        flat = select((slight & unsettled) | suspect, state.flat + 1, zero)
+        shrank = unsettled & (after > 0.28 * before) & (after < before)
+        rounded_off = before <= self.flat_tolerance * state.unit + self.eps**1.5 * scale
+        doubted = select(after > 0.1 * before, state.steady // 2, zero)  # one odd step may be noise
+        steady = select(shrank, state.steady + 1, select(rounded_off, state.steady, doubted))
+        drifts = steady >= 3
+
+        hopeless = (
+            (after <= self.flat_tolerance * state.unit) | rounding | settled | (new.logdet != new.logdet)
+        )
+        lost = (flat >= 4) & hopeless
+        if control.wary:  # further out, a formula may have lost its digits
+            lost |= drifts & (after <= 3e-4 * state.unit + 1e-7 * scale)
+        status = select(lost, select(drifts, zero + _DRIFTING, zero + _SINGULAR), status)
+
+        def tested() -> Array:
+            at_noise_floor = near & (after >= before / (4 if control.exact else 1))
+            return select(~suspect & (is_small(new, self.tolerance, ops) | at_noise_floor), zero, status)
+
+        status = ops.either(settled, tested, lambda: status)
+        length = select(drifts & ((flat == 1) | (flat == 3)), self.leap, self._full_length(new))
+        return Progress(new, length, state.unit, zero, flat, steady, count, status)
+
+    def _back(self, state: Progress, new: Point) -> Progress:
+        """Stay, and try a shorter step: the peak of the parabola through both values."""
+        xp, select, old = self.ops.xp, self.ops.select, state.point
+        gain, hoped = new.sweep.value - old.sweep.value, state.length * old.decrement
+        (count, status), failures = self._counted(state), state.failures + 1
+        peak = xp.clip(hoped / (2 * (hoped - gain) + 1e-30), 0.1, 0.5)
+        cut = select(abs(new.decrement) < np.inf, peak, 0.3 * self.one)
+        cut = select(failures > 8, cut ** (failures - 7).astype(cut.dtype), cut)  # bolder in a long run
+        # If the other rows pull against a far one, the maximum is along its tail, however flat that is.
+        leapt = state.length == _LEAP
+        flat = select(leapt & self._hides_gain(state, new), 0 * status - self.control.max_iter, state.flat)
+        return state._replace(
+            length=select(leapt, self._full_length(old), state.length * cut),
+            failures=failures,
+            flat=flat,
+            evaluations=count,
+            status=select(failures > 32, 0 * status + _STALLED, status),
+        )
 
 
 def newton(

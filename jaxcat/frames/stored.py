@@ -39,10 +39,15 @@ def helper_values(inputs: Inputs) -> dict[tuple[str, int], Any]:
     return {(e.text, first.n): (e.state, first.value) for e, first in firsts}
 
 
+def coding_expressions(prepared: Prepared) -> list[Expression]:
+    """The expressions that new rows need: not those of the response or the weights."""
+    specs = [spec for spec in prepared._specs.values() if isinstance(spec, Expression)]
+    return [*(e for p in prepared._formulas for e in p.expressions), *specs]
+
+
 def learnt(prepared: Prepared) -> dict[str, Any]:
     """All that it takes to code new rows, with none of the fit's own. See `Rowless`."""
-    specs = [spec for spec in prepared._specs.values() if isinstance(spec, Expression)]
-    expressions = [*(e for p in prepared._formulas for e in p.expressions), *specs]
+    expressions = coding_expressions(prepared)
     if mixing := [e.text for e in expressions if e.fitted_rows and not e.fitted_rows.splits(e._alone, 256)]:
         warn(f"The stored fit will not predict. {_needs_rows(mixing)}")
     return {
@@ -58,7 +63,7 @@ def learnt(prepared: Prepared) -> dict[str, Any]:
             for key, p in prepared._predictors.items()
             if isinstance(p, Matrix)
         ],
-        "largest": {label: float(values.max()) for label, values in prepared.columns.items()},
+        "largest": {k: 0.0 if k == "offset" else float(x.max()) for k, x in prepared.columns.items()},
     }
 
 
@@ -79,12 +84,10 @@ def made_up_row(prepared: Prepared) -> Any:
     """A new row for `predict`, with the mean of each number and the first level of each factor."""
     used, row = prepared._used(), dict[Any, Any]()
     levels = {name: each for p in prepared._formulas for name, each in p.variables.items()}
-    for name in prepared._store:
-        if name in levels or any(
-            name in getattr(s, "columns", {}).values() for s in prepared._specs.values()
-        ):
-            column = used.columns[name]
-            row[name] = [first[0] if (first := levels.get(name)) else column.series().mean()]
+    for name in dict.fromkeys(name for e in coding_expressions(prepared) for name in e.columns.values()):
+        column = used.columns[name]
+        own = levels.get(name) or (column.observed() if column.levels is not None else None)
+        row[name] = [own[0] if own else column.series().mean()]
     matrices = {key: p for key, p in prepared._predictors.items() if isinstance(p, Matrix)}
     return row | {key: np.full((1, len(p.names)), 0.5) for key, p in matrices.items()}
 
@@ -115,8 +118,7 @@ class Rowless(Prepared):
         }
         self._formulas = [p for p in self._predictors.values() if isinstance(p, Predictor)]
         self._offsets = self._formula_offsets()
-        expressions: list[Any] = [*(e for p in self._formulas for e in p.expressions), *self._specs.values()]
-        for e in expressions:
+        for e in coding_expressions(self):
             e.state, e.fitted = learnt["states"].get(e.text, {}), True
             e.must_split = e.text in learnt["helpers"]
         self.designs = {

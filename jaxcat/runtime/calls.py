@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -24,6 +24,12 @@ class Call(NamedTuple):
     entry: str
     arguments: dict[str, Any]
     given: Mapping[str, Any] = {}
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, MappingView):
+        return list(value)  # type: ignore[call-overload]
+    return value if isinstance(value, Iterator) else copy.deepcopy(value)
 
 
 def recorded(
@@ -47,7 +53,7 @@ def recorded(
                     continue
                 if type(value) is dict:
                     given[name], value = value, dict(value)
-                arguments[name] = copy.deepcopy(value) if name in deep else value
+                arguments[name] = _copied(value) if name in deep else value
             vars(result)["_made_by"] = Call(entry, arguments, given)
             return result
 

@@ -22,7 +22,7 @@ from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import Column
 from jaxcat.frames.response import Response
 from jaxcat.frames.source import is_scalar
-from jaxcat.frames.stored import Rowless, learnt, made_up_row
+from jaxcat.frames.stored import Rowless, coding_expressions, learnt, made_up_row
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.nulls import Lost, Null
 from jaxcat.models.items import entry as rasch_entry
@@ -132,6 +132,8 @@ def _made_up_response(fit: Any) -> Response:
         values = [Column(np.arange(len(levels)), None, levels, True, True, verbatim=True)]
     elif response.is_matrix:
         values = [Column(each) for each in np.eye(2) * response.numeric().sum(axis=1).max()]
+    elif fit._model._values is not None:
+        values = [Column(np.array(fit._model._values))]
     elif fit._law.support.trials:
         values = [Column(np.array([0.0, columns["trials"].max() if "trials" in columns else 1.0]))]
     else:
@@ -161,14 +163,13 @@ def _regression_model(fit: Any, call: Call) -> State:
     arguments = {names.get(name, name): x for name, x in call.arguments.items() if name not in unused}
     arguments |= {"data": {}} if is_formula(arguments["formula"]) else {}
     prepared = fit._prepared
-    coding = [e for e in prepared.inputs.expressions if e not in prepared.inputs.response.values()]
     return {
         "kind": "regression",
         "entry": entry,
         "arguments": _blanked(arguments),
         "learnt": learnt(prepared),
         "response": _made_up_response(fit),
-    } | surroundings(prepared, [e for e in coding if e is not prepared.inputs.specs.get("weights")])
+    } | surroundings(prepared, coding_expressions(prepared))
 
 
 def _made_up_leaf(leaf: Any) -> Any:
@@ -254,8 +255,10 @@ def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
 
 
 class FitWithoutRows(Fit):
-    """A fit's estimates, with their covariance and the means to predict. If it was streamed from Parquet
-    files, it reads those again for all else."""
+    """A fit's estimates, with their covariance and the means to predict.
+
+    If it was streamed from Parquet files, it reads those again for all else.
+    """
 
     _wald_df = _ratio_kinds = None  # type: ignore[assignment]
 
@@ -285,7 +288,12 @@ class FitWithoutRows(Fit):
         owner = "_predicting" if name in _OF_ITEMS else "_with_rows"
         if need_rows[name]:
             return lambda *args, **named: getattr(getattr(self, owner), name)(*args, **named)
-        return getattr(self._with_rows, name)
+        return getattr(self._with_rows, name) if self._state["source"] else self.__getattr__(name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and name in self._state["need_rows"]:
+            raise MissingHookError(self._message)
+        return super().__getattr__(name)  # type: ignore[misc]
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self._state["figures"]} - self._state["need_rows"].keys())

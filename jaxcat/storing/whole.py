@@ -16,6 +16,7 @@ from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.loglinear.entry import fit_table
 from jaxcat.models.loglinear.fit import LoglinearFit
 from jaxcat.runtime.calls import Call
+from jaxcat.runtime.precision import float64
 from jaxcat.solve.implicit import Solution
 from jaxcat.storing.calls import State, loglik_call, rasch_call, regression_call, replay, replaying
 from jaxcat.storing.terms import StoringError
@@ -48,6 +49,7 @@ def table_state(fit: Any) -> State:
     }
 
 
+@float64()
 def table_fit(state: State) -> LoglinearFit:
     cells = Cells(np.array(state["counts"]), state["levels"], state["structural_zeros"], *state["rows"] or ())
     table = Table.of_cells(cells)
@@ -156,16 +158,27 @@ def refitted(state: State) -> Any:
     ) from failure
 
 
+def with_sandwich(fit: Any, robust: State | None) -> Any:
+    return (
+        fit
+        if robust is None
+        else fit.robust(**robust | {"cluster": dict(enumerate(robust["cluster"])) or None})
+    )
+
+
+def _is_same_covariance(root: np.ndarray, other: np.ndarray) -> bool:
+    variances = [(each * each).sum(axis=1) for each in (root, other)]
+    return root.shape == other.shape and np.allclose(variances[0], variances[1], 1e-4, 0)
+
+
 def restored(state: State) -> Any:
     fit = table_fit(state) if state["kind"] == "table" else refitted(state)
     if state.get("index") is not None:
         fit._tree.index = state["index"]
         fit._rows = replace(fit._rows, index=state["index"] if fit._rows.total > 1 else None)
-    if (robust := state["robust"]) is not None:
-        ways = dict(enumerate(robust["cluster"])) or None
-        fit = fit.robust(**robust | {"cluster": ways})
-    if state.get("root") is not None and state["root"].shape == fit._root().shape:
+    fit, root = with_sandwich(fit, state["robust"]), state.get("root")
+    if root is not None and _is_same_covariance(root, fit._root()):
         # The solver's last step started elsewhere, which would show in the seventh digit of the errors.
         vars(fit).pop("_standard_errors", None)
-        fit._roots[getattr(fit._sandwich, "information", None) or fit.information] = state["root"]
+        fit._roots[getattr(fit._sandwich, "information", None) or fit.information] = root
     return fit

@@ -235,11 +235,25 @@ def _rasch(old: Any) -> State:
     )
 
 
+def _in_parameters(optimum: Any, directions: Any = None) -> np.ndarray:
+    """The solver's last point, or `directions` from there. A built-in shape is unbounded or positive."""
+    objective, space = optimum.objective, optimum.objective.subspace
+    positive = np.isin(range(len(optimum.z)), [at for at, *_ in (space or objective).constraints.bounds])
+    slopes = np.exp(optimum.z * positive)
+    x = np.where(positive, slopes, optimum.z) if directions is None else slopes[:, None] * directions
+    if space is not None:
+        x = space.directions @ x + (space.origin if directions is None else 0.0)
+    return x if objective.basis is None else objective.basis.matrix @ x
+
+
 def _results(old: Any) -> State:
     """The estimates that the fit must have again. Its log-likelihood was not always kept."""
-    optimum, theta = old.optimum, old.optimum.theta
+    optimum = old.optimum
+    theta = _in_parameters(optimum)
     ordinary = optimum.limit is None and not optimum.bounds and not optimum.on_edge
-    estimates, regular = getattr(old, "reported", (theta, ordinary & ~optimum.aliased))
+    estimates, regular = getattr(
+        old, "reported", (theta, ordinary & ~getattr(optimum, "aliased", np.zeros(len(theta), bool)))
+    )
     start = {"start": theta} if regular.all() and old.was != "RaschFit" else {}
     return {
         "names": list(old.problem.names),
@@ -294,17 +308,9 @@ def _robust(old: Any) -> State | None:
 
 
 def _stream_root(old: Any) -> np.ndarray:
-    """The root of the covariance, from the last sweep. A built-in shape is unbounded or positive."""
-    optimum, factor = old.optimum, old.optimum.point.args[4]
-    objective, slopes = optimum.objective, np.ones(len(factor))
-    part = objective.subspace or objective
-    for position, _, _ in part.constraints.bounds:
-        slopes[position] = np.exp(optimum.z[position])
-    root = slopes[:, None] * np.linalg.inv(np.tril(factor)).T
-    root = root if objective.subspace is None else part.directions @ root
-    return (root if objective.basis is None else objective.basis.matrix @ root) * getattr(
-        old, "dispersion", 1.0
-    ) ** 0.5
+    """The root of the covariance, from the Cholesky factor in the last sweep."""
+    root = np.linalg.inv(np.tril(old.optimum.point.args[4])).T
+    return _in_parameters(old.optimum, root) * getattr(old, "dispersion", 1.0) ** 0.5
 
 
 def _stream(old: Any) -> State:

@@ -1,21 +1,20 @@
 """One regression, many responses."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxcat.errors import AliasedWarning, listed, warn
+from jaxcat.fitting.batch_members import CategoryBatch, RegressionBatch, Responses
+from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.members import Members
 from jaxcat.fitting.regression.declarations import Declarations
-from jaxcat.fitting.regression.fit import RegressionFit
-from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, row_data
+from jaxcat.fitting.regression.pipeline import Options
 from jaxcat.frames.arrays import read_response_matrix
-from jaxcat.frames.columns import Column
 from jaxcat.frames.prepare import Prepared
-from jaxcat.frames.response import Response
 from jaxcat.frames.weights import Weighting
 from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, joined
 from jaxcat.inference.results import two_sided
@@ -36,11 +35,11 @@ class ManyFits(Members, Storable):
     title: str
     _names: list[str]
     _refits: Refits
-    _member: Callable[[int], RegressionFit] = field(kw_only=True)
-    _whole: Callable[[int], RegressionFit] = field(kw_only=True)
+    _member: Callable[[int], Fit] = field(kw_only=True)
+    _whole: Callable[[int], Fit] = field(kw_only=True)
     _model: Declarations = field(kw_only=True)
     _prepared: Prepared = field(kw_only=True)
-    _responses: "_Columns" = field(kw_only=True)
+    _responses: Responses = field(kw_only=True)
 
     _consequence = (
         "Their estimates are infinite or NaN. See `status`, and take one fit by its name to learn more."
@@ -52,7 +51,7 @@ class ManyFits(Members, Storable):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.status.index)
 
-    def __getitem__(self, name: Any) -> RegressionFit:
+    def __getitem__(self, name: Any) -> Fit:
         fit = self._whole(self.status.index.get_loc(name))
         fit._made_by = self._made_by
         return fit
@@ -120,66 +119,6 @@ class ManyFits(Members, Storable):
         return Summary(self.title, facts, table.set_axis(["25%", "median", "75%"], axis=1), self._notes())
 
 
-@dataclass(frozen=True, eq=False)
-class _Columns:
-    """The responses one by one, as the caller would pass them to `glm`."""
-
-    values: Array
-    index: Any
-    names: list[Any]
-
-    def __getitem__(self, j: int) -> Any:
-        import pandas as pd
-
-        y = self.values[:, j]
-        return y if self.index is None else pd.Series(y, self.index, name=self.names[j])
-
-
-def _members(setup: Setup, values: Array, names: list[Any]) -> list[Any]:
-    """The likelihood of each response. A missing value becomes a row of weight zero."""
-    template, prepared = setup.likelihood, setup.prepared
-    responses = np.array(values.T, order="C")
-    missing = np.isnan(responses)
-    responses[missing] = np.broadcast_to(prepared.response.numeric(), responses.shape)[missing]
-
-    def checked(name: Any, y: Array, columns: dict[str, Array]) -> dict[str, Array]:
-        response = Response(str(name), (str(name),), (Column(y),))
-        return row_data(setup.model, response, columns, setup.weighting)[0]
-
-    try:
-        tiled = {
-            key: np.tile(column, len(names)) for key, column in prepared.columns.items() if key != "offset"
-        }
-        y = checked("", responses.ravel(), tiled)["y"].reshape(responses.shape)
-    except ValueError:  # again one by one, to name the response
-        for name, y in zip(names, responses, strict=True):
-            checked(name, y, prepared.columns)
-        raise
-    members = [template.with_response(row) for row in y.astype(template.data["y"].dtype, copy=False)]
-    for j in np.flatnonzero(missing.any(axis=1)):
-        members[j] = members[j].reweighted(
-            ~missing[j] * (1.0 if template.weights is None else template.weights)
-        )
-    return members
-
-
-def _member_fit(
-    setup: Setup, refitter: Refitter, refits: Refits, members: list[Any], j: int
-) -> RegressionFit:
-    return setup.fit_of(refitter.problem_for(members[j]), refitter.optimum(refits, members, j))
-
-
-def _whole_fit(setup: Setup, read: Callable[[Any], Prepared], responses: _Columns, j: int) -> RegressionFit:
-    return Setup(setup.model, read(responses[j]), setup.weighting, setup.options).fit()
-
-
-def _stand_in(values: Array, trials: bool) -> Array:
-    """A complete response for setting up the model: in each row, one that some column has there."""
-    known = ~np.isnan(values)
-    first = values[np.arange(len(values)), known.argmax(axis=1)]
-    return np.where(known.any(axis=1), first, 0.0 if trials else values[known][:1].sum())
-
-
 def fit_each(
     model: Declarations,
     responses: Any,
@@ -195,22 +134,11 @@ def fit_each(
 
     given = read_response_matrix(responses, data)
     values, names, index = given.values, given.names, given.index
-    read = partial(read_rows, predictors=predictors, frame=data, weighting=weighting, columns=columns)
-    first = _stand_in(values, model._range.trials)
-    try:
-        setup = Setup(
-            model,
-            read(pd.Series(first, index, name=str(names[0])) if index is not None else first),
-            weighting,
-            options,
-        )
-    except ValueError:  # a fault in a response is best told with its name
-        for j, name in enumerate(names):
-            rows = read(_Columns(values, index, names)[j])
-            row_data(model, replace(rows.response, name=str(name)), rows.columns, weighting)
-        raise
-    problem, members = setup.problem(), _members(setup, setup.prepared.rows.take(values), names)
-    objective, shown = conditioned(problem), setup.table.n_shown
+    each = Responses(values, index, names)
+    kind = CategoryBatch if model._is_categorical else RegressionBatch
+    batch = kind(model, each, predictors, data, weighting, columns, options)
+    setup, members, problem = batch.setup, batch.members, batch.setup.problem()
+    objective, shown = conditioned(problem), problem.parameters.n_shown
     refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
 
     starts = np.empty((len(members), objective.constraints.size))
@@ -219,17 +147,17 @@ def fit_each(
     parts, done = [], 0
     for group in groups(iter(members), len(members), progress):
         parts.append(refitter.solve(group, starts[done : (done := done + len(group))]))
-    refits = joined(parts)
+    refits = batch.checked(joined(parts))
     result = ManyFits(
         pd.Series(refits.status, pd.Index(names, name="response"), name="status"),
         f"{model.title}s of {len(names):,} responses: {setup.description}",
         list(problem.names[:shown]),
         refits,
-        _member=partial(_member_fit, setup, refitter, refits, members),
-        _whole=partial(_whole_fit, setup, read, _Columns(values, index, names)),
+        _member=partial(batch.member_fit, refitter, refits),
+        _whole=batch.whole_fit,
         _model=model,
         _prepared=setup.prepared,
-        _responses=_Columns(values, index, names),
+        _responses=each,
     )
     if refitter.aliased.any():
         which = listed(problem.names[int(j)] for j in np.flatnonzero(refitter.aliased))

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from jaxcat.engine.streamed import NEEDS_MEMORY
-from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.categories.fit import CategoricalFit
+from jaxcat.fitting.categories.ordinal_fit import OrdinalFit
+from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.inference.nulls import Null
 
@@ -70,16 +72,41 @@ class StreamedFit(Fit):
         return super()._notes() + [f"Rows dropped for missing values: {missing}."] * bool(missing)
 
 
-@dataclass(eq=False, repr=False)
-class StreamedRegressionFit(StreamedFit, RegressionFit):
-    """A streamed regression. `_prepared` holds a sample of the rows, and serves only to code new ones."""
+class _PredictingNewRows(StreamedFit):
+    """`_prepared` holds a sample of the rows, and serves only to code new ones."""
 
-    _diagnostics = property(_refuse)
+    _in_memory: ClassVar[Any]
     marginal_effects = marginal_means = marginal_contrasts = _refuse
 
     def predict(self, new: Any = None, *args: Any, **named: Any) -> Any:
-        """The predictions for `new` rows, as in `RegressionFit.predict`."""
-        return _refuse() if new is None else RegressionFit.predict(self, new, *args, **named)
+        """The predictions for `new` rows, as a fit in memory gives them."""
+        return _refuse() if new is None else self._in_memory.predict(self, new, *args, **named)
+
+
+@dataclass(eq=False, repr=False)
+class StreamedCategoricalFit(_PredictingNewRows, CategoricalFit):
+    """Covariate patterns cannot be counted in a stream, so it has no deviance, and its df count rows."""
+
+    _in_memory = CategoricalFit
+    _pattern = property(_refuse)
+    _curves = _row_counts = _refuse
+    df_resid, _facts = Fit.df_resid, Fit._facts
+
+    @cached_property
+    def deviance(self) -> float:
+        raise MissingHookError(NEEDS_MEMORY)
+
+
+class StreamedOrdinalFit(StreamedCategoricalFit, OrdinalFit):
+    proportional_odds_test = proportional_odds_table = _refuse
+
+
+@dataclass(eq=False, repr=False)
+class StreamedRegressionFit(_PredictingNewRows, RegressionFit):
+    """Its deviance and Pearson's statistic take a pass each."""
+
+    _in_memory = RegressionFit
+    _diagnostics = property(_refuse)
 
     def _deviance_facts(self) -> list[tuple[str, Any]]:
         return [("Deviance", self.deviance)]  # the null deviance would take the passes of a second fit

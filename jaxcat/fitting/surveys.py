@@ -31,8 +31,14 @@ def _prepared_arrays(
 
 
 def survey_frames(
-    response: str, formulas: dict[Any, str], batches: Batches, weights: Any, columns: dict[str, Any]
+    response: str,
+    formulas: dict[Any, str],
+    batches: Batches,
+    weights: Any,
+    columns: dict[str, Any],
+    categorical: bool,
 ) -> Surveyed:
+    """If the response is `categorical`, the sample has each of its values."""
     reader = FrameReader(
         batches.first(),
         response,
@@ -40,6 +46,7 @@ def survey_frames(
         {"weights": weights, **columns},
         ("weights", *ZERO_DROPS),
     )
+    reader.categorical = categorical
     stream, batches.columns = Stream(batches, reader), reader.columns
     frame, given = reader.frame(stream.survey()), dict(reader.given)
     prepared = prepare(response, formulas, frame, weights=given.pop("weights"), columns=given)
@@ -54,6 +61,7 @@ def survey_arrays(
     columns: dict[str, Any],
     size: int | None,
     progress: bool,
+    categorical: bool,
 ) -> Surveyed:
     labels = {key: "X" if len(designs) == 1 else f"X of {key}" for key in designs}
     arrays = {"y": y, **{labels[key]: x for key, x in designs.items()}}
@@ -67,5 +75,6 @@ def survey_arrays(
     constants = {label: None if label in arrays else value for label, value in columns.items()}
     code = partial(_prepared_arrays, stream.reader.tree, labels, constants)
     stream.reader.counts = [stream.reader.tree.response(label) for label in ZERO_DROPS if label in arrays]
+    stream.reader.categorical = stream.reader.tree.response("y") if categorical else None
     *rows, counts = stream.survey()
     return stream, code(Part(rows, len(counts), counts, 0, [])), code

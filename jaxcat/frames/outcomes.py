@@ -102,12 +102,15 @@ def prepare_categories(
             totals, columns = totals * weights, {**columns, ROW_WEIGHTS: weights}
         first, prepared = prepared.inputs, read(weights=totals, columns=columns)
         prepared.inputs = prepared.inputs.after(first)
-        outcomes = _from_matrix(prepared, levels)
-    else:
-        outcomes = _from_column(prepared, levels, ordered)
+    return prepared, outcomes_of(prepared, levels, ordered)
+
+
+def outcomes_of(prepared: Prepared, levels: Any, ordered: bool) -> Outcomes:
+    is_matrix = prepared.response.is_matrix
+    outcomes = _from_matrix(prepared, levels) if is_matrix else _from_column(prepared, levels, ordered)
     if len(outcomes.levels) < 2:
         raise ValueError(
             f"The response {prepared.response.name!r} is {outcomes.levels[0]!r} in every row that is used, "
             "so there is nothing to model. It needs at least two levels."
         )
-    return prepared, outcomes
+    return outcomes

@@ -53,6 +53,17 @@ def _positive(values: Array, label: str) -> Array:
     return values > 0
 
 
+def _first_of_each(labels: Column, seen: Counter[Any], name: str) -> Iterator[Array]:
+    """For each level of which too few rows have been `seen`, its first rows."""
+    column: Any = labels.coded()
+    wanted = [code for code in column.seen() if seen[column.levels[code]] < _WITNESSES]
+    new = sum(column.levels[code] not in seen for code in wanted)
+    check_width(len(seen) + new, f"Leave {name} out, or pool its levels.")
+    for code in wanted:
+        yield (rows := np.flatnonzero(column.values == code)[:_WITNESSES])
+        seen[column.levels[code]] += len(rows)
+
+
 class TreeReader:
     """Reads batches that are the `data` of a loglik. A part's rows are a tuple of arrays; see `DataTree`.
 
@@ -61,7 +72,8 @@ class TreeReader:
     """
 
     def __init__(self, first: PyTree, weights: str | None = None) -> None:
-        self.weights, self.counts = weights, list[int]()
+        self.weights, self.counts, self._seen = weights, list[int](), Counter[Any]()
+        self.categorical: int | None = None
         self.tree = DataTree(self._split(first).data, False, drops_rows=True)
         self.tree.index, self.tree.filled = None, {}  # they belong to one batch
         if not self.tree.rows:
@@ -119,7 +131,10 @@ class TreeReader:
         return [x[rows] for x in (*part.rows, np.ones(part.n) if part.weights is None else part.weights)]
 
     def witnesses(self, part: Part) -> Iterable[Array]:
-        return ()
+        """The first rows of each category, if the leaf at `categorical` holds categories."""
+        if self.categorical is None:
+            return ()
+        return _first_of_each(Column(part.rows[self.categorical]), self._seen, "the response")
 
 
 class FrameReader:
@@ -151,6 +166,8 @@ class FrameReader:
             raise source.absent(outside[0])
         # A column that ". - id" takes out is not read, but the formula needs to know of it.
         self._removed = [name for name in source.keys if name not in store and name in " ".join(formulas)]
+        self.categorical = False
+        """Whether the response holds categories, even if they are numbers."""
         self._seen: dict[str, Counter[Any]] = {}
         self._orders: dict[str, set[tuple[Any, ...] | None]] = {name: set() for name in self.columns}
 
@@ -201,17 +218,12 @@ class FrameReader:
                     f"{expression.text!r} learns from all rows at once, which a stream cannot show it. Write "
                     "it with fixed numbers, as in I((x - 50) / 10), or store it as a column."
                 )
-            if isinstance(value, Marked) or (
-                isinstance(value, Column) and value.kind in ("label", "boolean")
-            ):
-                column: Any = (value.column if isinstance(value, Marked) else value).coded()
+            is_category = self.categorical and expression in self.outcomes.values()
+            if isinstance(value, Marked):
+                value, is_category = value.column, True
+            if isinstance(value, Column) and (is_category or value.kind in ("label", "boolean")):
                 seen = self._seen.setdefault(expression.text, Counter())
-                wanted = [code for code in column.seen() if seen[column.levels[code]] < _WITNESSES]
-                new = sum(column.levels[code] not in seen for code in wanted)
-                check_width(len(seen) + new, f"Leave {expression.text!r} out, or pool its levels.")
-                for code in wanted:
-                    yield (rows := np.flatnonzero(column.values == code)[:_WITNESSES])
-                    seen[column.levels[code]] += len(rows)
+                yield from _first_of_each(value, seen, repr(expression.text))
 
     def coded(self, sample: Prepared, part: Part) -> Prepared:
         """The part's response, designs and columns, coded as those of the `sample` were."""

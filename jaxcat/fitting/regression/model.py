@@ -6,7 +6,7 @@ from typing import Any
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.binding import StructuredLoglik
 from jaxcat.fitting.categories import traced as traced_categories
-from jaxcat.fitting.categories.pipeline import fit_categories
+from jaxcat.fitting.categories.pipeline import ONLY_FOR_CATEGORIES, set_up_categories
 from jaxcat.fitting.regression import traced
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, split_predictors
@@ -131,8 +131,9 @@ class Regression(Declarations, StructuredLoglik):
         columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
         options = Options(penalty, firth, information, optimizer, start, max_iter)
         if self._is_categorical:
-            return fit_categories(self, formula, data, weighting, columns, options, levels, reference)
+            sides = split_predictors(self, formula, data)
+            return set_up_categories(self, *sides, weighting, columns, options, levels, reference).fit()
         if levels is not None or reference is not None:
-            raise ValueError('levels= and reference= are for support="categories" or "ordered".')
+            raise ValueError(ONLY_FOR_CATEGORIES)
         prepared = read_rows(*split_predictors(self, formula, data), weighting, columns)
         return Setup(self, prepared, weighting, options).fit()

@@ -112,10 +112,6 @@ class Setup:
     def __init__(
         self, model: Declarations, prepared: Prepared, weighting: Weighting, options: Options
     ) -> None:
-        if model._is_categorical:
-            raise ValueError(
-                "A model of categories is fitted in memory, one response at a time. Use its fit()."
-            )
         if model.link is not None and not model.link.pure:
             model = replace(model, link=model.link.frozen())
         self.model, self.prepared, self.weighting, self.options = model, prepared, weighting, options

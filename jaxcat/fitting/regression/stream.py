@@ -1,16 +1,24 @@
 """Any regression, fitted exactly to data that are larger than memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.categories.pipeline import (
+    ONLY_FOR_CATEGORIES,
+    CategorySetup,
+    category_columns,
+    category_predictors,
+    check_total,
+)
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, split_predictors
-from jaxcat.fitting.stream_fit import StreamedRegressionFit
+from jaxcat.fitting.stream_fit import StreamedCategoricalFit, StreamedOrdinalFit, StreamedRegressionFit
 from jaxcat.fitting.stream_solve import Parts, solve_stream
 from jaxcat.fitting.surveys import survey_arrays, survey_frames
 from jaxcat.frames.batches import Batches
+from jaxcat.frames.outcomes import outcomes_of
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.readers import Part
 from jaxcat.frames.weights import Weighting
@@ -23,7 +31,7 @@ from jaxcat.solve.shapes import estimate_with_link
 @dataclass(frozen=True, eq=False)
 class _LikelihoodOfPart:
     code: Callable[[Part], Prepared]
-    setup: Setup
+    setup: Setup | CategorySetup
 
     def __call__(self, part: Part) -> RegressionLikelihood:
         return self.setup.likelihood_of(self.code(part))
@@ -36,6 +44,8 @@ def regression(
     formula: Any,
     source: Any = None,
     *,
+    levels: Sequence[Any] | None = None,
+    reference: Any = None,
     trials: Any = None,
     weights: Any = None,
     var_weights: Any = None,
@@ -45,26 +55,40 @@ def regression(
     batch_size: int | None = None,
     progress: bool = True,
     max_iter: int = 60,
-) -> StreamedRegressionFit:
+) -> Any:
     """`model.fit` for a `jc.Regression`, its formulas and a `source` of frames, or for `(y, X)`.
 
     The first pass finds the levels of every factor, so a batch need not have them all. A transform that
     learns from the data, such as `scale(x)`, is refused. See `fit` for `batch_size`.
     """
     response, predictors, source = split_predictors(model, formula, source)
-    weighting, columns = (
-        Weighting.of(weights),
-        {"offset": offset, "trials": trials, "var_weights": var_weights},
-    )
+    columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
+    weighting, options = Weighting.of(weights), Options(penalty, information=information, max_iter=max_iter)
+    if categorical := model._is_categorical:
+        columns = category_columns(model, columns, reference)
+        predictors, nominal = category_predictors(model, predictors)
+    elif levels is not None or reference is not None:
+        raise ValueError(ONLY_FOR_CATEGORIES)
     if isinstance(formula, str | Mapping):
         batches = Batches(source, batch_size, progress)
-        stream, prepared, code = survey_frames(response, predictors, batches, weighting.given, columns)
-    else:
-        stream, prepared, code = survey_arrays(
-            response, predictors, weighting.given, columns, batch_size, progress
+        stream, sample, code = survey_frames(
+            response, predictors, batches, weighting.given, columns, categorical
         )
-    setup = Setup(model, prepared, weighting, Options(penalty, information=information, max_iter=max_iter))
+    else:
+        stream, sample, code = survey_arrays(
+            response, predictors, weighting.given, columns, batch_size, progress, categorical
+        )
+    setup: Setup | CategorySetup
+    if categorical:
+        outcomes = outcomes_of(sample, levels, model.support == "ordered")
+        setup = CategorySetup(model, sample, outcomes, weighting, options, nominal, reference)
+        setup.require_plain_rows("A stream")
+        kind: Any = StreamedOrdinalFit if model.support == "ordered" else StreamedCategoricalFit
+    else:
+        setup, kind = Setup(model, sample, weighting, options), StreamedRegressionFit
     parts = Parts(stream, _LikelihoodOfPart(code, setup))
-    fit = setup.fit_of(*solve_stream(setup.problem(), parts, estimate_with_link), StreamedRegressionFit)
+    fit = setup.fit_of(*solve_stream(setup.problem(), parts, estimate_with_link), kind)
+    if categorical and not model.pure:
+        check_total(setup.fit_of(fit._problem, fit._optimum))  # in the rows of the sample
     fit._announce()
     return fit

@@ -150,6 +150,7 @@ def _look_up_jvp(table: Callable[[Array, Mesh], Array], primals: Any, tangents: 
     return _look_up(table, *primals), (_look_up(jax.jacfwd(table), *primals) * tangents[0]).sum(axis=-1)
 
 
+@standard_promotion()
 def survey(logpdf: Callable[..., Array], shape: Shape) -> tuple[Mesh, Array]:
     """The mesh and the table at these shapes, without derivatives in them."""
     shape = lax.stop_gradient(shape)

@@ -42,7 +42,8 @@ def find_plateau(value_at: Callable[[float], float]) -> Plateau | None:
     values, best = [value_at(distance) for distance in _DISTANCES[:2]], None
     for distance, further in pairwise(_DISTANCES[1:]):
         values.append(value_at(further))
-        error, unit = float(np.abs(np.diff(values[-3:])).sum()), min(abs(values[-2]), 1.0)
+        error = float(np.abs(np.diff(values[-3:])).sum())
+        unit = min(max(abs(values[0]), abs(values[-2])), 1.0)  # the limit itself may be zero
         if not np.isfinite(error) or (best is not None and error > 30 * best.error):
             break
         if error <= (1e-3 * unit + rounding(values[-2]) if best is None else best.error):

@@ -177,7 +177,7 @@ def test_bad_arguments(options, cause):
 
 def test_fractional_weights_are_refused():
     with pytest.raises(ValueError, match="not whole numbers"):
-        jc.bootstrap(MODELS["logit"](weights=jc.frequencies(np.full(N), 0.5)))
+        jc.bootstrap(MODELS["logit"](weights=jc.frequencies(np.full(N, 0.5))))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from scipy import special
 
 import jaxcat as jc
 from jaxcat.models.rasch import conditional_loglik, joint_loglik, marginal_loglik
+from jaxcat.runtime.precision import float64
 
 R, REFERENCE = load("rasch.json"), VALUES["rasch"]
 SETS = {name: read(f"rasch_{name}").filter(like="item") for name in ("complete", "missing")}
@@ -92,7 +93,8 @@ def test_bootstrap_errors_are_near_the_asymptotic_ones(method, kind):
 
 
 def test_conditional_draws_keep_scores_and_gaps():
-    drawn = jc.rasch(MISSING)._draw(np.random.default_rng(0)).rows[0]
+    with float64():
+        drawn = jc.rasch(MISSING)._draw(np.random.default_rng(0)).rows[0]
     assert ((drawn == 1).sum(axis=1) == MISSING.sum(axis=1)).all()
     assert ((drawn < 0) == MISSING.isna()).all(axis=None)
     assert ((drawn == 1) != (MISSING == 1)).any(axis=None)

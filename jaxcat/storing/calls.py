@@ -119,7 +119,7 @@ def regression_call(call: Call, prepared: Prepared, columns: Sequence[str]) -> S
 def member_call(batch: State, name: str, response: Column | None, index: Any = None) -> State:
     """The call that fits one `response` of a stored `batch`, as `fits[name]` does."""
     arguments = {key: x for key, x in batch["arguments"].items() if key not in ("responses", "progress")}
-    predictors, frame, entry = arguments.pop("predictors"), arguments.get("data") or StoredFrame({}), "glm"
+    predictors, frame, entry = arguments.pop("predictors"), arguments.get("data", StoredFrame({})), "glm"
     if isinstance(arguments.get("family"), Regression):
         arguments["self"], entry = arguments.pop("family"), "Regression.fit"
     if not is_formula(predictors):

@@ -160,7 +160,8 @@ def _frame(prepared: Any) -> StoredFrame:
 def _predictors(prepared: Any, weights: Any) -> State:
     """A stored call with the predictors under their keys, the data and the columns, but with no response."""
     arguments: dict[str, Any] = {}
-    expressions, values = [spec for spec in prepared._specs.values() if spec.was == "Expression"], {}
+    values: dict[tuple[str, int], Any] = {}
+    expressions = [spec for spec in prepared._specs.values() if spec.was == "Expression"]
     for key, p in prepared._predictors.items():
         if p.was == "Matrix":
             arguments[key] = StoredFrame(dict(zip(p.names, p.values.T, strict=True))) if p.named else p.values
@@ -440,5 +441,5 @@ def migrated(found: Any) -> Any:
         return states.result_of(_bootstrap(found))
     others = {"ComponentFit": _components, "ManyFits": _batch, "Table": _table, "DataFrame": _polars}
     if found.was == "TestResult":
-        return TestResult(found.name, found.statistic, found.df, found.pvalue, found.df_denom)
+        return TestResult(*map(vars(found).get, ("name", "statistic", "df", "pvalue", "df_denom")))  # type: ignore[arg-type]
     return others[found.was](found) if found.was in others else states.result_of(_fit(found))

@@ -374,7 +374,7 @@ class FitWithoutRows(Fit):
         fit = builders.get(model["kind"], self._regression)(model)
         row, expected = self._state["probe"] or (None, None)
         found = None if expected is None else _probe(fit, row)
-        if found is not None and not np.allclose(found, expected, 1e-6, 1e-12, True):
+        if expected is not None and found is not None and not np.allclose(found, expected, 1e-6, 1e-12, True):
             raise StoringError(
                 f"The stored fit no longer gives the predictions that it gave. {whole.CHANGED}"
             )

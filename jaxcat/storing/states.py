@@ -23,7 +23,7 @@ _TABLES = ("params", "bse", "pvalues", "statistics", "dispersion")
 class StoredBatch(ManyFits):
     """The tables of a batch. If it was stored with its data, `fits[name]` fits that response again."""
 
-    params = bse = pvalues = dispersion = None  # type: ignore[assignment]
+    params = bse = pvalues = dispersion = None
 
     def __init__(self, state: State) -> None:
         vars(self).update({name: table.copy() for name, table in state["tables"].items()})

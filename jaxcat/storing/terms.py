@@ -87,9 +87,8 @@ def _model_terms(value: Any) -> tuple[Any, ...] | None:
         for base in sorted(FAMILIES.values(), key=lambda family: family.name != value.name):
             if base.loglik is value.loglik:
                 return "built-in family", base.name, _changed_fields(value, base)
-    if isinstance(value, Column):  # what lies beneath a missing value is not to be kept
-        is_coded = value.missing is not None and value.kind != "time"
-        value = replace(value, values=np.where(value.missing, False, value.values)) if is_coded else value
+    if isinstance(value, Column) and value.missing is not None and value.kind != "time":
+        value = replace(value, values=np.where(value.missing, False, value.values))  # keep nothing hidden
     if type(value) in _KINDS:
         return "record", _KINDS[type(value)], {f.name: getattr(value, f.name) for f in fields(value)}
     return None

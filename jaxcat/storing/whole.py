@@ -146,7 +146,8 @@ def _agrees(fit: Any, state: State) -> bool:
 def refitted(state: State) -> Any:
     """The fit of a stored call, from the stored estimate or else from its own start. It must be the same."""
     failure = None
-    for changes in [state["start"], {}] if state["start"] else [{}]:
+    starts: list[State] = [state["start"], {}] if state["start"] else [{}]
+    for changes in starts:
         try:
             if _agrees(fit := replay(state, changes), state):
                 return fit
@@ -172,7 +173,7 @@ def _is_same_covariance(root: np.ndarray, other: np.ndarray) -> bool:
 
 
 def restored(state: State) -> Any:
-    fit = table_fit(state) if state["kind"] == "table" else refitted(state)
+    fit: Any = table_fit(state) if state["kind"] == "table" else refitted(state)
     if state.get("index") is not None:
         fit._tree.index = state["index"]
         fit._rows = replace(fit._rows, index=state["index"] if fit._rows.total > 1 else None)

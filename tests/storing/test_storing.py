@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import gzip
 import os
 import pickle
 import pickletools
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import optax
@@ -15,7 +17,7 @@ import polars as pl
 import pytest
 import stored_models as models
 from numpy.testing import assert_allclose
-from stored_models import FITS, NEW, NEW_ROWS, SECRET, D, X, since, square
+from stored_models import FITS, NEW, NEW_ROWS, SECRET, D, X, since, square  # noqa: F401
 
 import jaxcat as jc
 
@@ -91,6 +93,16 @@ def test_a_fit_without_its_rows(name, path):
     for need in (loaded.predict, loaded.residuals):
         with pytest.raises(ValueError, match="data=False"):
             need()
+
+
+def test_files_of_format_2_keep_opening():
+    """The file has some of `FITS` by name, each with and without its rows. Never write it again."""
+    for name, pair in pickle.loads(
+        gzip.decompress(Path(__file__).with_name("format2.gz").read_bytes())
+    ).items():
+        for loaded in pair:
+            same(loaded.bse, fitted(name).bse, 1e-6)
+            same_predictions(loaded, name)
 
 
 def test_what_needs_rows_is_refused(path):
@@ -205,7 +217,6 @@ def test_a_helper_that_looks_at_other_rows_needs_them(path):
         fit.save(path, data=False)
     with pytest.raises(ValueError, match=r"'since\(x\)' in a row depends on the other rows"):
         jc.load(path).predict(NEW)
-    assert since is not square
 
 
 def test_limits_that_would_show_rows_are_not_stored_without_them(path):

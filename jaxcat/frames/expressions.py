@@ -22,7 +22,8 @@ from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
 from jaxcat.frames.values import Columns, Marked, Value
 from jaxcat.runtime.calls import REPLAY
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
+"""The files of the frames that are not the caller's. A `cached_property` has one in functools."""
 _RESERVED = {"C", "I", "contr", "Treatment", "Sum", "Poly", "Helmert", "Diff"}
 _FROM_R = {
     "relevel": 'For another reference level write C(g, Treatment("b")).',
@@ -57,7 +58,7 @@ def _callers(name: str) -> Any:
     if (replay := REPLAY.get()) is not None:
         return replay.variables.get(name, _ABSENT)
     frame: Any = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back
     return frame.f_locals.get(name, frame.f_globals.get(name, _ABSENT))
 

@@ -265,6 +265,18 @@ def test_streams_open_without_a_pass(tmp_path):
         loaded[1].lr_test("`mean:x` = 0")
 
 
+def test_streams_and_batches_of_categories():
+    model, grades = jc.logliks.ordinal(3), D.assign(a=D.grade.cat.codes, b=D.s % 3)
+    stream, batch = jc.stream.regression(model, "grade ~ x", D), jc.fit_many(["a", "b"], "x", grades, model)
+    for loaded, fit in (
+        (again(stream), stream),
+        (again(batch)["b"], batch["b"]),
+        (again(batch["a"]), batch["a"]),
+    ):
+        assert str(loaded.summary()) == str(fit.summary())
+        same(loaded.predict(NEW, interval=True), fit.predict(NEW, interval=True), 1e-7)
+
+
 def test_saving_is_atomic(path, monkeypatch):
     fitted("firth").save(path)
     before = path.read_bytes()

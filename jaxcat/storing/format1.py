@@ -111,9 +111,17 @@ def _is_lost(value: Any) -> bool:
     return value is Lost or isinstance(value, Old)
 
 
-def _lost_values(predictor: Any, old: Any) -> dict[tuple[str, int], Any]:
-    """The values of the factors whose helpers were not pickled, from their columns in the design `old`."""
-    lost = {text: e for text, e in predictor.factors.items() if any(map(_is_lost, e.captured.values()))}
+def _evaluated(predictor: Any, old: Any, numbers: bool = False) -> dict[tuple[str, int], Any]:
+    """The values of some factors, from their columns in the design `old`.
+
+    They are those whose helpers were not pickled, and with `numbers` all numeric ones that are computed.
+    """
+    lost = {
+        text: e
+        for text, e in predictor.factors.items()
+        if any(map(_is_lost, e.captured.values()))
+        or (numbers and e.name is None and predictor.codings[text].levels is None)
+    }
     blocks = tuple(
         (Block(b.values, b.codes, b.levels, b.table, b.center), at) for b, at in old.blocks if lost
     )
@@ -166,7 +174,7 @@ def _predictors(prepared: Any, weights: Any) -> State:
         if p.was == "Matrix":
             arguments[key] = StoredFrame(dict(zip(p.names, p.values.T, strict=True))) if p.named else p.values
         else:
-            arguments[key], values = _formula(p), values | _lost_values(p, prepared.designs[key])
+            arguments[key], values = _formula(p), values | _evaluated(p, prepared.designs[key])
             expressions += p.expressions
     for label in prepared._specs.keys() - {"row weights"}:
         given, spec = prepared.specs[label], prepared._specs[label]
@@ -422,6 +430,19 @@ def _batch(old: Any) -> Any:
     return replay(call | {"entry": "fit_many"})
 
 
+def _opened(old: Any) -> Any:
+    """The fit. If its transforms now give other values, as `log(x, column)` does, it keeps the old ones."""
+    state = _fit(old)
+    try:
+        return states.result_of(state)
+    except StoringError:
+        if "values" not in state:
+            raise
+    for key, p in old.prepared._predictors.items():
+        state["values"] |= {} if p.was == "Matrix" else _evaluated(p, old.prepared.designs[key], numbers=True)
+    return states.result_of(state)
+
+
 def holds_results(found: Any) -> bool:
     """Whether what was read is a result of any format, or a list, tuple or dict with one in it."""
     if isinstance(found, list | tuple | dict):
@@ -442,4 +463,4 @@ def migrated(found: Any) -> Any:
     others = {"ComponentFit": _components, "ManyFits": _batch, "Table": _table, "DataFrame": _polars}
     if found.was == "TestResult":
         return TestResult(*map(vars(found).get, ("name", "statistic", "df", "pvalue", "df_denom")))  # type: ignore[arg-type]
-    return others[found.was](found) if found.was in others else states.result_of(_fit(found))
+    return others[found.was](found) if found.was in others else _opened(found)

@@ -74,6 +74,7 @@ FITS = {
     "fractions": lambda: jc.glm("y ~ x", D, weights="t"),
     "spelling": lambda: jc.glm("answer ~ x + dirty", D),
     "lambda": with_lambda,
+    "ignored base": lambda: jc.glm("y ~ log(t, x) + C(g, Sum)", D),
     "pandas": lambda: jc.glm("y ~ x + g", in_frame("pandas")),
     "polars": lambda: jc.glm("y ~ x + g", in_frame("polars")),
     "multinomial": lambda: jc.multinomial("g ~ x", D, reference="b", firth=True),
@@ -104,7 +105,7 @@ def results(name, fit):
         found |= {} if "stream" in name else {"residuals": fit.residuals()}
         if name in ("rasch", "marginal"):
             found["new"] = fit.predict(ITEMS[:4])
-        elif name not in ("lambda", "cells"):
+        elif name not in ("lambda", "ignored base", "cells"):
             found["new"] = fit.predict(X[:4] if name in ("arrays", "streamed theta") else NEW, interval=True)
     return {key: np.asarray(value, float).tolist() for key, value in found.items()}
 

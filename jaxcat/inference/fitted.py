@@ -32,7 +32,7 @@ class Fitted(EagerResult):
     `_origin` gives the row in use behind each row of the likelihood, and is None if they are the same.
     """
 
-    _stored = ("names", "terms", "params", "bse", "information")
+    _stored = ("names", "terms", "params", "bse", "information", "_index", "_roots")
 
     _problem: Problem
     _optimum: Optimum

@@ -95,9 +95,11 @@ class EagerResult:
 
     def __init_subclass__(cls) -> None:
         for name, member in list(vars(cls).items()):
+            if name in cls._stored:
+                continue
             if isinstance(member, functools.cached_property):
                 member.func = float64()(member.func)
-            elif name in cls._stored or (name.startswith("_") and name not in _DISPLAY):
+            elif name.startswith("_") and name not in _DISPLAY:
                 continue
             elif isinstance(member, property) and member.fget is not None:
                 setattr(cls, name, property(float64()(member.fget)))

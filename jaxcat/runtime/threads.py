@@ -65,7 +65,7 @@ def serial_blas() -> Iterator[int]:
     """
     settings = {blas: (blas, threading.get_ident() if own else None) for blas, own in _blas()}
     with _lock:
-        new = {blas: blas.num_threads for blas, setting in settings.items() if not _holders[setting]}
+        new = {blas: blas.get_num_threads() for blas, setting in settings.items() if not _holders[setting]}
         for blas, setting in settings.items():
             _holders[setting] += 1
             _found[setting] = new[blas] if blas in new else _found[setting]
@@ -79,7 +79,7 @@ def serial_blas() -> Iterator[int]:
                 _holders[setting] -= 1
             free = {blas: _found[setting] for blas, setting in settings.items() if not _holders[setting]}
             # A library that no longer has one thread was set by the user in the meantime.
-            _set_threads({blas: count for blas, count in free.items() if count > 1 == blas.num_threads})
+            _set_threads({blas: count for blas, count in free.items() if count > 1 == blas.get_num_threads()})
 
 
 def _limit_in_environment() -> int:

@@ -99,7 +99,9 @@ def initial_values(model: Declarations, data: PyTree) -> PyTree:
     }
     if model.picks:
         shares = np.linspace(0, 1, (model.categories or 0) + 1)[1:-1]
-        cuts = special.logit(shares) if model.link is None else model.link.quantile(shares)
+        quantile = special.logit if model.link is None else model.link.quantile
+        # A user's link may close over traced values, so its quantiles are traced too.
+        cuts = (quantile if model.link is None or model.link.pure else jax.jit(quantile))(shares)
         params["thresholds"] = ordered(jax.lax.stop_gradient(jnp.asarray(cuts, float)))
     params |= {**model._link_shapes, **model._shapes}
     return params["beta"] if list(params) == ["beta"] else params

@@ -71,7 +71,7 @@ class RegressionBatch(_Batch):
         """A complete response for setting up the model: in each row, one that some column has there."""
         values = self.responses.values
         known = ~np.isnan(values)
-        first = values[np.arange(len(values)) % 101, known.argmax(axis=1)]
+        first = values[np.arange(len(values)), known.argmax(axis=1)]
         return np.where(
             known.any(axis=1), first, 0.0 if self.model._range.trials else values[known][:1].sum()
         )

@@ -52,9 +52,18 @@ class ManyFits(Members, Storable):
         return iter(self.status.index)
 
     def __getitem__(self, name: Any) -> Fit:
-        fit = self._whole(self.status.index.get_loc(name))
+        fit = self._whole(position := self.status.index.get_loc(name))
+        if self.status.iloc[position] == OK and not self._agrees(fit, position):
+            raise RuntimeError(
+                f"The fit of {name!r} no longer has the estimates of the batch, so its data or a function "
+                "that it uses have changed since. Call fit_many again."
+            )
         fit._made_by = self._made_by
         return fit
+
+    def _agrees(self, fit: Fit, position: int) -> bool:
+        gap = (fit.params - self.params.iloc[position]).abs()
+        return not (gap > 1e-2 * fit.bse + 1e-9).any()
 
     def _frame(self, values: Array) -> "pd.DataFrame":
         import pandas as pd

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.design import Block, Loading, Term, own_slots
-from jaxcat.engine.merging import Key, row_patterns
+from jaxcat.frames.patterns import Key, row_patterns
 
 MAX_COLUMNS = 10_000
 _FIRST_SLOT = own_slots([0])

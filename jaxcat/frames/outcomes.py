@@ -99,7 +99,7 @@ def prepare_categories(
             raise ValueError(f"No rows are left, since all counts of {prepared.response.name!r} are zero.")
         if prepared.weights is not None:
             weights = np.bincount(prepared.rows.numbers, prepared.weights, prepared.rows.total)
-            totals, columns = totals * weights, {**columns, ROW_WEIGHTS: weights}
+            totals, columns = totals * weights, {**columns, ROW_WEIGHTS: weighting.given}
         first, prepared = prepared.inputs, read(weights=totals, columns=columns)
         prepared.inputs = prepared.inputs.after(first)
     return prepared, outcomes_of(prepared, levels, ordered)

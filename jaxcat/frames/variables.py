@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.merging import first_rows, row_patterns
 from jaxcat.frames.columns import Column
 from jaxcat.frames.expressions import Expression
+from jaxcat.frames.patterns import first_rows, row_patterns
 from jaxcat.frames.scenarios import Scenario, Scenarios
 from jaxcat.frames.values import Columns, Marked, Value, unmarked
 from jaxcat.runtime.chunks import CHUNK, chunks_of

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.merging import first_rows
 from jaxcat.frames.design import patterns
+from jaxcat.frames.patterns import first_rows
 from jaxcat.inference.averages import pulled
 from jaxcat.inference.residuals import Diagnostics
 from jaxcat.inference.results import TestResult, chi_square_test

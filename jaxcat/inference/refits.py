@@ -12,7 +12,6 @@ from jaxcat.engine.objective import Objective
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.threads import serial_blas
 from jaxcat.solve.batch import Batcher
 from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.newton import Status
@@ -62,7 +61,7 @@ def progress_bar(count: int, progress: bool | None) -> Any:
 
 def groups(members: Iterator[Any], count: int, progress: bool | None) -> Iterator[list[Any]]:
     """The `count` likelihoods in lists of bounded memory."""
-    with progress_bar(count, progress) as bar, serial_blas():
+    with progress_bar(count, progress) as bar:
         for first in members:
             size = int(np.clip((1 << 23) // (first.n_rows * first.size + first.size**2), 1, 512))
             group = [first, *islice(members, size - 1)]

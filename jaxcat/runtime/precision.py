@@ -7,7 +7,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import jax
@@ -59,18 +59,8 @@ def standard_promotion() -> Iterator[None]:
         yield
 
 
-@_setting
-def float64() -> Iterator[None]:
-    """The setting of all eager work: double precision, NaN as an ordinary value, serial BLAS, and the CPU.
-
-    Write `@float64()` on a public function, and derive a result from `EagerResult`.
-    Entering it again inside costs about a microsecond.
-    """
-    refuse_if_forked()
-    inside = getattr(_thread, "eager", False)
-    if inside and jax.enable_x64.value:
-        yield
-        return
+@contextmanager
+def _eager(was_inside: bool) -> Iterator[None]:
     with (
         jax.enable_x64(True),
         standard_promotion(),
@@ -82,7 +72,22 @@ def float64() -> Iterator[None]:
         try:
             yield
         finally:
-            _thread.eager = inside
+            _thread.eager = was_inside
+
+
+def _eager_unless_inside() -> AbstractContextManager[None]:
+    refuse_if_forked()
+    inside = getattr(_thread, "eager", False)
+    return nullcontext() if inside and jax.enable_x64.value else _eager(inside)
+
+
+def float64() -> _Setting:
+    """The setting of all eager work: double precision, NaN as an ordinary value, serial BLAS, and the CPU.
+
+    Write `@float64()` on a public function, and derive a result from `EagerResult`.
+    Entering it again inside costs next to nothing.
+    """
+    return _Setting(_eager_unless_inside)
 
 
 class EagerResult:

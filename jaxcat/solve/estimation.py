@@ -137,9 +137,6 @@ class Optimum:
         """
         objective, information = self.objective, self.point.information
         as_it_is = expected == self.expected and not objective.has_jeffreys
-        if as_it_is and not objective.bounds.bounds and len(self.z) < 32:
-            # This is too little for BLAS to wake its threads, so the settings can be spared.
-            return objective.tangents(self.z, information.root())
         if objective.has_jeffreys:
             bare = objective.likelihood.sweep(self.w, 2, expected, objective.basis)
             tangents = objective.tangents(self.z, np.eye(len(self.z)))

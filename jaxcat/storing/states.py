@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-import numpy as np
-
 from jaxcat.fitting.bootstrap import Bootstrap
 from jaxcat.fitting.components import ComponentFit, principal_components
 from jaxcat.fitting.many import ManyFits
@@ -38,8 +36,7 @@ class StoredBatch(ManyFits):
         fit = replay(
             member_call(call, label, read_column(call["responses"][:, position], label), call["index"])
         )
-        stored = self._state["tables"]["params"].iloc[position].to_numpy()
-        if (np.abs(fit.params.to_numpy() - stored) > 1e-2 * fit.bse.to_numpy() + 1e-9).any():
+        if not self._agrees(fit, position):
             raise StoringError(f"The fit of {name!r} no longer has its stored estimates. {whole.CHANGED}")
         fit._announce()
         return fit

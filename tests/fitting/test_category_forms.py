@@ -80,3 +80,11 @@ def test_curves_that_could_cross_are_refused():
         jc.fit_many(["p", "q"], {"mean": "x", "nominal": "g"}, FRAME, model)
     with pytest.raises(ValueError, match="crossing"):
         jc.stream.regression(model, {"mean": "p ~ x", "nominal": "~ g"}, batches(FRAME))
+
+
+def test_a_member_is_refused_once_the_data_of_its_batch_have_changed():
+    frame = FRAME.copy()
+    fits = jc.fit_many(["p", "q"], "x", frame, "gaussian")
+    frame["x"] *= 2
+    with pytest.raises(RuntimeError, match="have changed"):
+        fits["p"]

@@ -143,3 +143,13 @@ def test_precisions_divide_the_dispersion_in_the_likelihood(family):
     streamed = jc.stream.glm("amount ~ x", data, family, "log", var_weights="m", batch_size=100)
     rescaled = jc.glm("amount ~ x", data, family, "log", var_weights="1000 * m")
     close([streamed.llf, rescaled.llf], [loglik(fit.deviance / len(data))] * 2)
+
+
+def test_a_dot_leaves_out_the_weights_of_a_matrix_of_counts():
+    frame = {"a": [3, 1, 2], "b": [1, 4, 2], "c": [2, 2, 5], "x": [0.0, 1.0, 3.0], "w": [1, 2, 3]}
+    assert jc.multinomial("a + b + c ~ .", frame, weights="w").names == [
+        "b:Intercept",
+        "b:x",
+        "c:Intercept",
+        "c:x",
+    ]

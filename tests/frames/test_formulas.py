@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxcat.engine.design import own_slots
-from jaxcat.engine.merging import first_rows
 from jaxcat.errors import AliasedWarning
 from jaxcat.frames.design import patterns
+from jaxcat.frames.patterns import first_rows
 from jaxcat.frames.prepare import prepare, split_formula
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.merging import first_rows
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import FitWarning, listed
 from jaxcat.fitting.categories.law import CategoryLaw, binder
@@ -16,6 +15,7 @@ from jaxcat.fitting.categories.order import guarded
 from jaxcat.fitting.predicting import Predicting
 from jaxcat.frames.design import patterns
 from jaxcat.frames.outcomes import ROW_WEIGHTS, Outcomes
+from jaxcat.frames.patterns import first_rows
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.rows import Rows
 from jaxcat.inference import prediction

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.merging import first_rows
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.categories.layout import CategoryLayout
 from jaxcat.frames.design import patterns
 from jaxcat.frames.outcomes import Outcomes
+from jaxcat.frames.patterns import first_rows
 from jaxcat.frames.prepare import Prepared
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import Optimum, Problem

@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxcat.engine.latent import Maximised, Summed
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
-from jaxcat.engine.merging import Key, first_rows, row_patterns
 from jaxcat.engine.plain import PlainLikelihood, Snapshot
 from jaxcat.engine.point import Sweep
+from jaxcat.frames.patterns import Key, first_rows, row_patterns
 from jaxcat.links import LINKS, Link
 from jaxcat.models import rasch
 from jaxcat.models.items.quadrature import Quadrature

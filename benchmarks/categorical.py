@@ -61,7 +61,7 @@ def beyond_the_standard(y, x):
             work = f"Binary, {link} link with its shape, {n:,} x 5"
             call = partial(jc.glm, y, x, link=link)
             row = compare(work, lambda call=call: call().bse, {})
-            row.note = "The maximum is at the shape's limit." if call().optimum.bounds else ""
+            row.note = "The maximum is at the shape's limit." if call()._optimum.bounds else ""
             yield row
 
 

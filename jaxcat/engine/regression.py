@@ -145,7 +145,9 @@ class RegressionLikelihood:
 
     def shifted(self, shift: Array) -> Self:
         """The likelihood with `shift`, which is rows by slots, added to its predictors."""
-        return replace(self, offset=shift if self.offset is None else np.asarray(self.offset) + shift)
+        return replace(
+            self, offset=shift if self.offset is None else backend_of(shift).xp.asarray(self.offset) + shift
+        )
 
     def _with_rows(self, terms: tuple[Term, ...], data: PyTree, *rest: Any) -> Self:
         return type(self)(self.model, terms, data, self.size, self.shapes, *rest)  # quicker than `replace`

@@ -32,6 +32,7 @@ def _reciprocal_root(eta: Array) -> Array:
 def _built_in(name: str, forward: Function, bounded: bool = False, **definition: Any) -> Link:
     link = Link(name=name, **definition)
     link.pure, link.forward, link.bounded = True, forward, bounded
+    link.support_may_end = bounded
     return link
 
 

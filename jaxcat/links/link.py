@@ -68,6 +68,7 @@ class Link:
             self.require_shapes(values)
         self.pure = False  # whether the functions are known to close over nothing that can change
         self.forward: Function | None = None  # the formula for `quantile`, if there is one
+        self.support_may_end = True  # whether a tail may be exactly zero at a finite predictor
         self.bounded = False  # whether the mean leaves its range at a finite predictor
         self.symmetric = False  # whether either tail is known to give the other
         self.singular: dict[str, float] = {}  # shapes at which the information is singular for any data

@@ -38,8 +38,11 @@ def _rates(rows: RegressionLikelihood, theta: Array, step: Array) -> Array:
     def mean(values: Array) -> Array:
         return xp.where(weights[None] != 0, values, 0.0) @ weights / weights.sum()
 
-    here, there = (rows.map_rows(Derivatives(rows.model, 2), at) for at in (theta, theta + step))
-    moves = xp.sqrt(mean(replace(rows, offset=None).predictors(step) ** 2))
+    # A kernel costs as much for a few rows as for a full chunk, so the rows go in twice, once moved.
+    moved = replace(rows, offset=None).predictors(step)
+    twice = rows.take(np.tile(np.arange(rows.n_rows), 2)).shifted(xp.hstack([0 * moved, moved]).T)
+    here, there = xp.split(twice.map_rows(Derivatives(rows.model, 2), theta), 2, axis=1)
+    moves = xp.sqrt(mean(moved**2))
     curvature = mean(abs(here[diagonal]))
     measured = xp.nan_to_num(mean(abs(there[diagonal] - here[diagonal])) / curvature).max() / moves
     return xp.nan_to_num(measured + 2 * curvature / xp.sqrt(mean(here[1 : 1 + slots] ** 2)), posinf=0.0)

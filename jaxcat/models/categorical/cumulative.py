@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.links import Link
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, once
 from jaxcat.runtime.row_functions import static
 from jaxcat.special.elementary import log1mexp
 
@@ -15,9 +15,9 @@ Shapes = Mapping[str, Array]
 NO_SHAPES: Shapes = MappingProxyType({})
 
 
-def without_slope_at_zero(log_p: Array) -> Array:
+def without_slope_at_zero(link: Link, log_p: Array) -> Array:
     """`log_p`, but a constant where the probability is zero, so that no derivative of that is NaN."""
-    return jnp.where(log_p == -jnp.inf, -jnp.inf, log_p)
+    return jnp.where(once(log_p) == -jnp.inf, -jnp.inf, log_p) if link.support_may_end else log_p
 
 
 def interval_loglik(
@@ -35,8 +35,11 @@ def interval_loglik(
         jnp.where(high, *link.log_tails(end, ~high, high, **shape)[::-1])
         for end in (jnp.where(high, lower, upper), jnp.where(high, upper, lower))
     )
-    both &= far != -jnp.inf  # beyond a bounded support there is nothing to take away
-    return without_slope_at_zero(near + jnp.where(both, log1mexp(jnp.where(both, far - near, -1.0)), 0.0))
+    if link.support_may_end:  # beyond its end there is nothing to take away
+        both &= once(far) != -jnp.inf
+    return without_slope_at_zero(
+        link, near + jnp.where(both, log1mexp(jnp.where(both, far - near, -1.0)), 0.0)
+    )
 
 
 def _row(link: Link, cuts: Array, y: Array, categories: int, link_shape: Shapes = NO_SHAPES) -> Array:

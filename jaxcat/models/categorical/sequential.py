@@ -15,7 +15,7 @@ from jaxcat.runtime.row_functions import static
 def _steps(link: Link, cuts: Array, stops: Array, passes: Array, link_shape: Shapes) -> list[Array]:
     """The log-probabilities of stopping at each step and of passing it, where the masks ask for them."""
     tails = jax.vmap(lambda *args: link.log_tails(*args, **link_shape))(cuts, stops, passes)
-    return [without_slope_at_zero(tail) for tail in tails]
+    return [without_slope_at_zero(link, tail) for tail in tails]
 
 
 def _row(link: Link, cuts: Array, y: Array, link_shape: Shapes = NO_SHAPES) -> Array:

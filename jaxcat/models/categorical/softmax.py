@@ -1,6 +1,5 @@
 """The multinomial and adjacent-categories models, whose log-odds are linear in their predictors."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.fitting.regression.model import Regression
@@ -11,7 +10,7 @@ from jaxcat.special.softmax import log_share
 
 def _multinomial_row(log_odds: Array, y: Array) -> Array:
     """`log(p_r / p_reference)` is `log_odds[r - 1]`."""
-    return log_share(log_odds, jnp.arange(1, len(log_odds) + 1, dtype=y.dtype) == y)
+    return log_share(log_odds, y == np.arange(1, len(log_odds) + 1, dtype=y.dtype))
 
 
 def _adjacent_log_odds(count: int) -> Array:

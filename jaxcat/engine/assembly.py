@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
-from jaxcat.engine.point import Sweep
+from jaxcat.engine.point import UNASKED, Sweep
 from jaxcat.runtime.backend import HOST, Array, Backend
 
 
@@ -23,7 +23,7 @@ class Mix:
         self.rows: Any = (
             slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else np.array(rows)
         )
-        self.matrix: Array = None
+        self.matrix: Array | None = None
         if tuple(distinct) != own_slots(rows):
             column = {row: j for j, row in enumerate(rows)}
             self.matrix = np.zeros((len(distinct), len(rows)))
@@ -115,18 +115,18 @@ class Assembly:
     def finish(self, sums: list[Array], order: int, dtype: Any) -> Sweep:
         """The sweep from the totals of `sums` over all chunks."""
         if order == 0:
-            return Sweep(sums[0], None, None)
+            return Sweep(sums[0])
         ops, terms, size = self.ops, self.terms, self.size
         value = sums[len(terms) + len(self.pairs)] if order == 2 else None
         if self._in_place:
-            return Sweep(value, sums[0][0], sums[1][0] if order == 2 else None)
+            return Sweep(value, sums[0][0], sums[1][0] if order == 2 else UNASKED)
         parts = [
             finish_cross(ops.xp, t.block, s, ONES)[mix.expand]
             for t, s, mix in zip(terms, sums, self.singles, strict=False)
         ]
         score = ops.scatter(self._entries, self._joined(parts, dtype), size)
         if order == 1:
-            return Sweep(None, score, None)
+            return Sweep(score=score)
         parts = []
         for (i, j, mix), total in zip(self.pairs, sums[len(terms) :], strict=False):
             total = finish_cross(ops.xp, terms[i].block, total, terms[j].block)[mix.expand]

@@ -15,7 +15,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from jaxcat.engine.design import Term
 from jaxcat.engine.likelihood import Basis
-from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.runtime.backend import Array, Scalar, backend_of
 
 _WEAK = 1e-6  # a column with a smaller share of its squared length outside the earlier ones is mixed
 _ALIASED = 1e-24  # the share that the rounding of the data alone explains
@@ -132,7 +132,7 @@ def inflation(information: Array, factor: Array, basis: Basis | None = None) -> 
     return ((basis.matrix @ root) ** 2).sum(axis=1) * (ops.solve(basis.matrix.T, factor) ** 2).sum(axis=1)
 
 
-def is_regular(information: Array, factor: Array, basis: Basis | None = None) -> Array:
+def is_regular(information: Array, factor: Array, basis: Basis | None = None) -> Scalar:
     """Whether the inverse information means something at the working precision.
 
     Pass a `basis` from `whiten`, which cannot tell a design's exact dependence from its rounding.

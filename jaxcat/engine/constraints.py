@@ -70,7 +70,7 @@ class Constraints:
     @cached_property
     def mask(self) -> Array:
         """Which coordinates are bounded."""
-        return np.isfinite(self._limits).any(axis=0)
+        return np.asarray(np.isfinite(self._limits).any(axis=0))
 
     @cached_property
     def involved(self) -> Array:

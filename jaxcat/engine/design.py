@@ -25,11 +25,11 @@ class Block:
     how a reference level is held.
     """
 
-    values: Array = None
-    codes: Array = None
+    values: Array | None = None
+    codes: Array | None = None
     levels: int = field(default=1, metadata={"static": True})
-    table: Array = None
-    center: Array = None
+    table: Array | None = None
+    center: Array | None = None
 
     @property
     def depth(self) -> int:
@@ -47,7 +47,7 @@ class Block:
     def take(self, cut: Callable[[Array], Array]) -> "Block":
         """The rows that `cut` selects, with the centring applied."""
         values = None if self.values is None else cut(self.values).astype(float, copy=False)
-        values = values if self.center is None else values - self.center
+        values = values if values is None or self.center is None else values - self.center
         return Block(values, None if self.codes is None else cut(self.codes), self.levels, self.table)
 
     def keyed(self, xp: Any, keys: Array, size: int) -> "Block":
@@ -60,7 +60,7 @@ class Block:
             self.values, codes, levels, None if self.table is None else np.kron(np.eye(size), self.table)
         )
 
-    def dense(self, n: int) -> Array:
+    def dense(self, n: int) -> np.ndarray:
         """The columns themselves, on the host."""
         values = np.ones((n, 1)) if self.values is None else np.asarray(self.values, float)
         if self.codes is None:
@@ -138,7 +138,7 @@ class Term:
     block: Block
     index: Array
     loading: Loading = field(default=(((0, 1.0),),), metadata={"static": True})
-    pick: Array = None
+    pick: Array | None = None
 
     def take(self, cut: Callable[[Array], Array]) -> "Term":
         return Term(self.block.take(cut), self.index, self.loading, self.pick)
@@ -149,9 +149,11 @@ class Term:
         return Term(self.block.keyed(xp, keys, len(self.index) // self.block.width), self.index, self.loading)
 
 
-def predict(xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array = None) -> Array:
+def predict(
+    xp: Any, terms: list[Term], theta: Array, slots: int, n: int, offset: Array | None = None
+) -> Array:
     """The linear predictors of `n` rows: slots by rows. `offset` is rows by slots."""
-    sums: list[Array] = [None] * slots if offset is None else list(offset.T)
+    sums: list[Any] = [None] * slots if offset is None else list(offset.T)
     for term in terms:
         columns = term.block.matvec(xp, theta[term.index])
         for j, targets in enumerate(term.loading):

@@ -8,7 +8,7 @@ and that is one more row function. Any other likelihood has its information diff
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -100,7 +100,7 @@ class _Rows:
         each = leverage if weights is None else leverage / np.where(weights != 0, weights, 1.0)
         return [(self.z @ out[:k, :, None]).sum(axis=0)[:, 0], self._gram(information * each), leverage]
 
-    def curvatures(self) -> list[Array]:
+    def curvatures(self) -> list[Any]:
         """The curvature of `sum tr(H W) / 2`, and the derivative of the information along each direction.
 
         These only guide the steps, so differences serve. A fourth derivative can take long to compile.
@@ -121,7 +121,7 @@ class _Rows:
 def _by_rows(likelihood: RegressionLikelihood, w: Array, basis: Basis | None, root: Array) -> list[Array]:
     """The penalty's score and curvature along the columns of `root`."""
 
-    def summed(method: Callable[[_Rows], list[Array]], part: RegressionLikelihood) -> list[Array]:
+    def summed(method: Callable[[_Rows], list[Array]], part: RegressionLikelihood) -> list[Any]:
         return [sum(items) for items in zip(*map(method, _Rows.cases(part, w, basis, root)), strict=True)]
 
     size = len(w)

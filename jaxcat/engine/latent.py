@@ -33,7 +33,7 @@ class _Latent(Snapshot):
         return jnp.vstack([eye[: self.own].sum(axis=0), eye[self.own :]])
 
     def sweep(
-        self, theta: Array, directions: Array, rows: Leaves, weights: Array, order: int, expected: bool
+        self, theta: Array, directions: Array, rows: Leaves, weights: Any, order: int, expected: bool
     ) -> list[Array]:
         if order < 2:
             return super().sweep(theta, directions, rows, weights, order, expected)

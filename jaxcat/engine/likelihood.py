@@ -25,12 +25,12 @@ class Basis:
     """
 
     matrix: Array
-    null: Array
+    null: Array | None
     _own: tuple[int, ...] = jax.tree.static()
     _mixed: tuple[bool, ...] = jax.tree.static()
 
     @classmethod
-    def of(cls, matrix: Array, own: Array, mixed: Array, null: Array = None) -> Self:
+    def of(cls, matrix: Array, own: Array, mixed: Array, null: Array | None = None) -> Self:
         return cls(matrix, null, tuple(own.tolist()), tuple(mixed.tolist()))
 
     @cached_property
@@ -60,7 +60,7 @@ class Likelihood(Protocol):
     @property
     def n_rows(self) -> int: ...
     @property
-    def weights(self) -> Array: ...
+    def weights(self) -> Array | None: ...
     @property
     def independent(self) -> bool:
         """Whether output `i` depends on row `i` alone, as `take`, weights and `row_scores` need."""
@@ -103,7 +103,7 @@ class Likelihood(Protocol):
     def take(self, rows: Any) -> Self:
         """The rows at a slice or an array of row numbers."""
 
-    def reweighted(self, weights: Array) -> Self: ...
+    def reweighted(self, weights: Array | None) -> Self: ...
 
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
         """A better basis near `theta`. It leaves the mask `fixed` as it is and never drops one in `keep`."""

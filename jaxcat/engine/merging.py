@@ -9,7 +9,7 @@ from jaxcat.runtime.backend import Array
 from jaxcat.runtime.chunks import CHUNK, chunks_of, map_chunks
 
 
-def merge_rows(columns: Sequence[Array], weights: Array) -> tuple[list[Array], Array] | None:
+def merge_rows(columns: Sequence[Array], weights: Array | None) -> tuple[list[Array], Array] | None:
     """The distinct rows of `columns`, and the total weight of each.
 
     None unless the columns hold small whole numbers and merging saves a third of the rows or more. Those are

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import Basis, Likelihood, along, in_basis, natural
-from jaxcat.engine.point import Point, Sweep, examine
+from jaxcat.engine.point import UNASKED, Point, Sweep, examine
 from jaxcat.engine.regression import LARGE
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.freeze import Frozen
@@ -125,11 +125,11 @@ class Objective:
         """The penalised sweep in all working coordinates, whatever the subspace."""
         sweep = self.likelihood.sweep(w, order, expected, self.basis)
         if self.multiplier != 1:
-            sweep = Sweep(*(None if a is None else a * self.multiplier for a in sweep))
+            sweep = Sweep(*(UNASKED if a is None else a * self.multiplier for a in sweep))
         if self.penalty is None:
             return sweep
         extra = self.penalty.sweep(self.likelihood, w, self.basis)
-        totals = (None if a is None else a + b for a, b in zip(sweep[:3], extra, strict=False))
+        totals = (UNASKED if a is None else a + b for a, b in zip(sweep[:3], extra, strict=False))
         return Sweep(*totals)._replace(pearson=sweep.pearson)
 
     def sweep(self, z: Array, order: int = 2, expected: bool = False) -> Sweep:

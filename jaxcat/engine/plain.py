@@ -35,7 +35,7 @@ class Snapshot:
     outcomes: Frozen | None
     size: int = jax.tree.static()
 
-    def _information(self, theta: Array, directions: Array, rows: Leaves, weights: Array) -> Array:
+    def _information(self, theta: Array, directions: Array, rows: Leaves, weights: Array | None) -> Array:
         def slope(theta: Array) -> Array:
             return jax.grad(self.total)(theta, rows, weights)
 
@@ -43,14 +43,14 @@ class Snapshot:
         information = -directions.T @ curvature
         return (information + information.T) / 2
 
-    def total(self, theta: Array, rows: Leaves, weights: Array) -> Array:
+    def total(self, theta: Array, rows: Leaves, weights: Array | None) -> Array:
         values = self.loglik(theta, rows)
         if weights is None:
             return values.sum()
         return (jnp.where((weights != 0) | jnp.isfinite(values), values, 0.0) * weights).sum()
 
     def sweep(
-        self, theta: Array, directions: Array, rows: Leaves, weights: Array, order: int, expected: bool
+        self, theta: Array, directions: Array, rows: Leaves, weights: Array | None, order: int, expected: bool
     ) -> list[Array]:
         if order == 0:
             return [self.total(theta, rows, weights)]
@@ -108,7 +108,7 @@ def _run(
     return jax.tree.map(np.asarray, found)
 
 
-def _readable(x: Array, rows: slice, size: int) -> Array:
+def _readable(x: Any, rows: slice, size: int) -> Array:
     """Some rows, filled to `size` with the first, as JAX can read them. It would copy in another thread."""
     view = x[rows]
     if view.shape == (size, *x.shape[1:]) and view.flags.c_contiguous and not view.ctypes.data % 64:
@@ -134,7 +134,7 @@ class PlainLikelihood(Opaque):
     size: int = jax.tree.static()
     n_rows: int = jax.tree.static()
     independent: bool = jax.tree.static()
-    weights: Array = None
+    weights: Array | None = None
     averaged: int | None = jax.tree.static(default=None)
 
     @property
@@ -147,7 +147,7 @@ class PlainLikelihood(Opaque):
         leaves, weights = jax.tree.map(lambda x: gather(x, rows), (self.rows, self.weights))
         return replace(self, rows=leaves, weights=weights, n_rows=len(leaves[0]))
 
-    def reweighted(self, weights: Array) -> Self:
+    def reweighted(self, weights: Array | None) -> Self:
         if weights is not None and not self.independent:
             raise ValueError(NEEDS_ROWS)
         return replace(self, weights=weights)
@@ -215,7 +215,7 @@ class PlainLikelihood(Opaque):
                 self.sweep(theta).information - replace(self, averaged=None).sweep(theta, 2, True).information
             )
             sums[2] = sums[2] + directions.T @ (gap * (own & own[:, None])) @ directions
-        return Sweep(*{0: (sums[0], None, None), 1: (None, sums[0], None), 2: sums}[order])
+        return Sweep(score=sums[0]) if order == 1 else Sweep(*sums)
 
     def nonaffine(self, theta: Array) -> Array:
         if backend_of(theta) is not HOST:

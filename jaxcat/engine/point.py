@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcat.engine.information import DenseInformation, Information
-from jaxcat.runtime.backend import Array, Backend, backend_of
+from jaxcat.runtime.backend import Array, Backend, Scalar, backend_of
+
+UNASKED: Any = None
+"""A part of a sweep that its order leaves out."""
 
 
 class Sweep(NamedTuple):
@@ -15,10 +18,10 @@ class Sweep(NamedTuple):
     `pearson` is Pearson's statistic, where the pass could add it up along the way.
     """
 
-    value: Array
-    score: Array
-    information: Array
-    pearson: Array = None
+    value: Scalar = UNASKED
+    score: Array = UNASKED
+    information: Array = UNASKED
+    pearson: Scalar = None
 
 
 class Point(NamedTuple):
@@ -27,9 +30,9 @@ class Point(NamedTuple):
     x: Array
     sweep: Sweep
     step: Array
-    decrement: Array
+    decrement: Scalar
     factor: Array
-    logdet: Array
+    logdet: Scalar
 
     @property
     def information(self) -> Information:

@@ -20,7 +20,7 @@ from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
 from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.point import Sweep
 from jaxcat.engine.rows import Derivatives, RowModel
-from jaxcat.runtime.backend import HOST, Array, Backend, PyTree, backend_of
+from jaxcat.runtime.backend import HOST, Array, Backend, PyTree, Scalar, backend_of
 from jaxcat.runtime.chunks import CHUNK, chunks_of, even_chunks, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.runtime.kernels import SMALL_CHUNK, Runner, sizes
 from jaxcat.runtime.placement import is_worth_moving
@@ -53,8 +53,8 @@ class RegressionLikelihood:
     data: dict[str, PyTree]
     size: int = jax.tree.static()
     shapes: tuple[int, ...] = jax.tree.static(default=())
-    offset: Array = None
-    weights: Array = None
+    offset: Array | None = None
+    weights: Array | None = None
     large: bool = jax.tree.static(default=False)  # a part of large data keeps the kernel of the whole
     whole: bool = jax.tree.static(default=False)  # no chunks in a trace, whose reverse mode would copy them
 
@@ -110,7 +110,7 @@ class RegressionLikelihood:
             return None
         terms = tuple(replace(term, block=term.block.resident) for term in self.terms)
         data, offset, weights = self.data, self.offset, self.weights
-        where = next(term.block.values.sharding for term in terms if term.block.values is not None)
+        where = next(x.sharding for term in terms if isinstance(x := term.block.values, jax.Array))
         if len(where.device_set) == 1:
             terms, data, offset, weights = jax.device_put((terms, data, offset, weights), where)
         return replace(self, terms=terms, data=data, offset=offset, weights=weights)
@@ -132,7 +132,7 @@ class RegressionLikelihood:
             or (found := merge_rows(columns, self.weights)) is None
         ):
             return None
-        distinct = dict(zip(map(id, columns), found[0], strict=True))
+        distinct: Any = dict(zip(map(id, columns), found[0], strict=True))
         small = replace(self._cut(lambda x: distinct.get(id(x))), weights=found[1], large=False)
         vars(small)["merged"] = None
         return small
@@ -161,7 +161,7 @@ class RegressionLikelihood:
             return self._cut(lambda x: np.asarray(x[rows]))
         return self if type(rows) is slice and rows.stop - rows.start == self.n_rows else self.take(rows)
 
-    def reweighted(self, weights: Array) -> Self:
+    def reweighted(self, weights: Array | None) -> Self:
         return replace(self, weights=weights)
 
     def with_response(self, y: Array) -> Self:
@@ -173,7 +173,7 @@ class RegressionLikelihood:
         terms = [term for term in self.terms if term.index.size]
         if rows is not None:
             terms = [term.take(itemgetter(rows)) for term in terms]
-        y: Array = self.data.get("y")
+        y: Any = self.data.get("y")
         return [t if t.pick is None else t.resolve(xp, y if rows is None else y[rows]) for t in terms]
 
     def shape_terms(self) -> list[Term]:
@@ -207,7 +207,7 @@ class RegressionLikelihood:
         """Whether an eager sweep visits these very rows, with BLAS."""
         return self.merged is None and self._resident is None
 
-    def _evaluator(self, function: RowFunction, theta: Array, weights: Array) -> Callable[..., Array]:
+    def _evaluator(self, function: RowFunction, theta: Array, weights: Array | None) -> Callable[..., Array]:
         """`function` of the predictors of all rows or, on the host, of a slice of them."""
         shape = theta[np.array(self.shapes)] if self.shapes else theta[:0]
         if backend_of(theta) is not HOST:
@@ -267,7 +267,7 @@ class RegressionLikelihood:
             terms += [Term(Block(columns[slot]), index, own_slots([slot])) for slot in range(slots)]
         return terms
 
-    def positions(self, basis: Basis) -> tuple[Array, int]:
+    def positions(self, basis: Basis) -> tuple[Array, Scalar]:
         """Where the working coordinates are among the coefficients of `working_terms`, and their number."""
         return np.where(
             basis.mixed, self.size + np.cumsum(basis.mixed) - 1, basis.own
@@ -367,7 +367,8 @@ class RegressionLikelihood:
         return self.totals(function, w, basis)
 
     def _over_categories(self, w: Array, basis: Basis | None) -> Array:
-        xp, total = backend_of(w).xp, 0.0
+        xp = backend_of(w).xp
+        total: Any = 0.0
         for category in range(self.model.categories or 0):
             case = self.with_response(xp.full_like(self.data["y"], category))
             chance = xp.exp(case.row_values(natural(basis, w)))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -100,7 +101,9 @@ class Derivatives:
         value, score, information = self._second(eta, shape, data)
         if self.expected and self.model.outcomes is not None:
             outcomes = self.model.outcomes(eta, shape, data)
-            mean = sum(jnp.where(p > 0, p * self._second(eta, shape, other)[2], 0.0) for p, other in outcomes)
+            mean: Any = sum(
+                jnp.where(p > 0, p * self._second(eta, shape, other)[2], 0.0) for p, other in outcomes
+            )
             own = np.isin(np.arange(len(score)), self.model.nonaffine)
             information = jnp.where(own & own[:, None], information, mean) if own.any() else mean
         if self.diagonal:

@@ -94,7 +94,7 @@ class RegressionBatch(_Batch):
         missing = np.isnan(responses)
         responses[missing] = np.broadcast_to(prepared.response.numeric(), responses.shape)[missing]
 
-        def checked(name: Any, y: Array, columns: dict[str, Array]) -> Array:
+        def checked(name: Any, y: Array, columns: Mapping[str, Array]) -> Array:
             return row_data(self.model, _response(name, y), columns, self.weighting)[0]["y"]
 
         tiled = {key: np.tile(x, len(names)) for key, x in prepared.columns.items() if key != "offset"}

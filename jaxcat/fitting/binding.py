@@ -73,7 +73,7 @@ def parameter_names(layout: PytreeLayout) -> list[str]:
     return names
 
 
-def _replaced(rows: plain.Leaves, position: int, y: Array) -> plain.Leaves:
+def _replaced(rows: tuple[Any, ...], position: int, y: Array) -> plain.Leaves:
     return (*rows[:position], y, *rows[position + 1 :])
 
 
@@ -100,7 +100,7 @@ def _outcomes(hooks: Hooks, rows_loglik: Any, layout: PytreeLayout, tree: DataTr
     def outcomes(theta: Array, rows: plain.Leaves) -> tuple[Array, plain.Leaves]:
         params, data, y = layout.unravel(theta), tree.join(rows), rows[position]
         if support is not None:
-            values = jax.vmap(lambda v: jnp.broadcast_to(v, y.shape))(jnp.asarray(support, y.dtype))
+            values: Array = jax.vmap(lambda v: jnp.broadcast_to(v, y.shape))(jnp.asarray(support, y.dtype))
             chances = jax.vmap(lambda v: jnp.exp(rows_loglik(theta, _replaced(rows, position, v))))(values)
         elif simulate is not None:
             values = jax.vmap(simulate, (0, None, None))(

@@ -81,9 +81,9 @@ class Bootstrap(Members, Storable):
         return self._good.cov(min_periods=len(self._good))
 
     @cached_property
-    def acceleration(self) -> Array:
+    def acceleration(self) -> np.ndarray:
         """The BCa interval's constant for each statistic."""
-        return self._accelerate()
+        return np.asarray(self._accelerate())
 
     def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
         """Intervals of level `1 - alpha`: "percentile", or "bca" (bias-corrected and accelerated)."""

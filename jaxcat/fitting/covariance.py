@@ -25,7 +25,7 @@ class Covariances(Fitted):
 
     def _codes(self, labels: Any) -> list[Array]:
         """Codes for the rows of the likelihood, for each way of grouping that `labels` names."""
-        codes = cluster_codes(labels, self._prepared, self._rows_given, len(self._weights))
+        codes: list[Any] = cluster_codes(labels, self._prepared, self._rows_given, len(self._weights))
         return codes if self._origin is None else [each[self._origin] for each in codes]
 
     def _with_sandwich(self, sandwich: Sandwich) -> Self:

@@ -11,7 +11,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.hypotheses import as_matrix, written
 from jaxcat.inference.profiles import Profile
 from jaxcat.inference.results import wald_columns
-from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.backend import Array, ArrayLike, PyTree
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,8 +49,8 @@ class Estimating(Fitted):
         errors: Array,
         alpha: float,
         method: str = "wald",
-        shift: Array = 0.0,
-        null: Array = 0.0,
+        shift: ArrayLike = 0.0,
+        null: Any = 0.0,
     ) -> "pd.DataFrame":
         """Estimates with their intervals by `method`, and with its tests against `null` unless that is None.
 
@@ -71,7 +71,9 @@ class Estimating(Fitted):
             del columns["statistic"], columns["pvalue"]
         return _frame(columns, found.labels)
 
-    def _parameter_table(self, at: list[int], alpha: float, method: str, null: Array = 0.0) -> "pd.DataFrame":
+    def _parameter_table(
+        self, at: list[int], alpha: float, method: str, null: ArrayLike | None = 0.0
+    ) -> "pd.DataFrame":
         labels, (values, regular) = [self._problem.names[j] for j in at], self._reported
         slopes = submodels.units(self, at).T if method == "profile" else None
         found = delta.Estimates(labels, values[at], slopes, regular[at])

@@ -86,7 +86,7 @@ class ManyFits(Members, Storable):
         return self._each("nobs", "df_resid", "llf", "deviance", "aic").assign(**hidden)
 
     @cached_property
-    def _dispersion(self) -> tuple[Array, Array]:
+    def _dispersion(self) -> tuple[Array, Any]:
         if not self._model.dispersion:
             return np.ones((len(self), 1)), None
         return tuple(self._each("dispersion", "df_resid").to_numpy().T[:, :, None])

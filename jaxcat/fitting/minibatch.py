@@ -93,7 +93,9 @@ def minibatch(
 
     values = jax.jit(afresh(row_values))
     if not isinstance(loglik, StructuredLoglik):
-        like = tuple(jax.ShapeDtypeStruct((batch_size + 1, *x.shape[1:]), x.dtype) for x in reader.tree.rows)
+        like: Any = tuple(
+            jax.ShapeDtypeStruct((batch_size + 1, *x.shape[1:]), x.dtype) for x in reader.tree.rows
+        )
         if not row_wise(row_values, freeze(row_values, free, like), free, like, batch_size + 2):
             raise ValueError(f"This loglik cannot be taken in minibatches. {NEEDS_ROWS}")
         reader.usable = lambda rows, start=free: np.isfinite(values(start, rows))

@@ -60,7 +60,7 @@ class Parameters:
             index = (
                 self.add([coefficient(j, p) for p in prefixes for j in columns]).reshape(len(prefixes), -1).T
             )
-        if len(ones) > 1:
+        if constant is not None and len(ones) > 1:
             self._constants += [(positions, constant) for positions in index.T]
         return index
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import listed
-from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.backend import Array, ArrayLike, PyTree
 from jaxcat.runtime.precision import standard_promotion
 
 _NO_SLOPE = re.compile(r"(^|[:.])(intercepts?|thresholds?|cutpoints?)(\[[\d, ]+\])?$", re.IGNORECASE)
@@ -48,7 +48,7 @@ class Ridge:
     strength: Any
     exclude: tuple[str, ...] | None = None
 
-    def strengths(self, names: Sequence[str], exempt: Array) -> Array:
+    def strengths(self, names: Sequence[str], exempt: Array) -> ArrayLike:
         """The strength on each of `names`. The mask `exempt` marks those that are no slopes."""
         if isinstance(self.strength, Mapping):
             strength = sum(named(name, names) * value for name, value in self.strength.items())

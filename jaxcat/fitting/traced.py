@@ -16,7 +16,7 @@ from jaxcat.engine.point import Sweep
 from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, row_function
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.trees import DataTree
-from jaxcat.runtime.backend import TRACED, Array, PyTree, known
+from jaxcat.runtime.backend import TRACED, Array, ArrayLike, PyTree, known
 from jaxcat.runtime.chunks import CHUNK
 from jaxcat.runtime.freeze import freeze
 from jaxcat.runtime.precision import callers_precision
@@ -72,7 +72,12 @@ def _without_idle_gaps(tree: DataTree, weights: Array, structured: bool) -> Arra
 
 
 def traced_objective(
-    loglik: Loglik, params: PyTree, data: PyTree, weights: Array = None, penalty: Any = None, **hooks: Any
+    loglik: Loglik,
+    params: PyTree,
+    data: PyTree,
+    weights: Array | None = None,
+    penalty: Any = None,
+    **hooks: Any,
 ) -> tuple[Objective, Array, PytreeLayout, DataTree]:
     """The objective with JAX arrays as its leaves, the flat parameters, their layout, and the data."""
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
@@ -107,7 +112,7 @@ def mle(
     loglik: Loglik,
     init: PyTree,
     data: PyTree = None,
-    weights: Array = None,
+    weights: Array | None = None,
     penalty: Callable[[PyTree], Array] | None = None,
     optimizer: Any = "newton",
     *,
@@ -152,7 +157,7 @@ def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
 
 
 @_on_any_mesh
-def _total_score(loglik: Loglik, params: PyTree, data: PyTree, weights: Array) -> PyTree:
+def _total_score(loglik: Loglik, params: PyTree, data: PyTree, weights: Array | None) -> PyTree:
     objective, theta, layout, _ = traced_objective(loglik, params, data, weights)
     return layout.unravel(_sweep(objective, theta, 1, False).score)
 
@@ -162,7 +167,7 @@ def score(
     loglik: Loglik,
     params: PyTree,
     data: PyTree = None,
-    weights: Array = None,
+    weights: Array | None = None,
     *,
     per_observation: bool = False,
 ) -> PyTree:
@@ -182,7 +187,7 @@ def information(
     params: PyTree,
     data: PyTree = None,
     kind: str = "observed",
-    weights: Array = None,
+    weights: Array | None = None,
     **hooks: Any,
 ) -> Array:
     """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. `hooks` are `mle`'s."""
@@ -206,7 +211,7 @@ def inverse_form(matrix: Array, vector: Array) -> Array:
 
 
 @callers_precision()
-def wald_statistic(solution: Solution, matrix: Array, values: Array = 0.0) -> Array:
+def wald_statistic(solution: Solution, matrix: Array, values: ArrayLike = 0.0) -> Array:
     """Wald's statistic for `matrix @ theta = values`, where `theta` is the flat estimate.
 
     It is chi-square with one degree of freedom for each row of `matrix`. The rows must be independent.
@@ -235,7 +240,7 @@ def score_statistic(
     params: PyTree,
     data: PyTree = None,
     kind: str = "observed",
-    weights: Array = None,
+    weights: Array | None = None,
     **hooks: Any,
 ) -> Array:
     """Rao's statistic for the larger model's `loglik`, at the `params` that a smaller model's fit gives it.

@@ -239,7 +239,7 @@ def scan(x: np.ndarray) -> tuple[np.ndarray, bool, list[int]]:
     """In one read: random sums of each chunk's columns, whether all is finite, and the constant columns."""
     probe = _probe()
 
-    def read(rows: slice) -> tuple[np.ndarray, bool, float]:
+    def read(rows: slice) -> tuple[Any, bool, float]:
         chunk = x[rows]
         sums = HOST.times_rows(probe[None, : len(chunk)], chunk)[0]
         if not (finite := bool(np.isfinite(sums).all())):

@@ -85,10 +85,9 @@ class Design:
                 continue
             if not stay.all():
                 columns = stay if stay[0] or not stay[1:].all() else slice(1, None)
-                if block.codes is None:
-                    block = Block(block.values[:, columns])
-                else:
-                    block = replace(block, table=block.table[:, columns])
+                part: Any = block.values if block.codes is None else block.table
+                part = part[:, columns]
+                block = Block(part) if block.codes is None else replace(block, table=part)
             blocks.append((block, moved[positions[stay]]))
         terms = {k: tuple(moved[list(at)].tolist()) for k, at in self.terms.items() if k not in labels}
         return replace(
@@ -128,7 +127,7 @@ class Design:
                 values = values * (codes < block.levels)[:, None]
                 codes = np.where(values.any(axis=1), codes, block.levels)
             if codes is not None:
-                yield codes, block.levels + 1
+                yield np.asarray(codes), block.levels + 1
             if values is not None:
                 yield from values.T
 

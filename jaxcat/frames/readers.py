@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
     rows: Any
     n: int
-    weights: Array
+    weights: np.ndarray | None
     missing: int
     checksums: list[int]
 
@@ -40,14 +40,14 @@ class Weighted(NamedTuple):
     """Arrays with their weights, to be cut into batches together."""
 
     data: PyTree
-    weights: Array
+    weights: Any
 
 
 def _checksum(values: Array) -> int:
     return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))
 
 
-def _positive(values: Array, label: str) -> Array:
+def _positive(values: np.ndarray, label: str) -> np.ndarray:
     if (values < 0).any() or np.isinf(values).any():
         raise ValueError(f"The {label} must be finite and not negative. Set them to 0 to leave rows out.")
     return values > 0
@@ -94,7 +94,7 @@ class TreeReader:
             return Weighted({key: batch[key] for key in others.values()}, source.raw(self.weights))
         return Weighted({name: source.raw(name) for name in others}, source.raw(self.weights))
 
-    def _leaves(self, found: Any) -> list[Array]:
+    def _leaves(self, found: Any) -> list[np.ndarray]:
         own = self.tree
         leaves = [np.asarray(found.leaves[i]) for i in own.positions] if found.tree == own.tree else []
         if [x.shape for x in leaves] != [(len(leaves[0]) if leaves else 0, *x.shape[1:]) for x in own.rows]:

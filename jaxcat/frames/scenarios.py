@@ -97,7 +97,8 @@ class Scenarios:
         """A numeric variable in the rows in use."""
         for design in self.matrices.values():
             if name in design.names:
-                return np.asarray(design.blocks[0][0].values[at, design.names.index(name)], float)
+                matrix: Any = design.blocks[0][0].values
+        return np.asarray(matrix[at, design.names.index(name)], float)
         return self.column(name, at).numbers(name)
 
     def codes(self, name: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcat.errors import listed
 from jaxcat.frames.response import Response
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Support:
     trials: bool = False
     needs: str = ""
 
-    def contains(self, y: Array, trials: Array = 1.0) -> Array:
+    def contains(self, y: Array, trials: ArrayLike = 1.0) -> Array:
         """Whether `y` lies between the ends. It may be traced."""
         upper = trials if self.trials else self.upper
         return (y > self.lower) & (y < upper) if self.open else (y >= self.lower) & (y <= upper)
@@ -66,7 +66,7 @@ def refuse_weighted_fractions(response: Response, y: Array) -> None:
     _refuse(response, y, _fractional(y), rule)
 
 
-def _binary(response: Response) -> tuple[Array, str]:
+def _binary(response: Response) -> tuple[np.ndarray, str]:
     codes, levels, _ = response.categories()
     if len(levels) != 2:
         raise ValueError(
@@ -77,7 +77,7 @@ def _binary(response: Response) -> tuple[Array, str]:
 
 
 def successes(
-    response: Response, trials: Array, precision: Array, quasi: bool
+    response: Response, trials: Array | None, precision: Array | None, quasi: bool
 ) -> tuple[dict[str, Array], str | None]:
     """The successes `y` with any `trials`, and the level that counts as a success if it has a name.
 

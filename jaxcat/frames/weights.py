@@ -5,8 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxcat.runtime.backend import Array
-
 
 @dataclass(frozen=True, eq=False)
 class Frequencies:
@@ -53,7 +51,7 @@ class Weighting:
         """Whether they were given as a bare `weights=`, which means other things in other packages."""
         return self.given is not None and not self.sampling and not self.declared
 
-    def checked(self, values: Array) -> Array:
+    def checked(self, values: Any) -> np.ndarray | None:
         """The weights of the likelihood, from their `values` in the rows in use.
 
         Sampling weights are scaled to a mean of one, so that a penalty weighs as much as without them.

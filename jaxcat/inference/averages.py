@@ -14,7 +14,7 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.frames.scenarios import Scenario, Scenarios
 from jaxcat.frames.variables import Variable
 from jaxcat.inference.prediction import Evaluated, Surface, in_chunks
-from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.backend import HOST, Array, Scalar, add_up
 
 Changes = Mapping[str, Any]
 
@@ -24,7 +24,7 @@ def pulled(rows: RegressionLikelihood, slopes: Array) -> Array:
     slots, total = rows.model.slots, np.zeros((len(slopes), rows.size))
     for term in rows.resolved_terms():
         for index, targets in zip(term.index.T, term.loading, strict=True):
-            w = sum(multiplier * slopes[:, slot] for slot, multiplier in targets)
+            w = add_up(multiplier * slopes[:, slot] for slot, multiplier in targets)
             total[:, index] += finish_cross(np, term.block, cross(HOST, term.block, w, ONES), ONES)[..., 0]
     if slopes.shape[1] > slots:
         total[:, list(rows.shapes)] += slopes[:, slots:].sum(axis=-1)
@@ -35,7 +35,7 @@ class Mean(NamedTuple):
     """A marginal mean with its gradient, and the share of its rows that have an infinite predictor."""
 
     total: Array
-    infinite_share: float
+    infinite_share: Scalar
 
 
 class Averages:

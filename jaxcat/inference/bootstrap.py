@@ -27,7 +27,7 @@ class Units:
 
     likelihood: Any
     weights: Array
-    cluster: Array = None
+    cluster: Array | None = None
 
     def __post_init__(self) -> None:
         if not self.likelihood.independent:
@@ -171,7 +171,7 @@ def quantiles(values: Array, levels: Array) -> Array:
     return np.where(np.isinf(low), low, np.where(np.isinf(high), high, low + share * (high - low)))
 
 
-def bca_levels(values: Array, estimate: float, acceleration: float, levels: Array) -> Array:
+def bca_levels(values: Array, estimate: float, acceleration: float, levels: Array) -> np.ndarray:
     """The levels at which to take quantiles of `values`, corrected for bias and acceleration."""
     values = values[~np.isnan(values)]
     ties = np.isclose(values, estimate, rtol=1e-9, atol=0.0)  # discrete data reproduce the estimate

@@ -6,6 +6,7 @@ it the score test of one more parameter a cell, with a chi-square distribution f
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def _cells(chances: Array, totals: Array, bins: Array, groups: int) -> Array:
     return cells
 
 
-def _bins(totals: Array, ordered: bool, most: int = 6) -> Array:
+def _bins(totals: np.ndarray, ordered: bool, most: int = 6) -> Array:
     """Pool rare categories: ordered ones with their neighbours, into `most` bins at most."""
     least = max(_VARIANCE, totals.sum() / most if ordered and len(totals) > most else 0.0)
     bins, current, filled = np.zeros(len(totals), np.intp), 0, 0.0
@@ -64,7 +65,7 @@ def _grouped_test(
         both = np.hstack([np.eye(size)[cells[at].ravel()] - share[row], scores])
         return np.vstack([counts[at].ravel() @ both, (both.T * (totals[at, None] * p).ravel()) @ both])
 
-    total: Array = sum(in_chunks(sums, len(totals), chances.shape[1] * (size + root.shape[1] + slots)))
+    total: Any = sum(in_chunks(sums, len(totals), chances.shape[1] * (size + root.shape[1] + slots)))
     gap, covariance = total[0], total[1:]
     explained = covariance[:size, size:] @ np.linalg.pinv(covariance[size:, size:], 1e-12, hermitian=True)
     spread = np.sqrt(np.maximum(covariance.diagonal()[:size], 1e-6))
@@ -78,7 +79,7 @@ def _grouped_test(
 def goodness_of_fit(
     surface: Surface,
     rows: RegressionLikelihood,
-    counts: Array,
+    counts: np.ndarray,
     chances: Array,
     statistics: tuple[float, float],
     ordered: bool,

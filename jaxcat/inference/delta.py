@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcat.errors import listed
 from jaxcat.inference.fitted import Fitted
-from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.backend import Array, ArrayLike, PyTree
 from jaxcat.runtime.freeze import freeze
 
 
@@ -18,11 +18,11 @@ class Estimates(NamedTuple):
 
     labels: Sequence[str]
     values: Array
-    slopes: Array
+    slopes: Any
     regular: Array
 
 
-def linear(fit: Fitted, labels: Sequence[str], matrix: Array, shift: Array = 0.0) -> Estimates:
+def linear(fit: Fitted, labels: Sequence[str], matrix: Array, shift: ArrayLike = 0.0) -> Estimates:
     """`matrix @ theta + shift`. It may be finite although some of its parameters are not."""
     optimum = fit._optimum
     values, regular = optimum.evaluate(matrix)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxcat.engine.outcomes import around
 from jaxcat.inference.law import Data, LogDensity
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike, PyTree, Scalar
 from jaxcat.runtime.row_functions import RowFunction
 
 MAX_COUNT = 100_000
@@ -42,14 +42,14 @@ class DiscreteLaw:
         return jnp.where(logs > -jnp.inf, jnp.exp(logs), 0.0)
 
     def _sum(
-        self, terms: Callable[..., list[Array]], eta: Array, shape: Array, data: Data, enough: Array = 2.0
+        self, terms: Callable[..., list[Array]], eta: Array, shape: Array, data: Data, enough: ArrayLike = 2.0
     ) -> Array:
         """The total probability, and then the sums of `terms(outcomes, masses, cumulative masses)`.
 
         Counts are summed until what is left is negligible and `y` is passed, or the total is `enough`.
         """
 
-        def block(outcomes: Array, before: Array) -> tuple[Array, Array]:
+        def block(outcomes: Array, before: ArrayLike) -> tuple[Array, Array]:
             masses = self.masses(outcomes, eta, shape, data)
             parts = [masses, *terms(outcomes, masses, before + jnp.cumsum(masses))]
             return jnp.stack([part.sum(dtype=masses.dtype) for part in parts]), masses[-1]
@@ -63,7 +63,7 @@ class DiscreteLaw:
             most = data.get("trials", 1.0) if self.log_density.support.trials else MAX_COUNT
             return open_end & (sums[0] < jnp.minimum(enough, 1 + TOLERANCE)) & (start <= most)
 
-        def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def advance(state: PyTree) -> PyTree:
             start, sums, _ = state
             more, last = block(start + np.arange(float(_AT_ONCE)), sums[0])
             return start + _AT_ONCE, sums + more, last
@@ -116,11 +116,11 @@ def greatest_gain(
     A fractional `y` stands for `whole` responses with that mean, as in a pooled exponential family.
     """
 
-    def value(eta: Array) -> Array:
+    def value(eta: Array) -> Scalar:
         pairs = around(data["y"], True) if whole else [(1.0, data["y"])]
         return sum(share * loglik(eta, shape, {**data, "y": y}) for share, y in pairs)
 
-    best = eta
+    best = jnp.asarray(eta)
     for slot in freed:
         best = best.at[slot].set(_climb(lambda x, at=best.at[slot]: value(at.set(x)), best[slot]))  # type: ignore[misc]
     return value(best) - value(eta)

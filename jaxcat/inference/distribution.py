@@ -15,7 +15,7 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.inference.derived import MAX_COUNT, TOLERANCE, DiscreteLaw
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.law import ResponseLaw
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, add_up
 from jaxcat.runtime.chunks import chunks_of
 from jaxcat.runtime.row_functions import RowFunction, static
 
@@ -44,7 +44,9 @@ class Distribution:
     def _predictors(self) -> Array:
         return self.fit._likelihood.predictors(self.fit._optimum.theta)
 
-    def _call(self, hook: Callable[..., Array], rng: Any = None, y: Array = None, at: Any = ALL) -> Array:
+    def _call(
+        self, hook: Callable[..., Array], rng: Any = None, y: Array | None = None, at: Any = ALL
+    ) -> Array:
         """`simulate(rng, eta, ...)`, or `cdf(eta, y, ...)` or its like, for the rows `at`."""
         law, data, shapes = self.law, self.data, self.fit._optimum.likelihood.shapes
         given = law.signature.keywords(self.fit._optimum.theta[list(shapes)])
@@ -69,7 +71,9 @@ class Distribution:
             return []
         found = [DiscreteLaw(law.log_density, first) for first in range(int(min(y.min(), 1)) + 1)]
         if np.ptp(y) < 32:  # such as a binary response, whose formula gives nonsense at 2
-            seen = DiscreteLaw(law.log_density, values=tuple(np.arange(y.min(), y.max() + 1.0).tolist()))
+            seen = DiscreteLaw(
+                law.log_density, values=tuple(np.arange(float(y.min()), float(y.max()) + 1).tolist())
+            )
             found.insert(0 if y.max() == 1 else len(found), seen)
         return found
 
@@ -122,7 +126,7 @@ class Distribution:
         """How often the fit expects each of `outcomes`, over all its rows."""
         masses = static(DiscreteLaw.masses, self.need_discrete("Probabilities need", "support="), outcomes)
         weights = self.fit._weights
-        return sum(self._by_row(masses, at) @ weights[at] for at in chunks_of(len(weights), 4096))
+        return add_up(self._by_row(masses, at) @ weights[at] for at in chunks_of(len(weights), 4096))
 
     def _need_distribution(self, purpose: str) -> None:
         if self.law.quasi:

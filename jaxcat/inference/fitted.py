@@ -40,7 +40,7 @@ class Fitted(EagerResult):
     _prepared: Prepared | None = None
     _guard: Callable[[], None] | None = None
     _sandwich: Sandwich | None = field(default=None, kw_only=True)
-    _origin: Array = field(default=None, kw_only=True)
+    _origin: Array | None = field(default=None, kw_only=True)
 
     @property
     def _rows_given(self) -> Rows | None:
@@ -97,7 +97,7 @@ class Fitted(EagerResult):
         return self._optimum.likelihood
 
     @cached_property
-    def _weights(self) -> Array:
+    def _weights(self) -> np.ndarray:
         """The weight of each row of the likelihood."""
         likelihood = self._problem.objective.likelihood
         return np.ones(likelihood.n_rows) if likelihood.weights is None else np.asarray(likelihood.weights)
@@ -242,14 +242,14 @@ class Fitted(EagerResult):
         return self._roots[information].copy()
 
     @cached_property
-    def _reported(self) -> tuple[Array, Array]:
+    def _reported(self) -> tuple[np.ndarray, np.ndarray]:
         """All parameters as they are reported, and which of them have ordinary Wald inference."""
         optimum = self._optimum
         if optimum.limit is None and not optimum.bounds:
             values, regular = optimum.theta, np.full(len(optimum.theta), not optimum.on_edge)
         else:
             values, regular = optimum.evaluate(np.eye(len(optimum.theta)))
-        return np.where(optimum.aliased, np.nan, values), regular & ~optimum.aliased
+        return np.where(optimum.aliased, np.nan, values), np.where(optimum.aliased, False, regular)
 
     @cached_property
     def _standard_errors(self) -> Array:

@@ -65,36 +65,36 @@ class GoodnessOfFit:
 
 
 class _Cells(NamedTuple):
-    """Counts as their laws need them: the expected `count` of the rarer outcome, and one over the trials."""
+    """Counts as their laws need them: the `expected` count of the rarer outcome, and one over the trials."""
 
-    count: Array
+    expected: Array
     share: Array
 
     @property
     def chance(self) -> Array:
-        return self.count * self.share
+        return self.expected * self.share
 
     @property
     def variance(self) -> Array:
-        return self.count * (1 - self.chance)
+        return self.expected * (1 - self.chance)
 
     def take(self, at: Any) -> "_Cells":
-        return _Cells(self.count[at], self.share[at])
+        return _Cells(self.expected[at], self.share[at])
 
     def mean_deviance(self) -> Array:
         """The expected deviance of each cell, which the chi-square law takes to be one."""
         found = 1 + (1 - self.chance * (1 - self.chance)) / (6 * self.variance)
-        (mu, share), k = self.take(self.count < 10), np.arange(40.0)[:, None]
+        (mu, share), k = self.take(self.expected < 10), np.arange(40.0)[:, None]
         n = 1 / np.maximum(share, 1e-7)
         odds = np.maximum(n - k, 0.0) / (k + 1) * mu / (n - mu)
         mass = (1 - mu / n) ** n * np.cumprod(np.vstack([np.ones(len(n)), odds[:-1]]), axis=0)
         each = 2 * (special.kl_div(k, mu) + special.kl_div(np.maximum(n - k, 0), n - mu))
-        found[self.count < 10] = (mass * each).sum(axis=0)
+        found[self.expected < 10] = (mass * each).sum(axis=0)
         return found
 
     def chi_square_holds(self, df: float) -> bool:
         """Whether the deviance has nearly the mean of the chi-square law, and Pearson's X2 its variance."""
-        some = self.take(slice(None, None, max(len(self.count) // 4096, 1)))
+        some = self.take(slice(None, None, max(len(self.expected) // 4096, 1)))
         if df <= 0 or np.median(some.share) > 0.34:
             return False
         if not abs(np.minimum(1 / some.variance - 6 * some.share, 4.0).mean()) < 0.8:  # the excess kurtosis
@@ -118,7 +118,7 @@ def _cells(rows: Diagnostics, total: Any, first: Any, dispersion: float) -> tupl
 
 
 def _farrington(
-    name: str, cells: _Cells, residuals: Array, leverage: Array, w: Array, df: float
+    name: str, cells: _Cells, residuals: Array, leverage: Array, w: np.ndarray, df: float
 ) -> TestResult:
     """Pearson's X2 less its linear part, which frees it of the estimates. It holds in sparse data.
 
@@ -126,11 +126,11 @@ def _farrington(
     moments; the statistic is given on the scale of that law.
     """
     skew, pairs = (1 - 2 * cells.chance) / np.sqrt(cells.variance), 1 - cells.share
-    excess = w @ (residuals**2 - skew * residuals - 1 + leverage * pairs)
+    excess = float(w @ (residuals**2 - skew * residuals - 1 + leverage * pairs))
     kept = df / w.sum()
-    variance = 2 * kept * (w @ pairs)
+    variance = 2 * kept * float(w @ pairs)
     # The cap keeps cells in which two events all but never occur from setting the skewness.
-    third = kept * (w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0))))
+    third = kept * float(w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0))))
     matched = min(8 * variance**3 / third**2, df) if third > 0 else df
     return chi_square_test(name, matched + excess * np.sqrt(2 * matched / variance), round(matched, 6))
 
@@ -192,7 +192,7 @@ def goodness_of_fit(rows: Diagnostics) -> GoodnessOfFit:
 
     deviance = w @ rows.unit_deviance if len(first) == len(w) else 2 * rows.gain_in_patterns(first, total)
     df, squares = (
-        _residual_df(rows, live.sum()),
+        _residual_df(rows, float(live.sum())),
         w @ rows.oriented_pearson**2 if rows.has_variance else np.nan,
     )
     pearson, sparse, farrington, pure_df, scale = squares, True, None, None, 1.0

@@ -76,7 +76,7 @@ class _Constants:
     def limit(self, j: int, z: Array) -> float:
         """The end of its range towards which the parameter of constant `j` has gone."""
         if self.bounds.mask[j]:
-            return self.bounds.limit(j, z[j] > 0)
+            return self.bounds.limit(j, bool(z[j] > 0))
         return float(np.sign(z[j] * self.embedding.constants[self.positions[j], j]) * np.inf)
 
 
@@ -177,7 +177,7 @@ def _dispersion(large: Fitted, small: Fitted) -> Dispersion | None:
 
 def _search(large: Fitted, small: Fitted) -> Null | None:
     big, little = observed(large), observed(small)
-    shift = np.zeros(big.n_rows)
+    shift: Array = np.zeros(big.n_rows)
     alike = big.has_design and little.has_design and big.model.loglik == little.model.loglik
     if not alike and large._dispersion_df is None and big.independent and little.independent:
         shift = small._row_constants()[small._weights > 0] - large._row_constants()[large._weights > 0]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Lost(NamedTuple):
 
     idle: frozenset[int] = frozenset()
     singular: frozenset[int] = frozenset()
-    theta: Array = None
+    theta: Any = None
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Null:
     fit: Fitted
     matrix: Array
     values: Array
-    near: Array = None
+    near: Array | None = None
     known_maximum: float | None = None
     known_identified: bool = False
 
@@ -150,7 +150,7 @@ class Null:
         return Lost(first.idle & second.idle, first.singular & second.singular, first.theta)
 
     @property
-    def _start(self) -> Array:
+    def _start(self) -> Array | None:
         """Wald's approximation, the usual start, means nothing on the way to a limit."""
         return self._placed(self._inner) if self.near is None and self.ends else self.near
 
@@ -215,7 +215,7 @@ class Null:
             raise IrregularError(cause, "Use lr_test or link_test.")
 
 
-def zero_null(fit: Fitted, matrix: Array, near: Array = None) -> Null:
+def zero_null(fit: Fitted, matrix: Array, near: Array | None = None) -> Null:
     """The hypothesis `matrix @ theta = 0`."""
     return Null(fit, matrix, np.zeros(len(matrix)), near)
 

@@ -14,7 +14,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import unaliased
 from jaxcat.inference.testing import quadratic_form, wald_statistic
-from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.backend import HOST, Array, ArrayLike
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Study:
     model_df: float | None = None
     per_df: float = 1.0
 
-    def power(self, n: Array, alpha: float) -> Array:
+    def power(self, n: ArrayLike, alpha: float) -> Array:
         critical_value(alpha)  # checks alpha
         if not (np.asarray(n) > (self.model_df or 0)).all():
             raise ValueError(f"n must be above {self.model_df or 0:g}.")

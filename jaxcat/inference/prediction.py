@@ -43,7 +43,7 @@ class Surface:
     labels: Sequence[Any] | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
     monotone: bool = False
-    offset_loading: Sequence[float] | None = None
+    offset_loading: Sequence[float] | Array | None = None
     data: Sequence[str] = field(default=())
 
     @property
@@ -71,7 +71,8 @@ class Surface:
     def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
         """The function and its derivatives up to `order`, at their limits."""
         optimum, function = self.fit._optimum, static(_derivatives, self.function, order)
-        runs_away, known = np.zeros(rows.n_rows, bool), np.ones(rows.n_rows, bool)
+        runs_away: Array = np.zeros(rows.n_rows, bool)
+        known: Array = np.ones(rows.n_rows, bool)
         if optimum.limit is None:
             out = self.run(function, rows, rows.predictors(optimum.theta))
         else:
@@ -164,7 +165,7 @@ def _with_intervals(
 ) -> list[Array]:
     if surface.monotone and surface.slots == 1 and not found.slopes[:, 1:].any():
         spread = standard_errors(rows, np.ones((1, 1, 1)), root)
-        se = np.abs(found.slopes[:, 0]) * spread
+        se: Array = np.abs(found.slopes[:, 0]) * spread
         ends = _mapped_interval(surface, rows, found, critical * spread)
     else:
         se = standard_errors(rows, found.slopes, root)

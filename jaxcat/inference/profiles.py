@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +17,16 @@ from jaxcat.inference.nulls import Null
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.submodels import restricted_optimum
 from jaxcat.inference.testing import lr_test
-from jaxcat.runtime.backend import HOST, Array
+from jaxcat.runtime.backend import HOST, Array, ArrayLike
 from jaxcat.solve.newton import Status
 
 _COSTLY = 3e7  # from this many products in the information on, a value and a score are the cheaper sweeps
 _EDGE = 30.0  # a bounded parameter's free coordinate, beyond which it counts as at its bound
 
 
-def _direct(fit: Fitted, slope: Array, reach: float, correction: Array = 0.0) -> tuple[float, Array] | None:
+def _direct(
+    fit: Fitted, slope: Array, reach: float, correction: ArrayLike = 0.0
+) -> tuple[float, Array] | None:
     """The `slope @ w` at which the profile's signed root is `reach`, or None if the steps do not get there.
 
     Also returns how far that point lies from Wald's, which is a good `correction` at the other end too.
@@ -38,7 +41,8 @@ def _direct(fit: Fitted, slope: Array, reach: float, correction: Array = 0.0) ->
         optimum.value - (optimum.limit.constant if optimum.limit else 0.0) - reach**2 * fit.dispersion / 2
     )
     exact = objective.penalty is not None or objective.likelihood.n_rows * len(w) ** 2 < _COSTLY
-    score, excess, previous = np.zeros(len(own)), reach**2 * fit.dispersion / 2, np.inf
+    score: Array = np.zeros(len(own))
+    excess, previous = reach**2 * fit.dispersion / 2, np.inf
     wald, tolerance = None, 1e-7
     for _ in range(25):
         uphill, outward = score @ root, own @ root
@@ -56,7 +60,7 @@ def _direct(fit: Fitted, slope: Array, reach: float, correction: Array = 0.0) ->
         if exact:
             sweep = objective.sweep_working(w)
         else:
-            sweep = Sweep(objective.sweep_working(w, 0).value, objective.sweep_working(w, 1).score, None)
+            sweep = Sweep(objective.sweep_working(w, 0).value, objective.sweep_working(w, 1).score)
         value, score, information, _ = sweep if space is None else along(space.directions, sweep)
         excess = value - target
         if exact:
@@ -101,9 +105,8 @@ class Profile:
         self.fit._check_data()
         optimum, touched = self.fit._optimum, np.flatnonzero(self.contrast)
         self.model = optimum.model
-        self.solved: dict[
-            float, tuple[float, Array]
-        ] = {}  # each value's maximum, and a start for its neighbours
+        # Each value's maximum, and a start for its neighbours.
+        self.solved: dict[float, tuple[float, Any]] = {}
         self.corrections: list[Array] = []
         self.slope = self.contrast if self.model.basis is None else self.contrast @ self.model.basis.matrix
         single = len(touched) == 1 and self.contrast[touched[0]] == 1
@@ -188,7 +191,7 @@ class Profile:
         if self.estimate == self._natural(way * np.inf):
             return self.estimate
         if self.estimate == self._natural(-way * np.inf):
-            start = self._free(self.contrast @ self.fit._problem.start)
+            start = self._free(float(self.contrast @ self.fit._problem.start))
             way *= -1 if outside(start) > 0 else 1
         else:
             start = self._free(self.estimate)

@@ -111,7 +111,7 @@ class Refitter:
             {},
         )
         if found is not None:
-            done = found.done
+            done = np.asarray(found.done)
             w[done], value[done] = found.w[done], found.value[done]
             params[done] = np.where(self.aliased, np.nan, natural(basis, w[done].T).T)
             if self.batcher.information is not None:

@@ -226,7 +226,7 @@ class Diagnostics:
     def deviance(self) -> Array:
         """Signed by the way that the row pulls its mean."""
         has_mean = "response" in self.law.predictions or self.distribution.discrete is not None
-        pull = np.where(has_mean and self.slope < 0, -self.scores[0], self.scores[0])
+        pull: Array = np.where(has_mean and self.slope < 0, -self.scores[0], self.scores[0])
         pull = self.response if has_mean and len(self.law.freed) > 1 else pull
         return np.where(pull < 0, -1.0, 1.0) * np.sqrt(self.unit_deviance)
 

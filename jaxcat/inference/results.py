@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def critical_value(alpha: float, df: float | None = None) -> float:
 
 
 def wald_columns(
-    values: Array, errors: Array, alpha: float, df: float | None = None, null: Array = 0.0
+    values: Array, errors: Array, alpha: float, df: float | None = None, null: ArrayLike = 0.0
 ) -> dict[str, Array]:
     """The columns of a tidy table of estimates: their tests against `null`, and their intervals."""
     reach = critical_value(alpha, df) * errors

@@ -13,7 +13,7 @@ from jaxcat.engine.design import Block, cross, finish_cross
 from jaxcat.engine.likelihood import Basis, natural
 from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.engine.rows import Derivatives, RowModel
-from jaxcat.runtime.backend import HOST, Array, PyTree
+from jaxcat.runtime.backend import HOST, Array, PyTree, add_up
 from jaxcat.runtime.chunks import CHUNK, chunks_of, sum_chunks
 
 _TOTALS = 1 << 18  # the clusters are taken in bands, whose total scores are at most this many numbers
@@ -81,7 +81,7 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
 
         def one(at: slice) -> list[Array]:
             part = take(at if rows is None else rows[at])
-            totals = _cluster_scores(part, theta, Block(None, labels[at], levels))
+            totals = _cluster_scores(part, theta, Block(None, labels[at], int(levels)))
             totals = totals if basis is None else totals @ basis.matrix
             if mean.any():
                 totals -= np.outer(np.bincount(labels[at], _weights(part), levels), mean)
@@ -90,7 +90,7 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
         (totals,) = sum_chunks(one, chunks_of(len(labels), 4 * CHUNK if likelihood.has_design else CHUNK))
         return totals.T @ totals
 
-    return sum(map(products, range(0, count, band)))
+    return add_up(map(products, range(0, count, band)))
 
 
 def crossed(codes: Array, other: Array) -> Array:
@@ -109,7 +109,7 @@ class Sandwich:
     kind: str = "HC0"
     information: str | None = None
     clusters: Sequence[Array] = ()
-    strata: Array = None
+    strata: Array | None = None
     sampled: bool = False
 
     def __post_init__(self) -> None:
@@ -176,7 +176,7 @@ class Sandwich:
         mean = likelihood.sweep(w, 2, False, basis).score / n if objective.shrinks else np.zeros(len(w))
         if not self.clusters:
             return outer_products(likelihood, w, basis)[1] - n * np.outer(mean, mean)
-        meat: Array = 0.0
+        meat: Any = 0.0
         for ways in range(1, len(self.clusters) + 1):
             for some in itertools.combinations(self.clusters, ways):
                 codes = functools.reduce(crossed, some)

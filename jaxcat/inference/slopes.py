@@ -4,6 +4,7 @@ The model is differentiated automatically, and the design by the product rule fr
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,8 @@ def average_slopes(averages: Averages, variables: Sequence[str], changes: Change
         if others:
             eta, own_gradient = rows.predictors(theta), pulled(rows, first)
         for name in others:
-            eta_slope, gradient, design_slope = np.zeros_like(eta), np.zeros_like(own_gradient), 0.0
+            eta_slope, gradient = np.zeros_like(eta), np.zeros_like(own_gradient)
+            design_slope: Any = 0.0
             slopes = {e: _slope(scenario, e, name) for e in averages.variable(name).smooth_parts}
             for moved in scenario.moved(name, slopes):
                 there = surface.rows(moved.designs, moved.columns)
@@ -54,7 +56,7 @@ def average_slopes(averages: Averages, variables: Sequence[str], changes: Change
     return dict(zip(linear + others, totals, strict=True))
 
 
-def _slope(scenario: Scenario, expression: Expression, name: str) -> Array:
+def _slope(scenario: Scenario, expression: Expression, name: str) -> np.ndarray:
     slope = scenario.slope(expression, name)
     if (lacking := np.isnan(slope).any(axis=1)).any():
         value = scenario.changes.get(name, scenario.data.values(name, scenario.at)[lacking.argmax()])

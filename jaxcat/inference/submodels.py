@@ -121,7 +121,7 @@ def levelled_off(objective: Objective, error: ConvergenceError, tolerance: float
     return Optimum(objective, objective, point, z, on_edge=True)
 
 
-def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array = None) -> Optimum:
+def restricted_optimum(fit: Fitted, matrix: Array, values: Array, near: Array | None = None) -> Optimum:
     """The supremum on `matrix @ theta = values`. `near` is a guess in working coordinates."""
     fit._check_data()
     try:
@@ -137,7 +137,9 @@ def with_information(optimum: Optimum, expected: bool) -> Optimum:
     return replace(optimum, point=optimum.objective.examine(optimum.z, True), expected=True)
 
 
-def refit(fit: Fitted, matrix: Array, values: Array, near: Array = None, penalised: bool = True) -> Optimum:
+def refit(
+    fit: Fitted, matrix: Array, values: Array, near: Array | None = None, penalised: bool = True
+) -> Optimum:
     """`restricted_optimum`, for its figures alone.
 
     Columns that are held at zero are left out of the sweeps, so a small submodel costs a small fit.

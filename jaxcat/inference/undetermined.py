@@ -48,12 +48,12 @@ def at_limit(
     for direction in witnesses(limit.margins, limit.inner, moves.reshape(-1, moves.shape[-1])):
         out = np.where(np.isclose(towards(direction), out, 1e-5, 1e-7), out, np.nan)
     # A predictor that only idle directions move is finite but unknown, so the result must not depend on it.
-    for slot, unknown in enumerate(every[:slots].any(axis=2) & ~moves[:slots].any(axis=2)):
+    for slot, unknown in enumerate(np.asarray(every[:slots].any(axis=2) & ~moves[:slots].any(axis=2))):
         for value in (-3.0, 3.0) if unknown.any() else ():
             other = eta.copy()
             other[slot, unknown] = value
             out = np.where(np.isclose(towards(limit.inner, other), out, 1e-5, 1e-7), out, np.nan)
-    return out, every.any(axis=(0, 2))
+    return out, np.asarray(every.any(axis=(0, 2)))
 
 
 def estimable(optimum: Optimum, designs: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxcat.engine.constraints import Constrained
 from jaxcat.links import quadrature, quantiles
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
 from jaxcat.links.support import level_outside
-from jaxcat.runtime.backend import Array, known
+from jaxcat.runtime.backend import Array, Scalar, known
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
@@ -178,7 +178,9 @@ class Link:
         return self.functions[kind](jnp.asarray(eta, float), **shape)
 
     @standard_promotion()
-    def log_tails(self, eta: Array, lower: Array = True, upper: Array = True, **shape: Array) -> tails.Tails:
+    def log_tails(
+        self, eta: Array, lower: Scalar = True, upper: Scalar = True, **shape: Array
+    ) -> tails.Tails:
         """`log F(eta)` and `log(1 - F(eta))`, or NaN where `F` is no probability.
 
         A tail that the masks `lower` and `upper` do not ask for is some finite number.
@@ -204,7 +206,9 @@ class Link:
             return low, high
         return _logs(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
 
-    def _without_flat_slopes(self, eta: Array, shape: Mapping[str, Array], own: Array, other: Array) -> Array:
+    def _without_flat_slopes(
+        self, eta: Array, shape: Mapping[str, Array], own: Scalar, other: Scalar
+    ) -> Array:
         """The one function, without derivatives where the tail that is wanted is 1 to rounding.
 
         They are zero there, but a formula that overflows on the way makes them NaN. XLA evaluates it once.
@@ -247,7 +251,7 @@ class Link:
         return jnp.exp(self.log_mean(eta, **shape))
 
     @standard_promotion()
-    def quantile(self, mean: Any, **shape: Array) -> Array:
+    def quantile(self, mean: Any, **shape: Scalar) -> Array:
         """The predictor at which the link has each `mean`, or NaN for a mean that it never reaches.
 
         This is the link proper, and the quantile function of a latent distribution. Shapes default to their
@@ -312,7 +316,7 @@ def _surveyed(logpdf: Function, shape: tuple[tuple[str, float], ...], dtype: Any
     )
 
 
-def _logs(p: Array, own: Array, other: Array) -> tails.Tails:
+def _logs(p: Array, own: Scalar, other: Scalar) -> tails.Tails:
     outside = jnp.where((p >= 0) & (p <= 1), 0.0, jnp.nan)
     held = jnp.where(own, p, 1.0)
     log_p = known(quick_log(held), jnp.log(held * underflow_guard(held)))

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.precision import standard_promotion
 from jaxcat.special.elementary import log1mexp
 from jaxcat.special.tails import Tails, by_side
@@ -88,7 +88,7 @@ def _mesh(density: Density) -> Mesh:
         mesh = Mesh(*panels.T)
         return jnp.where(mesh.error > 1, 2.0, mesh.error * jnp.exp((mesh.mass - mesh.mass.max()) / 2))
 
-    def split(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def split(state: PyTree) -> PyTree:
         panels, urgent, used = state
         worst = urgent.argmax()
         # The two halves, their left halves, and their right halves.

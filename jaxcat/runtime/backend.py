@@ -6,7 +6,8 @@ nothing; in a trace the same code becomes one XLA program.
 
 import functools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -17,14 +18,23 @@ from scipy.linalg import blas, lapack
 
 from jaxcat.runtime.grouping import in_groups
 
-Array: TypeAlias = Any
+Array: TypeAlias = np.ndarray | jax.Array
 """A NumPy array or a JAX array, whichever the backend in use works on."""
+ArrayLike: TypeAlias = Array | float
+"""An array, or one number that stands for all its entries."""
+Scalar: TypeAlias = Any
+"""One number or truth value of Python, NumPy or JAX. They share their operators, but no static type."""
 PyTree: TypeAlias = Any
 S = TypeVar("S")
 
 _CACHED_ITEMS = 1 << 17  # a temporary of this many doubles stays in the cache
 RUNS = 64
 """The rows of a long chunk are a multiple of this."""
+
+
+def add_up(parts: Iterable[Array]) -> Array:
+    """The sum of one array or more."""
+    return functools.reduce(operator.add, parts)
 
 
 class Backend:
@@ -67,15 +77,15 @@ class Backend:
     def eigh(self, a: Array) -> tuple[Array, Array]:
         return np.linalg.eigh(a)
 
-    def dot(self, a: Array, b: Array) -> Array:
+    def dot(self, a: Any, b: Any) -> Array:
         """`a @ b`. For a small result `@` holds the GIL; `dot` does not, but it copies a strided operand."""
         return np.dot(a, b) if a.flags.forc and b.flags.forc else a @ b
 
-    def rows_times(self, x: Array, b: Array) -> Array:
+    def rows_times(self, x: Any, b: Array) -> Array:
         """`(x @ b).T` for a design `x`."""
         return np.dot(b.T, x.T) if x.flags.forc else b.T @ x.T
 
-    def times_rows(self, w: Array, x: Array) -> Array:
+    def times_rows(self, w: Array, x: Any) -> Array:
         """`w @ x` for a design `x`. A strided one is put into runs, so that NumPy releases the GIL."""
         if x.flags.forc or len(x) % RUNS or x.size < _CACHED_ITEMS:
             return np.dot(w, x) if x.flags.forc else w @ x
@@ -86,7 +96,7 @@ class Backend:
         """A vector of `size` sums: those of the `values` at each `index`."""
         return np.bincount(index, values, size) if len(index) else np.zeros(size)
 
-    def segment_sum(self, codes: Array, size: int, w: Array, values: Array | None) -> Array:
+    def segment_sum(self, codes: Any, size: int, w: Array, values: Array | None) -> Array:
         """For each row of `w`, the sums of `w[i] * values[i]` by code: (len(w), size, columns)."""
         if values is None:
             return np.stack([np.bincount(codes, row, size) for row in w])[..., None]
@@ -96,7 +106,7 @@ class Backend:
         values = np.ascontiguousarray(values)
         return np.stack([csc_array((row, codes, starts), (size, len(codes))) @ values for row in w])
 
-    def _square(self, x: Array, scale: Array) -> Array:
+    def _square(self, x: Any, scale: Array) -> Array:
         """`x' diag(scale^2) x`, in pieces that stay in the cache unless the result itself would fill it."""
         n, p = x.shape
         step = math.ceil(n / math.ceil(n / (min(2 * _CACHED_ITEMS // p, 8192) if p <= 400 else 4096)))
@@ -118,7 +128,7 @@ class Backend:
             return self._square(a, np.sqrt(w[0]))[None]
         if n > (step := max(256, _CACHED_ITEMS // (q * min(m, p)), 4096 * (m == 1))):
             pieces = ((a[i : i + step], w[:, i : i + step], b[i : i + step]) for i in range(0, n, step))
-            return sum(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
+            return add_up(self.gram(x, v, x if a is b else y) for x, v, y in pieces)
         if m == 1:
             return (self.dot((a * w.T).T, b) if p < q else self.dot(a.T, b * w.T))[None]
         # Elementwise products cost far more than BLAS, so form as few of them as possible.

@@ -57,7 +57,7 @@ def map_chunks(function: Callable[[S], T], chunks: Sequence[S]) -> Iterator[T]:
         yield from others
 
 
-def gather(x: Array, rows: Any) -> Array:
+def gather(x: Any, rows: Any) -> Array:
     """`x[rows]`, on threads if that copies much of a matrix."""
     scattered = type(x) is type(rows) is np.ndarray and rows.dtype.kind == "i" and x.ndim == 2
     if not (scattered and x.flags.c_contiguous and len(rows) * x.shape[1] >= 1 << 18):

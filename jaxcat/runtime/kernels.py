@@ -65,7 +65,7 @@ def _kernel(
         block = jax.jit(lambda *args: [jnp.concatenate(parts(*args))] if slots < 4 else parts(*args))
 
         def fill(i: Array, outs: list[Array]) -> list[Array]:
-            at = {"start_index": i * _BLOCK, "axis": 1, "allow_negative_indices": False}
+            at: Any = {"start_index": i * _BLOCK, "axis": 1, "allow_negative_indices": False}
             found = block(lax.dynamic_slice_in_dim(packed, slice_size=_BLOCK, **at), *shape)
             return [lax.dynamic_update_slice_in_dim(*pair, **at) for pair in zip(outs, found, strict=True)]
 
@@ -80,7 +80,7 @@ class Runner:
     """`over_rows` for `n` rows of NumPy data, `size` rows at a time. Call it under `float64`."""
 
     def __init__(
-        self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array, size: int
+        self, function: RowFunction, slots: int, n: int, data: PyTree, weights: Array | None, size: int
     ) -> None:
         assert jax.enable_x64.value, "a public function lacks its float64 boundary"
         leaves, tree = jax.tree.flatten(data)
@@ -102,7 +102,8 @@ class Runner:
         if n <= size:
             parts = self._run(shape, eta, rows, self.columns)
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        columns, out = [column[rows] for column in self.columns], None
+        columns = [column[rows] for column in self.columns]
+        out: Any = None
         for at in chunks_of(n, size):
             parts = self._run(shape, eta[:, at], at, columns)
             out = np.empty((sum(map(len, parts)), n)) if out is None else out
@@ -127,7 +128,12 @@ class Runner:
 
 
 def run_rows(
-    function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array = None, size: int = CHUNK
+    function: RowFunction,
+    eta: Array,
+    shape: Array,
+    data: PyTree,
+    weights: Array | None = None,
+    size: int = CHUNK,
 ) -> Array:
     """One call of a `Runner`."""
     return Runner(function, len(eta), eta.shape[1], data, weights, size).run(shape, eta)

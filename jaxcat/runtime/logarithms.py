@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jaxcat.runtime.backend import Array, once
+from jaxcat.runtime.backend import Array, Scalar, once
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Highest power first. Estrin's scheme, whose products need not wait for each other as Horner's do."""
-    terms: list[Array] = list(coefficients)
+    terms: list[Scalar] = list(coefficients)
     while len(terms) > 1:
         odd = len(terms) % 2
         terms[odd:] = [high * x + low for high, low in zip(terms[odd::2], terms[odd + 1 :: 2], strict=True)]
@@ -41,7 +41,7 @@ def log1p_of_fraction(x: Array) -> Array:
 log1p_of_fraction.defjvp(lambda x, dx: (log1p_of_fraction(*x), dx[0] / (1 + x[0])))
 
 
-def log_given(x: Array, excess: Array) -> Array:
+def log_given(x: Array, excess: Array | None) -> Array:
     """`log(x)`, given an `x - 1` that may have more digits. It has no derivative of its own."""
     x = jnp.asarray(x, jnp.result_type(x, float))
     info = np.finfo(x.dtype)

@@ -32,7 +32,9 @@ def static(function: Callable[..., Any], *bound: Any) -> Static:
     return Static(function, bound)
 
 
-def row_parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> list[Array]:
+def row_parts(
+    function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array | None
+) -> list[Array]:
     """The outputs of `over_rows`, not yet joined."""
     leaves = jax.tree.leaves(jax.vmap(function, (1, None, 0), -1)(eta, shape, data))
     parts = [leaf.reshape(-1, eta.shape[1]).astype(eta.dtype) for leaf in leaves if leaf.size]
@@ -41,6 +43,6 @@ def row_parts(function: RowFunction, eta: Array, shape: Array, data: PyTree, wei
     return parts
 
 
-def over_rows(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array) -> Array:
+def over_rows(function: RowFunction, eta: Array, shape: Array, data: PyTree, weights: Array | None) -> Array:
     """`function` of every row, times the weights. Rows are the last axis of `eta` and of the result."""
     return jnp.concatenate(row_parts(function, eta, shape, data, weights))

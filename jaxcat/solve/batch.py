@@ -16,7 +16,7 @@ import numpy as np
 from jaxcat.engine.dense import moves
 from jaxcat.engine.likelihood import Basis, along
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.point import Point, Sweep, examine
+from jaxcat.engine.point import UNASKED, Point, Sweep, examine
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
 from jaxcat.runtime.backend import HOST, Array, Backend, PyTree
@@ -62,7 +62,7 @@ class _SharedDesign:
         self.likelihood, self.design = likelihood, moves(likelihood, basis, np.eye(size))
         self.chunk = likelihood.chunk_size if large else SMALL_CHUNK
         self.picked = any(term.pick is not None for term in likelihood.terms)
-        used = self.design.any(axis=2)
+        used = np.asarray(self.design.any(axis=2))
         self.pairs = []
         for s, t in zip(*np.triu_indices(len(used)), strict=True):
             a, b = np.nonzero(np.triu(np.outer(used[s], used[t]) | np.outer(used[t], used[s])))
@@ -145,7 +145,7 @@ class _Stacked(Backend):
     """The host, for arrays that have a member on their first axis."""
 
     def select(self, first: Any, a: S, b: S) -> S:
-        def pick(x: Array, y: Array) -> Array:
+        def pick(x: Any, y: Any) -> Any:
             return np.where(first.reshape(-1, *[1] * (max(np.ndim(x), np.ndim(y)) - 1)), x, y)
 
         return jax.tree.map(pick, a, b) if isinstance(a, tuple) else pick(a, b)
@@ -167,7 +167,7 @@ def _examined(x: Array, sweep: Sweep) -> Point:
     step[sound] = np.linalg.solve(matrix[sound], sweep.score[sound, :, None])[:, :, 0]
     for j in np.flatnonzero(np.isnan(pivots).any(axis=1) & np.isfinite(sweep.value)):
         step[j] = examine(x[j], Sweep(sweep.value[j], sweep.score[j], matrix[j])).step
-    return Point(x, sweep, step, np.vecdot(step, sweep.score), None, np.log(pivots).sum(axis=1))
+    return Point(x, sweep, step, np.vecdot(step, sweep.score), UNASKED, np.log(pivots).sum(axis=1))
 
 
 def _climb(objective: Objective, sweeps: Sweeps, starts: Array, information: str | None) -> Maxima:

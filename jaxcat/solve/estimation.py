@@ -154,7 +154,7 @@ class Optimum:
         """The same for the parameters. A variance `c' R R' c` from it keeps its digits for any design."""
         return natural(self.objective.basis, self.working_root)
 
-    def evaluate(self, contrasts: Array) -> tuple[Array, Array]:
+    def evaluate(self, contrasts: Array) -> tuple[np.ndarray, np.ndarray]:
         """`contrasts @ theta` with its limits, and which of them have ordinary Wald inference.
 
         A contrast that the data do not determine is NaN.
@@ -167,7 +167,7 @@ class Optimum:
         if self.limit is not None:
             signs = self.limit.signs(contrasts)
             values[signs != 0] = signs[signs != 0] * np.inf
-        return values, regular & np.isfinite(values)
+        return np.asarray(values), regular & np.isfinite(values)
 
     def estimable(self, contrasts: Array) -> Array:
         """Which rows of `contrasts @ theta` do not depend on which aliased column was dropped."""

@@ -18,7 +18,7 @@ from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.solve.cones import exact_product, inner_direction, raisable, unit_rows, witnesses
 from jaxcat.solve.margins import Margins, flat_margins, null_space, open_margins, rising_margins
 from jaxcat.solve.plateau import STRIDES, Plateau, find_plateau
@@ -41,7 +41,7 @@ class Limit:
     likelihood: RegressionLikelihood
     perfect: Array
     constant: float
-    idle: Array = False
+    idle: ArrayLike = False
     simpler: bool = False
     raised: Margins | None = None
 
@@ -115,7 +115,7 @@ def _idle_columns(moves: Array, prefer_levels: bool) -> Array:
     levels = ((size == 0) | np.isclose(size, 1.0, 1e-9, 0.0)).all(axis=0) & size.any(axis=0)
     if prefer_levels and levels.any() and (levels.all() or raisable(moves[:, levels]).all()):
         return ~levels
-    return ~size.any(axis=0)
+    return ~np.asarray(size.any(axis=0))
 
 
 def _distances(
@@ -132,7 +132,7 @@ def _distances(
     return far
 
 
-def _short_of(null: Array, moves: Array) -> Array:
+def _short_of(null: Array, moves: Array) -> np.ndarray:
     """Moves that go part of the way to a limit: in all of its margins, or in one where each can go alone."""
     sizes = _typical(moves)
     idle = _idle_columns(moves / sizes, True)

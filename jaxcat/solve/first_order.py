@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.objective import Objective
-from jaxcat.runtime.backend import Array, PyTree, backend_of
+from jaxcat.runtime.backend import Array, PyTree, Scalar, backend_of
 from jaxcat.solve.newton import default_tolerance, is_small
 
 _STEPS, _ROUNDS = 25, 40  # the test needs the information, so it is made once in each round of steps
@@ -18,9 +18,9 @@ class _State(NamedTuple):
     z: Array
     memory: PyTree
     best: Array
-    value: Array
-    steps: Array
-    going: Array
+    value: Scalar
+    steps: Scalar
+    going: Scalar
 
 
 def _round(optimizer: Any, objective: Objective, z: Array, memory: PyTree) -> tuple[Array, PyTree]:

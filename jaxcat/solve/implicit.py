@@ -108,7 +108,8 @@ def _on_either_side(
         return result.point.x, result
 
     def side(sign: Array) -> Result:
-        results = lax.scan(run, z.at[position].set(inflection + sign * distance), jnp.array([True, False]))[1]
+        start: Array = jnp.asarray(z).at[position].set(inflection + sign * distance)
+        results = lax.scan(run, start, jnp.array([True, False]))[1]
         return jax.tree.map(lambda x: x[1], results)
 
     both = lax.map(side, jnp.array([1.0, -1.0], z.dtype))

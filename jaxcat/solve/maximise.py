@@ -10,7 +10,7 @@ from jaxcat.engine.conditioning import is_regular, well_conditioned
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.point import Point
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.runtime.backend import HOST, Array, backend_of
+from jaxcat.runtime.backend import HOST, Array, Scalar, backend_of
 from jaxcat.runtime.chunks import CHUNK, spread_rows
 from jaxcat.solve.first_order import climb
 from jaxcat.solve.leverage_sample import leverage_sample
@@ -102,7 +102,7 @@ def _sample_maximum(objective: Objective, sample: Objective, start: Point) -> Re
     return run_newton(sample, start, Control(30, error * unit_of(start, objective), wary=True), trusted=True)
 
 
-def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, Array]:
+def _refine(objective: Objective, start: Point, near: Nearness) -> tuple[Array, Scalar]:
     """From the sample's maximum to that of all rows. The second value says whether every step contracted."""
     ops, end = backend_of(start.x), secant(objective, start, near.aim)
     close = abs(end.decrement) < unit_of(start, objective) * len(start.x)

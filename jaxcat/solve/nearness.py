@@ -16,7 +16,7 @@ from jaxcat.engine.objective import Objective
 from jaxcat.engine.point import Point
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
-from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.runtime.backend import Array, Scalar, backend_of
 from jaxcat.solve.newton import default_tolerance
 
 
@@ -66,7 +66,7 @@ class Nearness:
     def _in_parameters(self, z: Array, step: Array) -> Array:
         return natural(self.sample.basis, self.sample.tangents(z, step[:, None])[:, 0])
 
-    def _small_enough(self, objective: Objective, z: Array, step: Array, decrement: Array) -> Array:
+    def _small_enough(self, objective: Objective, z: Array, step: Array, decrement: Scalar) -> Array:
         """The decrement up to which a step along `step` keeps the rule in the rows of `objective`."""
         rows, xp = objective.likelihood.regression, backend_of(z).xp
         if rows is None or self.rates is None:

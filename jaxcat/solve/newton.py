@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcat.engine.point import Point, Sweep, epsilon, examine
-from jaxcat.runtime.backend import Array, Backend, backend_of
+from jaxcat.runtime.backend import Array, Backend, Scalar, backend_of
 
 
 class Status(enum.IntEnum):
@@ -59,17 +59,17 @@ class Result(NamedTuple):
     """Where Newton ended. `flat` and `steady` are those of its last `Progress`."""
 
     point: Point
-    status: Array
-    evaluations: Array
-    flat: Array = 0
-    steady: Array = 0
+    status: Scalar
+    evaluations: Scalar
+    flat: Scalar = 0
+    steady: Scalar = 0
 
 
 class Control(NamedTuple):
     """Settings of `newton`. The tolerances bound the decrement; None suits the working precision."""
 
     max_iter: int = 300
-    tolerance: Array = None
+    tolerance: Scalar = None
     exact: bool = True  # whether `information` is the true curvature, so that convergence is quadratic
     finite: bool = False  # whether the maximum is known to be finite
     wary: bool = (
@@ -83,7 +83,7 @@ def default_tolerance(dtype: np.dtype) -> float:
     return 1e-15 if dtype == np.float64 else 1e-9
 
 
-def is_small(point: Point, tolerance: Array, ops: Backend) -> Array:
+def is_small(point: Point, tolerance: Scalar, ops: Backend) -> Scalar:
     """Whether the step is negligible beside the standard errors and the estimate, or is mere rounding."""
     x = point.x
     size = abs(ops.xp.vecdot(x, (point.sweep.information @ x[..., None])[..., 0]))
@@ -95,13 +95,13 @@ class Progress(NamedTuple):
     """What Newton carries from step to step. The next trial is `length` times the step from `point`."""
 
     point: Point
-    length: Array
-    unit: Array  # the scale of the log-likelihood, if that is less than one
-    failures: Array  # trials in a row that were rejected
-    flat: Array  # steps in a row that gained next to nothing, yet left the information unsettled
-    steady: Array  # recent steps that shrank the decrement as a drift does
-    evaluations: Array
-    status: Array
+    length: Scalar
+    unit: Scalar  # the scale of the log-likelihood, if that is less than one
+    failures: Scalar  # trials in a row that were rejected
+    flat: Scalar  # steps in a row that gained next to nothing, yet left the information unsettled
+    steady: Scalar  # recent steps that shrank the decrement as a drift does
+    evaluations: Scalar
+    status: Scalar
 
     @property
     def trial(self) -> Array:
@@ -115,7 +115,7 @@ class StepControl:
     not leap onto a plateau.
     """
 
-    def __init__(self, ops: Backend, dtype: np.dtype, control: Control, limited: Array = None) -> None:
+    def __init__(self, ops: Backend, dtype: np.dtype, control: Control, limited: Array | None = None) -> None:
         self.ops, self.control, self.limited, self.eps = ops, control, limited, epsilon(dtype)
         self.tolerance = default_tolerance(dtype) if control.tolerance is None else control.tolerance
         self.flat_tolerance = 1e-7 if control.wary else self.eps ** (7 / 8)
@@ -129,7 +129,7 @@ class StepControl:
         xp = self.ops.xp
         return 3 / xp.abs(xp.where(self.limited, point.step, 0.0)).max(axis=-1, initial=3.0)
 
-    def begin(self, start: Point, trusted: Array = False) -> Progress:
+    def begin(self, start: Point, trusted: Scalar = False) -> Progress:
         """`trusted` says that the caller has shown a maximum to be near."""
         xp, select, control = self.ops.xp, self.ops.select, self.control
         zero = xp.zeros(start.decrement.shape, np.int32)[()]
@@ -142,7 +142,7 @@ class StepControl:
             start, length, unit, zero, zero + control.flat, zero + control.steady, zero + 1, status
         )
 
-    def _negligible(self, state: Progress) -> Array:
+    def _negligible(self, state: Progress) -> Scalar:
         """The decrement under which a step gains next to nothing."""
         scale = abs(state.point.sweep.value)
         return self.slight_tolerance * state.unit + min(1e3 * self.eps, 1e-6) * scale
@@ -187,7 +187,9 @@ class StepControl:
             lambda: self._back(state, new),
         )
 
-    def _onward(self, state: Progress, new: Point, settled: Array, near: Array, rounding: Array) -> Progress:
+    def _onward(
+        self, state: Progress, new: Point, settled: Scalar, near: Scalar, rounding: Scalar
+    ) -> Progress:
         """Move to `new`, and judge whether that is a maximum, a drift or a ridge."""
         ops, select, control, zero = self.ops, self.ops.select, self.control, 0 * state.status
         before, after, scale = state.point.decrement, new.decrement, abs(new.sweep.value)
@@ -243,8 +245,8 @@ def newton(
     evaluate: Callable[[Array], Sweep],
     start: Point,
     control: Control,
-    limited: Array = None,
-    trusted: Array = False,
+    limited: Array | None = None,
+    trusted: Scalar = False,
 ) -> Result:
     """Maximise from `start`. See `StepControl` for `limited` and `trusted`."""
     ops = backend_of(start.x)

@@ -12,7 +12,7 @@ from jaxcat.engine.conditioning import split_dependent, well_conditioned
 from jaxcat.engine.likelihood import Basis
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, Scalar
 from jaxcat.solve.existence import find_limit, is_decisive
 from jaxcat.solve.maximise import run_newton
 from jaxcat.solve.newton import Control, Status
@@ -25,7 +25,7 @@ def _free_positions(objective: Objective) -> Array:
     return np.arange(objective.constraints.size) if objective.subspace is None else objective.subspace.free
 
 
-def _parameter(objective: Objective, position: int) -> int:
+def _parameter(objective: Objective, position: Scalar) -> int:
     """The parameter that a working coordinate stands for."""
     return int(position if objective.basis is None else objective.basis.own[position])
 
@@ -133,7 +133,7 @@ def _take_bound(search: Search, run: Array) -> bool:
         {_parameter(objective, free[j]): float(end) for j, end in zip(moving, ends, strict=True)}
     )
 
-    def short_of_it(w: Array) -> Array:
+    def short_of_it(w: Array) -> list[Array]:
         back = plateau.distance - STRIDES[plateau.distance > STRIDES]
         return [objective.working(objective.free(w) - distance * way) for distance in back]
 

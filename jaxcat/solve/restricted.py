@@ -42,7 +42,7 @@ def _restricted_starts(
 
 
 def estimate_restricted(
-    problem: Problem, optimum: Optimum, matrix: Array, values: Array, near: Array = None
+    problem: Problem, optimum: Optimum, matrix: Array, values: Array, near: Array | None = None
 ) -> Optimum:
     """Maximise subject to `matrix @ theta = values`, whose rows must be independent.
 

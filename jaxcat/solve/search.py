@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def with_basis(objective: Objective, sample: Objective | None, theta: Array) -> Objective:
     """The objective in coordinates that keep their digits, without its aliased columns."""
-    keep = np.zeros(len(theta), bool)
+    keep: Array = np.zeros(len(theta), bool)
     if objective.penalty is not None and objective.shrinks:  # a penalty identifies what it curves
         keep = objective.penalty.sweep(objective.likelihood, theta, None).information.diagonal() > 0
     for source in filter(None, (sample, objective)):
@@ -51,7 +51,7 @@ class Claim(NamedTuple):
     """
 
     before: Stage
-    short_of_it: Callable[[Array], Array]
+    short_of_it: Callable[[Array], Any]
     error: float
     likelihood: Likelihood | None = None
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.point import Point
-from jaxcat.runtime.backend import HOST, Array, backend_of
+from jaxcat.runtime.backend import HOST, Array, Scalar, backend_of
 from jaxcat.solve.newton import default_tolerance
 
 _UPDATES = 64
@@ -20,8 +20,8 @@ class Approach(NamedTuple):
 
     z: Array
     step: Array
-    decrement: Array
-    contracting: Array
+    decrement: Scalar
+    contracting: Scalar
 
 
 class _State(NamedTuple):
@@ -31,8 +31,8 @@ class _State(NamedTuple):
     score: Array
     step: Array
     updates: Array
-    rate: Array
-    tolerance: Array
+    rate: Scalar
+    tolerance: Scalar
 
     @property
     def decrement(self) -> Array:

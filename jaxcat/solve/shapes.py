@@ -16,7 +16,7 @@ from jaxcat.engine.parameters import Role
 from jaxcat.errors import ConvergenceError
 from jaxcat.links.check import GRID
 from jaxcat.links.link import Link
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, Scalar
 from jaxcat.runtime.calls import REPLAY
 from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
 from jaxcat.solve.search import with_basis
@@ -42,7 +42,7 @@ def _at_bounds(held: Optimum, model: Objective, bounds: Mapping[int, float]) -> 
     )
 
 
-def _stepped(value: float, sign: float, lower: float, upper: float) -> float:
+def _stepped(value: Scalar, sign: float, lower: float, upper: float) -> float:
     """A shape one stride nearer to one end of its range."""
     ahead, behind = (upper, lower) if sign > 0 else (lower, upper)
     if np.isfinite(ahead):
@@ -88,7 +88,7 @@ def _follow(
 def _climb(problem: Problem, model: Objective, link: Link, start: Array) -> Optimum | None:
     """The maximum that `start` leads to. None if it leads to a singular point, which the caller tries too."""
     where = problem.parameters.shapes(Role.LINK_SHAPE)
-    first = _hold(problem, model, {j: start[j] for j in where.values()}, start)
+    first = _hold(problem, model, {j: float(start[j]) for j in where.values()}, start)
     if first.limit is not None and first.objective.bounds.size == 0:
         # The data are separated completely, so they leave the shapes open.
         return _at_bounds(first, model, dict.fromkeys(where.values(), np.nan))

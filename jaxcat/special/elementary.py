@@ -67,7 +67,9 @@ def normal_hazard(x: Array) -> tuple[Array, Array]:
 
 
 @normal_hazard.defjvp
-def _normal_hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _normal_hazard_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     hazard, excess = normal_hazard(*primals)
     return (hazard, excess), (tangents[0] * (hazard * excess), tangents[0] * (hazard * excess - 1))
 

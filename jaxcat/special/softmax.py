@@ -9,10 +9,10 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, Scalar
 
 
-def _masses(logits: Array, own: Array) -> tuple[Array, Array, Array]:
+def _masses(logits: Array, own: Array) -> tuple[Scalar, Array, Scalar]:
     """The log-mass of the marked outcome, the masses of the others, and their sum; the largest mass is one.
 
     The outcome without a logit takes the place that the marked one leaves.

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, Scalar
 from jaxcat.runtime.precision import standard_promotion
 
 _POINTS = 51
@@ -24,7 +24,7 @@ def find_root(function: Callable[[Array], Array], start: Array) -> Array:
     """Where a scalar `function` falls through zero: Newton's method, kept inside a shrinking bracket."""
     tolerance = jnp.finfo(start.dtype).eps ** 0.6
 
-    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def advance(state: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
         x, low, high, _, count = state
         value, slope = jax.jvp(function, (x,), (jnp.ones_like(x),))
         low, high = jnp.where(value > 0, x, low), jnp.where(value < 0, x, high)
@@ -53,7 +53,7 @@ def _spectrum(x: Array, used: Array, order: Array, tilt: Array) -> tuple[Array, 
     The second array holds, for each term, the slope of its logarithm in each `x_j`.
     """
     # Hoeffding bounds the aliased mass by exp(-40). An odd count avoids z = -1, where a factor can vanish.
-    points: Array = min(len(x) + 1, math.ceil(math.sqrt(20 * len(x)))) | 1
+    points: Scalar = min(len(x) + 1, math.ceil(math.sqrt(20 * len(x)))) | 1
     steps, chances = np.arange(min(points, _POINTS) // 2 + 1), used * jax.nn.sigmoid(x + tilt)
     if points > _POINTS:
         # Bernstein's bound instead. The terms left out are below exp(-variance (1 - cos w)) < exp(-37).

@@ -119,7 +119,7 @@ class CategoricalFit(Predicting):
     def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
         """Warn if the model itself is why the `lost` rows have no prediction."""
 
-    def _classes(self, codes: Array, chances: Array = None) -> "pd.Categorical":
+    def _classes(self, codes: Array, chances: Array | None = None) -> "pd.Categorical":
         """The levels with these `codes`, missing where the code is -1 or the `chances` are NaN."""
         import pandas as pd
 
@@ -149,20 +149,20 @@ class CategoricalFit(Predicting):
         """The probabilities of the levels, with NaN in the rows that the fit left out."""
         return self._frames.rows.align(self._chances(), self.levels)
 
-    def _curves(self, at: Array = None) -> RegressionLikelihood:
+    def _curves(self, at: Array | None = None) -> RegressionLikelihood:
         """The predictors of all cuts, in the rows in use or those of them `at`."""
         self._check_data()
         curves = self._surface().rows(self._frames.designs, self._frames.columns)
         return curves if at is None or len(at) == curves.n_rows else curves.take(at)
 
-    def _chances(self, at: Array = None) -> Array:
-        return prediction.predict_rows(self._surface(), self._curves(at))[0].T
+    def _chances(self, at: Array | None = None) -> np.ndarray:
+        return np.asarray(prediction.predict_rows(self._surface(), self._curves(at))[0].T)
 
-    def _row_counts(self) -> Array:
+    def _row_counts(self) -> np.ndarray:
         return self._outcomes.table(np.arange(self._frames.rows.n_used))
 
     @cached_property
-    def _pattern(self) -> Array:
+    def _pattern(self) -> np.ndarray:
         """The covariate pattern of each row in use."""
         self._check_data()
         return patterns(list(self._frames.designs.values()), [self._frames.columns.get("offset")])
@@ -186,7 +186,7 @@ class CategoricalFit(Predicting):
     def df_resid(self) -> float:
         return (int(self._pattern.max()) + 1) * (len(self.levels) - 1) - self.edf
 
-    def _table(self) -> tuple[Array, Array]:
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """The counts and the fitted probabilities of the covariate patterns."""
         return self._outcomes.table(self._pattern), self._chances(first_rows(self._pattern))
 
@@ -221,7 +221,7 @@ class CategoricalFit(Predicting):
         return self._frames.rows.align(values, self.levels)
 
     @property
-    def _sampling_weights(self) -> Array:
+    def _sampling_weights(self) -> Any:
         """Those of the rows in use, or 1 if the fit has none."""
         if not self._sampled:
             return 1.0

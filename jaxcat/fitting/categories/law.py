@@ -101,7 +101,7 @@ class CategoryLaw:
 
     def hazards(self, eta: Array, shape: Array, data: Data) -> Array:
         """`P(Y = r | Y >= r)` for all categories but the last."""
-        logs = self.log_probabilities(eta, shape, data)
+        logs = jnp.asarray(self.log_probabilities(eta, shape, data))
         return jnp.exp(logs - jax.lax.cumlogsumexp(logs, reverse=True))[:-1]
 
     def mean(self, scores: tuple[float, ...], eta: Array, shape: Array, data: Data) -> Array:

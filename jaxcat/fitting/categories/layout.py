@@ -20,14 +20,14 @@ from jaxcat.frames.design import Design, check_width
 from jaxcat.frames.outcomes import Outcomes
 from jaxcat.frames.prepare import Prepared
 from jaxcat.links.link import Link
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.solve.estimation import Problem
 
 Designs = Mapping[str, Design]
 _MOST_LEVELS, _MOST_THRESHOLDS = 200, 3000
 
 
-def latent_quantiles(link: Link, shares: Array, link_shape: Mapping[str, float]) -> Array:
+def latent_quantiles(link: Link, shares: Array, link_shape: Mapping[str, ArrayLike]) -> Array:
     """Where the latent distribution `link` reaches each of `shares`."""
     if np.isnan(found := link.quantile(np.clip(shares, 1e-300, 1 - 1e-16), **link_shape)).any():
         raise ValueError(
@@ -122,7 +122,7 @@ class CategoryLayout:
             mix[:count, :count], law = law.log_odds(count), law.in_log_odds()
 
         def mixed(targets: Any) -> tuple[tuple[int, float], ...]:
-            column: Array = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
+            column: Any = sum(multiplier * mix[:, slot] for slot, multiplier in targets)
             return tuple((int(slot), float(column[slot])) for slot in np.flatnonzero(column))
 
         def terms(designs: Designs) -> list[Term]:

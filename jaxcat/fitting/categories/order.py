@@ -30,7 +30,7 @@ def may_cross(layout: CategoryLayout, prepared: Prepared) -> bool:
 
 
 def _barrier(likelihood: RegressionLikelihood, share: float) -> RegressionLikelihood:
-    weights, guard = likelihood.weights, likelihood.data["guard"]
+    weights, guard = np.asarray(likelihood.weights), likelihood.data["guard"]
     each = weights[~guard].mean() / np.sqrt(max(guard.sum(), 1))
     return likelihood.reweighted(np.where(guard & (weights > 0), share * each, weights))
 
@@ -55,11 +55,11 @@ def guarded(
 
 def solve(
     layout: CategoryLayout, prepared: Prepared, outcomes: Outcomes, problem: Problem
-) -> tuple[Problem, Optimum, Array]:
+) -> tuple[Problem, Optimum, Array | None]:
     """The problem that was solved, its optimum, and the `origin` of its rows among those in use."""
 
     @functools.cache
-    def with_guards() -> tuple[Problem | None, Array]:
+    def with_guards() -> tuple[Problem | None, Array | None]:
         if outcomes.table(patterns(layout.split(prepared.designs)[0]))[:, 1:-1].all():
             return None, outcomes.origin
         likelihood, origin = guarded(layout, prepared, outcomes, problem.objective.likelihood)

@@ -47,7 +47,7 @@ class OrdinalFit(CategoricalFit):
             return law.bound("mean", self.scores), None, (-np.inf, np.inf)
         return super()._outputs(law, kind)
 
-    def _crossings(self, curves: RegressionLikelihood, rows: Rows, lost: Array = True) -> str | None:
+    def _crossings(self, curves: RegressionLikelihood, rows: Rows, lost: Array | bool = True) -> str | None:
         """Names those of the `lost` rows at which the cuts are out of order."""
         cuts = curves.predictors(self._optimum.theta)[: len(self.levels) - 1]
         numbers = rows.numbers[(np.diff(cuts, axis=0) < 0).any(axis=0) & lost]

@@ -105,7 +105,8 @@ class CategorySetup:
 
     def start_for(self, likelihood: RegressionLikelihood) -> Array:
         """The starting values of the same rows with another response."""
-        outcomes = replace(self.outcomes, y=likelihood.data["y"], weights=likelihood.weights)
+        weights = None if likelihood.weights is None else np.asarray(likelihood.weights)
+        outcomes = replace(self.outcomes, y=likelihood.data["y"], weights=weights)
         return self.layout.problem(self.prepared, outcomes)[0].start
 
     def require_plain_rows(self, where: str) -> None:
@@ -127,7 +128,9 @@ class CategorySetup:
         outcomes = replace(self.outcomes, y=column.codes_in(self.outcomes.levels), weights=weights)
         return self.layout.likelihood(rows, outcomes)[0]
 
-    def fit_of(self, problem: Problem, optimum: Optimum, kind: Any = None, origin: Array = None) -> Any:
+    def fit_of(
+        self, problem: Problem, optimum: Optimum, kind: Any = None, origin: Array | None = None
+    ) -> Any:
         """The fit of a solved problem."""
         kind = kind or (OrdinalFit if self.layout.law.ordered else CategoricalFit)
         title = f"{self.model.title} of {self.prepared.response.name}"

@@ -23,7 +23,7 @@ _DESIGNS = {"nominal": "nominal", "beta": "mean", "scale": "scale"}
 """The keys of `X` and of `params`, in the order of the layout, and the layout's own names for them."""
 
 
-def _arrays(model: Declarations, data: PyTree) -> tuple[dict[str, Array], Array, Array]:
+def _arrays(model: Declarations, data: PyTree) -> tuple[dict[str, Array], Array, Array | None]:
     """The designs by the name of their coefficients, the response, and the offset."""
     if model.categories is None:
         raise ValueError(
@@ -49,7 +49,7 @@ def _shapes(model: Declarations, designs: dict[str, Array]) -> dict[str, tuple[i
     return {"thresholds": (cuts,), **slopes}
 
 
-def _design(name: str, x: Array, n: int) -> Design:
+def _design(name: str, x: Array | None, n: int) -> Design:
     width = 0 if x is None else x.shape[1]
     blocks = ((Block(x), np.arange(width)),) if width else ()
     names = tuple(f"{name}[{j}]" for j in range(width))

@@ -14,7 +14,7 @@ from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.regression.declarations import Declarations, Hook
 from jaxcat.fitting.regression.linearity import Linearity, examine
 from jaxcat.inference.law import Data, LogDensity, ResponseLaw, Signature
-from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.backend import Array, ArrayLike, PyTree
 from jaxcat.runtime.freeze import freeze
 from jaxcat.runtime.row_functions import RowFunction, static
 
@@ -63,7 +63,7 @@ class _AtTheMean:
     mean: RowFunction
     whole: bool = jax.tree.static()
 
-    def __call__(self, eta: Array, shape: Array, data: Data) -> list[tuple[Array, Data]]:
+    def __call__(self, eta: Array, shape: Array, data: Data) -> list[tuple[ArrayLike, Data]]:
         mean = self.mean(eta, shape, data) * data.get("trials", 1.0)
         pairs = around(mean, True) if self.whole else [(1.0, mean)]
         return [(chance, {**data, "y": y}) for chance, y in pairs]
@@ -149,7 +149,9 @@ def _declared_linearity(model: Declarations, signature: Signature) -> Linearity:
     return Linearity(tuple(j for j in range(first_shape + len(signature.shapes)) if j not in affine), False)
 
 
-def response_law(model: Declarations, signature: Signature, data: Data, near: Array = None) -> ResponseLaw:
+def response_law(
+    model: Declarations, signature: Signature, data: Data, near: Array | None = None
+) -> ResponseLaw:
     """The law of `model` for rows like those of `data`.
 
     `near` holds predictors and then shapes inside the model's domain, for verifying what is not declared.
@@ -165,7 +167,7 @@ def _declared_law(model: Declarations, signature: Signature, has_trials: bool) -
     return _law(model, signature, dict.fromkeys(["y", "trials"] if has_trials else ["y"], np.zeros(1)), None)
 
 
-def _law(model: Declarations, signature: Signature, data: Data, near: Array) -> ResponseLaw:
+def _law(model: Declarations, signature: Signature, data: Data, near: Array | None) -> ResponseLaw:
     bind, slots, values = Binder(model, signature, data), signature.slots, model._values
     loglik = bind(model.row, ("y", "trials"), weighted=True)
     hooks = {**({"response": model.mean} if model.mean else {}), **model.predictions}

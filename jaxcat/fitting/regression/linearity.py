@@ -3,7 +3,7 @@
 For those the mean gives the expected information, and the score gives Pearson residuals.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ def _value_mean_scores(
     return [value, expected * data.get("trials", 1.0) if expected.ndim == 0 else jnp.nan * value, *scores]
 
 
-def examine(loglik: RowFunction, mean: RowFunction, slots: int, data: Data, near: Array) -> Linearity:
+def examine(loglik: RowFunction, mean: RowFunction, slots: int, data: Data, near: Any) -> Linearity:
     """Compare the scores at each distinct response of `data` and two more, at predictors around `near`."""
     eager, function = isinstance(data["y"], np.ndarray), static(_value_mean_scores, loglik, mean)
     integers = jnp.issubdtype(data["y"].dtype, jnp.integer)

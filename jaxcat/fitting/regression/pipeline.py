@@ -82,7 +82,8 @@ def row_data(
 ) -> tuple[Data, str | None]:
     """The response, checked against the support, with its columns; and the level that counts as a success."""
     trials, precision, allowed = columns.get("trials"), columns.get("var_weights"), model._range
-    modelled, data = None, {"trials": trials, "precision": precision}
+    modelled = None
+    data: dict[str, Any] = {"trials": trials, "precision": precision}
     if allowed.trials:
         data, modelled = support.successes(response, trials, precision, model.quasi)
     elif trials is not None and model.support is not None:

@@ -12,7 +12,7 @@ from jaxcat.inference.law import Data, Signature
 from jaxcat.runtime.backend import Array
 
 
-def typical_mean(data: Data, weights: Array, upper: float) -> float:
+def typical_mean(data: Data, weights: Array | None, upper: float) -> float:
     """The mean response of one trial, moved inside the range from zero to `upper` if it is at an end."""
     y, trials = data["y"], data.get("trials")
     total = y.sum() if weights is None else weights @ y
@@ -20,10 +20,10 @@ def typical_mean(data: Data, weights: Array, upper: float) -> float:
         count = len(y) if weights is None else weights.sum()
     else:
         count = trials.sum() if weights is None else weights @ trials
-    return 0.5 if total in (0, upper * count) else total / count
+    return 0.5 if total in (0, upper * count) else float(total / count)
 
 
-def levels_and_shapes(model: Declarations, signature: Signature, data: Data, weights: Array) -> Array:
+def levels_and_shapes(model: Declarations, signature: Signature, data: Data, weights: Array | None) -> Array:
     """A level for each predictor and then a value for each shape, from the model's `start` or its link."""
     starts = {**model._shapes}
     names = [name for name, _ in signature.predictors]
@@ -114,7 +114,7 @@ def feasible_start(
         return theta
     judge = barrier(likelihood, 0.5) if has_edge else likelihood
     for coefficients in _candidates(
-        likelihood, design, near[0], model.link is not None and model.link.bounded
+        likelihood, design, float(near[0]), model.link is not None and model.link.bounded
     ):
         theta[own[name]] = coefficients
         if np.isfinite(judge.row_values(theta).sum()):

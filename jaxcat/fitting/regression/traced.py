@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +49,7 @@ def by_name(index: PyTree, wanted: Iterable[str]) -> dict[str, Array]:
     return index
 
 
-def dense_term(x: Array, index: Array, slots: Array, multiplier: float = 1.0) -> Term:
+def dense_term(x: Array, index: Array, slots: Any, multiplier: float = 1.0) -> Term:
     """`x` times the coefficients at `index`: a vector for one slot, or a matrix with a column for each."""
     if x.ndim != 2 or index.shape[:1] != x.shape[1:]:
         raise ValueError(f"X has shape {x.shape}, which does not fit coefficients of shape {index.shape}.")
@@ -56,7 +57,7 @@ def dense_term(x: Array, index: Array, slots: Array, multiplier: float = 1.0) ->
     return Term(Block(x), columns, own_slots(np.ravel(slots).tolist(), multiplier))
 
 
-def _arrays(model: Declarations, data: PyTree) -> tuple[PyTree, Data, Array]:
+def _arrays(model: Declarations, data: PyTree) -> tuple[PyTree, Data, Array | None]:
     """The design or the dict of designs, the rows' data, and the offset."""
     takes_trials = model._range.trials or model.support is None
     x, y, rest = split_data(data, ["offset", "trials"] if takes_trials else ["offset"])
@@ -74,7 +75,7 @@ def named_designs(x: PyTree) -> dict[str, Array]:
     return dict(x) if isinstance(x, Mapping) else {"beta": x}
 
 
-def _starts(shapes: Mapping[str, PyTree]) -> dict[str, Array]:
+def _starts(shapes: Mapping[str, PyTree]) -> dict[str, PyTree]:
     return {name: getattr(start, "value", start) for name, start in shapes.items()}
 
 

@@ -7,7 +7,7 @@ from jaxcat.engine.constraints import positive
 from jaxcat.models.glm import laws
 from jaxcat.models.glm.exponential import binomial, binomial_constant
 from jaxcat.models.glm.family import Family
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.special.gamma import gamma_ratio_rest
 
 
@@ -33,7 +33,7 @@ def _simulate(rng: np.random.Generator, mu: Array, trials: Array, phi: Array) ->
     return laws.simulate(laws.binomial, rng, chance, trials=trials)
 
 
-def _start(y: Array, weights: Array, trials: Array = 1.0) -> dict[str, float]:
+def _start(y: Array, weights: Array, trials: ArrayLike = 1.0) -> dict[str, float]:
     if np.max(trials) <= 1:
         raise ValueError(
             "A binary response cannot be overdispersed, so it says nothing about the beta-binomial's phi. "

@@ -10,40 +10,40 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 
-Scaled = tuple[str, tuple[Array, ...], Array]
+Scaled = tuple[str, tuple[ArrayLike, ...], ArrayLike]
 """A distribution's name in `scipy.stats`, its arguments, and the response that a unit of it stands for."""
 Law = Callable[..., Scaled]
 
 
-def binomial(mu: Array, trials: Array = 1, dispersion: Array = 1.0) -> Scaled:
+def binomial(mu: Array, trials: ArrayLike = 1, dispersion: ArrayLike = 1.0) -> Scaled:
     return "binom", (_whole(trials, "trials").astype(np.int64), np.clip(mu, 0, 1)), 1.0
 
 
-def poisson(mu: Array, dispersion: Array = 1.0) -> Scaled:
+def poisson(mu: Array, dispersion: ArrayLike = 1.0) -> Scaled:
     return "poisson", (mu / dispersion,), dispersion
 
 
-def negative_binomial(mu: Array, theta: Array, dispersion: Array = 1.0) -> Scaled:
+def negative_binomial(mu: Array, theta: Array, dispersion: ArrayLike = 1.0) -> Scaled:
     if np.min(theta / np.maximum(mu, 1e-300)) > 1e8:  # the chance below would round to one
         return poisson(mu, dispersion)
     return "nbinom", (theta / dispersion, theta / (theta + mu)), dispersion
 
 
-def gaussian(mu: Array, dispersion: Array = 1.0) -> Scaled:
+def gaussian(mu: Array, dispersion: ArrayLike = 1.0) -> Scaled:
     return "norm", (mu, np.sqrt(dispersion)), 1.0
 
 
-def gamma(mu: Array, dispersion: Array = 1.0) -> Scaled:
+def gamma(mu: Array, dispersion: ArrayLike = 1.0) -> Scaled:
     return "gamma", (1 / dispersion, 0.0, mu * dispersion), 1.0
 
 
-def inverse_gaussian(mu: Array, dispersion: Array = 1.0) -> Scaled:
+def inverse_gaussian(mu: Array, dispersion: ArrayLike = 1.0) -> Scaled:
     return "invgauss", (mu * dispersion, 0.0, 1 / dispersion), 1.0
 
 
-def _whole(values: Array, what: str) -> Array:
+def _whole(values: ArrayLike, what: str) -> Array:
     if not np.allclose(rounded := np.rint(values), values, 1e-9, 1e-6):
         raise ValueError(
             f"With these variance weights the {what} are not whole numbers, so the response has no "

@@ -15,7 +15,7 @@ from jaxcat.fitting.regression.model import Regression
 from jaxcat.links import LINKS
 from jaxcat.links.link import Link
 from jaxcat.models.glm.family import Family
-from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.runtime.backend import Array, ArrayLike, backend_of
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import static
 
@@ -55,7 +55,7 @@ class GLM:
         return shape
 
     def row(
-        self, eta: Predictors, y: Array, trials: Array = 1.0, link_shape: Shapes = _NONE, **shape: Array
+        self, eta: Predictors, y: Array, trials: ArrayLike = 1.0, link_shape: Shapes = _NONE, **shape: Array
     ) -> Array:
         x = self.linear(eta)
         if self.family.takes == "log_tails":
@@ -67,7 +67,7 @@ class GLM:
     def mean(self, eta: Predictors, link_shape: Shapes = _NONE, **_: Any) -> Array:
         return self.link.mean(self.linear(eta), **link_shape)
 
-    def _with_trials(self, given: dict[str, Array]) -> dict[str, Array]:
+    def _with_trials(self, given: dict[str, Any]) -> dict[str, Any]:
         return {"trials": 1.0, **given} if self.family.takes == "log_tails" else given
 
     def at_mean(self, hook: str, eta: Predictors, link_shape: Shapes = _NONE, **given: Array) -> Array:

@@ -14,7 +14,7 @@ from scipy import special
 
 from jaxcat.engine.constraints import interval, positive
 from jaxcat.models.glm.family import Family
-from jaxcat.runtime.backend import Array, backend_of
+from jaxcat.runtime.backend import Array, Scalar, add_up, backend_of
 from jaxcat.special.gamma import stirling_error
 
 _TERMS = 96  # of the series: every one while the number of amounts has a spread under 6, and else every few
@@ -42,7 +42,7 @@ def _log_series(rate: Array, shape: Array) -> Array:
     return jax.nn.logsumexp(terms) + jnp.log(stride * jnp.sqrt(shape) / (2 * np.pi))
 
 
-def constant(y: Array, dispersion: Array, power: Array) -> Array:
+def constant(y: Array, dispersion: Array, power: Scalar) -> Array:
     """The log-density of `y` at the mean `y`. It is zero at zero."""
     some = jnp.where(y > 0, y, 1.0)
     rate, shape = some ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
@@ -75,7 +75,7 @@ def _numbers_of_amounts(rate: Array) -> Iterator[tuple[Array, Array]]:
 
 def _sf(y: Array, mu: Array, dispersion: Array, power: Array) -> Array:
     rate, shape, scale = _compound(mu, dispersion, power)
-    return sum(p * special.gammaincc(count * shape, y / scale) for count, p in _numbers_of_amounts(rate))
+    return add_up(p * special.gammaincc(count * shape, y / scale) for count, p in _numbers_of_amounts(rate))
 
 
 def _cdf(y: Array, mu: Array, dispersion: Array, power: Array) -> Array:

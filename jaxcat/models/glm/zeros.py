@@ -11,7 +11,7 @@ from scipy import special
 from jaxcat.fitting.regression.declarations import Hook
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.links import logit
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.runtime.row_functions import static
 from jaxcat.special.elementary import log1mexp
 
@@ -26,7 +26,7 @@ class _Counts:
     mean: Hook
     constant: Hook | None
 
-    def constant_at_zero(self, trials: Array = 1.0, **_: Any) -> Array:
+    def constant_at_zero(self, trials: ArrayLike = 1.0, **_: Any) -> ArrayLike:
         return 0.0 if self.constant is None else self.constant(jnp.zeros(()), trials, 1.0)
 
     def log_zero(self, eta: Predictors, **given: Any) -> Array:

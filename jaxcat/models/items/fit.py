@@ -98,7 +98,7 @@ class RaschFit(Fit):
         )
 
     @cached_property
-    def _populations(self) -> list[tuple[Array, RaschModel, Array, float]]:
+    def _populations(self) -> list[tuple[np.ndarray, RaschModel, Array, float]]:
         """For each scale: its items, and the marginal model of the abilities with its parameters and mean."""
         if self.method == "mml":
             return [(np.flatnonzero(self._linkage.finite), self._model, self._optimum.theta, 0.0)]
@@ -147,7 +147,7 @@ class RaschFit(Fit):
                 "The booklets are on separate scales, so no raw score spans them. Use abilities()."
             )
         finite = self._linkage.finite
-        patterns = np.where(finite, np.cumsum(finite) <= np.arange(finite.sum() + 1)[:, None], np.nan)
+        patterns = np.where(finite, np.cumsum(finite) <= np.arange(int(finite.sum()) + 1)[:, None], np.nan)
         return self.abilities(method, patterns).set_index("score")[["ability", "se"]]
 
     def extreme_persons(self) -> "pd.Series":

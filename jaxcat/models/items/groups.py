@@ -16,7 +16,7 @@ from jaxcat.models.items.solve import Solved, solve
 from jaxcat.runtime.backend import Array
 
 
-def split(responses: Responses, groups: Any) -> dict[Any, Array]:
+def split(responses: Responses, groups: Any) -> dict[Any, np.ndarray]:
     """Each group's rows, from one label a person or from a split of the raw scores."""
     codes, weights = responses.codes, responses.frequencies
     present = (weights > 0) & (codes >= 0).any(axis=1)
@@ -55,7 +55,7 @@ def _conditional(responses: Responses, label: Any, rows: Array) -> Solved:
         raise ValueError(f"The group {label!r} cannot be fitted on its own. {error}") from None
 
 
-def andersen(responses: Responses, groups: dict[Any, Array]) -> TestResult:
+def andersen(responses: Responses, groups: dict[Any, np.ndarray]) -> TestResult:
     """Twice the gain in the conditional log-likelihood from giving each group its own difficulties."""
     parts = [_conditional(responses, label, rows) for label, rows in groups.items()]
     whole = _conditional(responses, "of all persons", np.concatenate(list(groups.values())))
@@ -67,7 +67,7 @@ def andersen(responses: Responses, groups: dict[Any, Array]) -> TestResult:
     return chi_square_test("Andersen's likelihood-ratio test", 2 * gain, df)
 
 
-def item_wald(responses: Responses, groups: dict[Any, Array]) -> dict[str, Array]:
+def item_wald(responses: Responses, groups: dict[Any, np.ndarray]) -> dict[str, Array]:
     """Each group's difficulties, centred on the items that all groups can compare, and their Wald tests."""
     parts = [_conditional(responses, label, rows) for label, rows in groups.items()]
     blocks = np.array([part.linkage.block for part in parts])

@@ -91,7 +91,7 @@ def alike(codes: Array, by_score: bool) -> tuple[Array, Array]:
     Persons are alike if they gave the same responses, or `by_score` if they solved as many of the same items.
     """
     solved, missing = codes == 1, codes == MISSING
-    parts = [(solved.sum(axis=1), codes.shape[1] + 1)] if by_score else _packed(solved)
+    parts: list[Any] = [(solved.sum(axis=1), codes.shape[1] + 1)] if by_score else _packed(solved)
     kinds = row_patterns(parts + (_packed(missing) if missing.any() else []), len(codes))
     return first_rows(kinds), kinds
 
@@ -113,7 +113,7 @@ class PersonLikelihood(PlainLikelihood):
     merges_rows = True  # so a batch of traced sweeps, which cannot merge, would be slower than single fits
 
     @classmethod
-    def of(cls, model: RaschModel, codes: Array, weights: Array = None) -> Self:
+    def of(cls, model: RaschModel, codes: Array, weights: Array | None = None) -> Self:
         persons, items = codes.shape
         # A chunk's second derivatives take persons * items * (items, nodes or one) numbers.
         function: Any = model

@@ -27,7 +27,7 @@ class Linkage:
     block: Array
     limit: Array
     estimated: Array
-    booklets: list[Array]
+    booklets: list[np.ndarray]
 
     @property
     def finite(self) -> Array:
@@ -49,13 +49,13 @@ class LinkedOptimum(Optimum):
         shifts = [np.abs(contrasts[:, items].sum(axis=1)) > 1e-10 for items in self.scales]
         return sum(shifts, np.zeros(len(contrasts))) > 1
 
-    def evaluate(self, contrasts: Array) -> tuple[Array, Array]:
+    def evaluate(self, contrasts: Array) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(invalid="ignore"):  # the gap between two infinite difficulties
             values, regular = super().evaluate(contrasts)
         return np.where(self.spans_scales(contrasts), np.nan, values), regular & ~self.spans_scales(contrasts)
 
 
-def pair_counts(codes: Array, weights: Array) -> Array:
+def pair_counts(codes: Array, weights: Array | None) -> Array:
     """How many persons solved the row's item and failed the column's. Only zeros need be exact."""
     total = np.zeros((codes.shape[1],) * 2)
     for start in range(0, len(codes), CHUNK):

@@ -19,7 +19,7 @@ from jaxcat.models.items import quadrature as rasch_quadrature
 from jaxcat.models.items.likelihood import MISSING, PersonLikelihood, RaschModel
 from jaxcat.models.items.persons import Calibration
 from jaxcat.models.items.quadrature import COARSE, Quadrature, on_panels
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import static
 from jaxcat.solve.estimation import Optimum, Problem, estimate
@@ -38,7 +38,7 @@ class Solved(NamedTuple):
     linkage: linking.Linkage
 
 
-def calibration(model: RaschModel, theta: Array, limit: Array = 0.0) -> Calibration:
+def calibration(model: RaschModel, theta: Array, limit: ArrayLike = 0.0) -> Calibration:
     params = model.params(theta)
     return Calibration(model.link, params["difficulty"] + limit, np.array(list(params["link"].values())))
 
@@ -79,8 +79,9 @@ def resolved(model: RaschModel, theta: Array, codes: Array, edges: Array, tolera
     for _ in range(2):  # the second pass has the density's mean right
         rule = on_panels(edges)
         shift = prior(model, theta, rule)[0][0] - sigma * rule.nodes[0]
-        if (edges := rasch_quadrature.refine(edges, terms, tolerance)) is None:
+        if (refined := rasch_quadrature.refine(edges, terms, tolerance)) is None:
             raise ConvergenceError(_UNRESOLVED, None, theta)
+        edges = refined
     return edges
 
 
@@ -88,7 +89,7 @@ def _integrated(
     problem_for: Callable[[RaschModel, Array], Problem], model: RaschModel, start: Array, codes: Array
 ) -> tuple[Problem, Optimum]:
     """Maximise, and again with more nodes until they suffice at the maximum."""
-    edges = COARSE
+    edges: Array = COARSE
     for _ in range(8):
         edges = resolved(model, start, codes, edges)
         problem = problem_for(replace(model, rule=on_panels(edges)), start)
@@ -111,7 +112,7 @@ def _paired_difficulties(pairs: Array, block: Array) -> Array:
     return np.linalg.solve(laplacian, (weight * np.log((pairs.T + 0.5) / (pairs + 0.5))).sum(axis=1))
 
 
-def _rough_spread(codes: Array, weights: Array, difficulty: Array) -> tuple[float, float]:
+def _rough_spread(codes: Array, weights: Array | None, difficulty: Array) -> tuple[float, float]:
     """The abilities' mean and standard deviation on the logit scale, by Cohen's normal approximation."""
     answered = codes != MISSING
     count, score = answered.sum(axis=1), (codes == 1).sum(axis=1)
@@ -145,7 +146,7 @@ def _logistic_match(model: RaschModel, theta: Array) -> tuple[float, float]:
 def solve(
     model: RaschModel,
     codes: Array,
-    weights: Array,
+    weights: Array | None,
     items: Sequence[str],
     ability_shape: Mapping[str, Any] | None = None,
     start: Any = None,

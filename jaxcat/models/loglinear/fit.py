@@ -51,7 +51,7 @@ class LoglinearFit(RegressionFit):
         return self._scheme.name
 
     @cached_property
-    def _means(self) -> Array:
+    def _means(self) -> np.ndarray:
         """The fitted counts in the table's shape."""
         return mean_table(self._optimum, self._prepared.cells, self.table.shape)
 
@@ -220,7 +220,9 @@ class LoglinearFit(RegressionFit):
     def score_test(self, hypothesis: Any, *args: Any, **options: Any) -> TestResult:
         return self._adjusted(super().score_test(hypothesis, *args, **options), hypothesis)
 
-    def _sum_of_effects(self, maps: dict[int, Array], terms: list[Axes], root: Array) -> tuple[Array, Array]:
+    def _sum_of_effects(
+        self, maps: dict[int, np.ndarray], terms: list[Axes], root: Array
+    ) -> tuple[Array, Array]:
         """The estimates and standard errors of `effects.contrasts`."""
         matrix = effects.contrasts(self._hierarchy, self.table.shape, maps, terms)
         values, regular = self._optimum.evaluate(matrix)

@@ -46,7 +46,7 @@ def label(ax: Axes, x: Any, y: Any) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def ticks(axis: Any, at: Array, names: Iterable[Any], **style: Any) -> None:
+def ticks(axis: Any, at: Any, names: Iterable[Any], **style: Any) -> None:
     axis.set_ticks(at, [str(name) for name in names], **LITERAL, **style)
 
 

@@ -11,7 +11,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.links import LINKS, Link, as_link
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.runtime.precision import float64
 
 _SPAN = np.sinh(np.linspace(-18, 18, 401)) / 4
@@ -109,7 +109,7 @@ class _Axis:
         return line
 
 
-def _exposure(fit: Any, axis: _Axis, by: str | None) -> Array:
+def _exposure(fit: Any, axis: _Axis, by: str | None) -> ArrayLike:
     """Each row's exposure over the mean one, where the curve averages over an offset of a log link."""
     offset = fit._prepared.columns.get("offset")
     if offset is None or fit._problem.link != LINKS["log"] or axis.rows.in_offset(axis.name, by):

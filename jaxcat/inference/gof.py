@@ -126,11 +126,11 @@ def _farrington(
     moments; the statistic is given on the scale of that law.
     """
     skew, pairs = (1 - 2 * cells.chance) / np.sqrt(cells.variance), 1 - cells.share
-    excess = float(w @ (residuals**2 - skew * residuals - 1 + leverage * pairs))
+    excess = np.float64(w @ (residuals**2 - skew * residuals - 1 + leverage * pairs))
     kept = df / w.sum()
-    variance = 2 * kept * float(w @ pairs)
+    variance = 2 * kept * np.float64(w @ pairs)
     # The cap keeps cells in which two events all but never occur from setting the skewness.
-    third = kept * float(w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0))))
+    third = kept * np.float64(w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0))))
     matched = min(8 * variance**3 / third**2, df) if third > 0 else df
     return chi_square_test(name, matched + excess * np.sqrt(2 * matched / variance), round(matched, 6))
 

@@ -102,7 +102,7 @@ class Derivatives:
         if self.expected and self.model.outcomes is not None:
             outcomes = self.model.outcomes(eta, shape, data)
             mean: Any = sum(
-                jnp.where(p > 0, p * self._second(eta, shape, other)[2], 0.0) for p, other in outcomes
+                jnp.where(abs(p) > 0, p * self._second(eta, shape, other)[2], 0.0) for p, other in outcomes
             )
             own = np.isin(np.arange(len(score)), self.model.nonaffine)
             information = jnp.where(own & own[:, None], information, mean) if own.any() else mean

@@ -180,7 +180,7 @@ def bootstrap(
         pd.DataFrame(values, columns=names),
         partial(core.acceleration, fit, draw, n, seed, measure),
     )
-    result.announce()
+    result._announce()
     return result
 
 
@@ -233,5 +233,5 @@ def bootstrap_test(
     statistics /= 1 if asymptotic.df_denom is None else asymptotic.df
     status = pd.Series(np.where(np.isnan(statistics), UNCONVERGED, OK), name="status", dtype=object)
     result = BootstrapTest(status, asymptotic, statistics)
-    result.announce()
+    result._announce()
     return result

@@ -23,9 +23,11 @@ class Covariances(Fitted):
 
     _cluster_names: tuple[str, ...] = ()  # the columns that `robust` named
 
-    def _codes(self, labels: Any) -> list[Array]:
+    def _codes(self, labels: Any, argument: str = "cluster") -> list[Array]:
         """Codes for the rows of the likelihood, for each way of grouping that `labels` names."""
-        codes: list[Any] = cluster_codes(labels, self._prepared, self._rows_given, len(self._weights))
+        codes: list[Any] = cluster_codes(
+            labels, self._prepared, self._rows_given, len(self._weights), argument
+        )
         return codes if self._origin is None else [each[self._origin] for each in codes]
 
     def _with_sandwich(self, sandwich: Sandwich) -> Self:
@@ -66,7 +68,7 @@ class Covariances(Fitted):
         strata of a survey, each of which costs one of those. "HC1" also allows for the number of parameters.
         The bread is the fit's kind of `information`, or the one named.
         """
-        layers = functools.reduce(crossed, self._codes(strata)) if strata is not None else None
+        layers = functools.reduce(crossed, self._codes(strata, "strata")) if strata is not None else None
         fit = self._with_sandwich(
             Sandwich(str(kind).upper(), information, self._codes(cluster), layers, self._sampled)
         )

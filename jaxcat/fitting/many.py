@@ -171,5 +171,5 @@ def fit_each(
     if refitter.aliased.any():
         which = listed(problem.names[int(j)] for j in np.flatnonzero(refitter.aliased))
         warn(f"Left out as combinations of earlier columns, and shown as NaN: {which}.", AliasedWarning)
-    result.announce()
+    result._announce()
     return result

@@ -35,7 +35,7 @@ class Members(EagerResult):
         counted = f"{self.n_failed:,} of {len(self.status):,} fits failed ({causes})."
         return [f"{counted} {self._consequence}"] if causes else []
 
-    def announce(self) -> None:
+    def _announce(self) -> None:
         for note in self._notes():
             warn(note)
 

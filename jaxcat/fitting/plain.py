@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jaxcat.engine.constraints import flatten
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.plain import NEEDS_ROWS
+from jaxcat.engine.plain import NEEDS_ROWS, Leaves, row_wise
 from jaxcat.errors import ConvergenceError, listed
 from jaxcat.fitting.binding import Hooks, bind, parameter_table
 from jaxcat.fitting.fit import Fit, MissingHookError
@@ -23,7 +24,7 @@ from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.closures import detached
-from jaxcat.runtime.freeze import evaluate
+from jaxcat.runtime.freeze import evaluate, freeze
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
 from jaxcat.solve.firth import with_firth
@@ -68,10 +69,51 @@ class PlainFit(Fit):
             )
         return np.array(evaluate(self._hooks.mean, self.estimate, data))
 
+    @cached_property
+    def _mean_is_row_wise(self) -> bool:
+        tree, mean, unravel, theta = self._tree, self._hooks.mean, self._problem.unravel, self._optimum.theta
+
+        def function(theta: Array, rows: Leaves) -> Array:
+            return mean(unravel(theta), tree.join(rows))  # type: ignore[misc]
+
+        return (
+            not tree.rows
+            or row_wise(function, freeze(function, theta, tree.rows), theta, tree.rows, 2) is not None
+        )
+
+    def _mean_of_new(self, new: DataTree) -> Array:
+        """A mean that may look at all rows gets the new ones after the fit's, which must not change."""
+        data = new.as_new_rows_of(self._tree)
+        alone = self._mean(data)
+        own = dict(zip((self._tree.keys[j] for j in self._tree.positions), self._tree.rows, strict=True))
+        if not own.keys() & set(new.keys) or self._mean_is_row_wise:
+            return alone
+        if self._rows is None:
+            raise ValueError(
+                "mean= looks at all rows, so it needs those of the fit. Store the fit with its data."
+            )
+
+        def mean_with(rows: Callable[[Array, Array], Array]) -> Array:
+            pairs = zip(new.keys, jax.tree.leaves(data), strict=True)
+            return self._mean(
+                jax.tree.unflatten(new.tree, [rows(own[k], x) if k in own else x for k, x in pairs])
+            )
+
+        before = mean_with(lambda old, _: old.view())
+        both = mean_with(lambda old, x: np.concatenate([old, np.reshape(x, (-1, *old.shape[1:]))]))
+        if before.shape[:1] != (self._tree.n_rows,):  # it is no value for each row
+            return alone
+        if not np.allclose(both[: len(before)], before, 1e-10, 0, equal_nan=True):
+            raise ValueError(
+                "mean= looks at all rows, and with the new ones it gives the fit's rows other values. "
+                "Compute such a summary beforehand, and pass it in the data."
+            )
+        return both[len(before) :]
+
     def predict(self, new: PyTree = None) -> Array:
         """The `mean` of the response, for `new` data or for the fit's own."""
         tree = self._tree if new is None else DataTree(new, True, drops_rows=True)
-        mean = self._mean(self._data() if new is None else tree.as_new_rows_of(self._tree))
+        mean = self._mean(self._data()) if new is None else self._mean_of_new(tree)
         if not tree.filled or mean.shape[:1] != (tree.n_rows,):
             return mean
         response = self._tree.positions[self._tree.response(self._hooks.response)]

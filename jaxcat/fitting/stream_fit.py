@@ -12,6 +12,7 @@ from jaxcat.fitting.categories.fit import CategoricalFit
 from jaxcat.fitting.categories.ordinal_fit import OrdinalFit
 from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.regression.fit import RegressionFit
+from jaxcat.inference.derived import DiscreteLaw
 from jaxcat.inference.nulls import Null
 
 
@@ -107,6 +108,15 @@ class StreamedRegressionFit(_PredictingNewRows, RegressionFit):
 
     _in_memory = RegressionFit
     _diagnostics = property(_refuse)
+
+    @property
+    def _summed_law(self) -> DiscreteLaw:
+        law = self._law
+        if law.values is None and not law.support.discrete:
+            raise MissingHookError(
+                "A streamed fit predicts only if its model has mean= or a discrete support=."
+            )
+        return DiscreteLaw(law.log_density, int(max(law.support.lower, 0)), law.values)
 
     def _deviance_facts(self) -> list[tuple[str, Any]]:
         return [("Deviance", self.deviance)]  # the null deviance would take the passes of a second fit

@@ -304,5 +304,5 @@ def monte_carlo(
         pd.DataFrame(scores, columns=names),
         pd.DataFrame(total / n, names, names),
     )
-    result.announce()
+    result._announce()
     return result

@@ -12,33 +12,33 @@ from jaxcat.frames.selection import is_marked
 from jaxcat.frames.source import Source, is_frame
 
 
-def _labels(spec: Any, prepared: Prepared | None, rows: Rows) -> np.ndarray:
+def _labels(spec: Any, prepared: Prepared | None, rows: Rows, label: str) -> np.ndarray:
     if prepared is not None:
         try:
-            return prepared.column(spec, "cluster")
+            return prepared.column(spec, label)
         except ValueError as error:
             if isinstance(spec, str) and re.fullmatch(r"HC\d", spec.upper()):
                 raise ValueError(f"{spec!r} was taken for the cluster. Write kind={spec!r}.") from error
             raise
     if isinstance(spec, str):
         raise ValueError(f"This fit has no frame in which to find {spec!r}. Pass the labels themselves.")
-    column = Source.of_rows(rows.total, rows.index).given(spec, "cluster")
+    column = Source.of_rows(rows.total, rows.index).given(spec, label)
     if column.missing is not None and (count := rows.take(column.missing).sum()):
         raise ValueError(
-            f"'cluster' is missing in {count:,} of the rows used. Fill it in, or fit without those rows."
+            f"{label!r} is missing in {count:,} of the rows used. Fill it in, or fit without those rows."
         )
     return column.take(rows.kept).array()
 
 
-def _codes(spec: Any, prepared: Prepared | None, rows: Rows) -> np.ndarray:
+def _codes(spec: Any, prepared: Prepared | None, rows: Rows, label: str) -> np.ndarray:
     import pandas as pd
 
-    codes, levels = pd.factorize(_labels(spec, prepared, rows))
+    codes, levels = pd.factorize(_labels(spec, prepared, rows, label))
     if levels.dtype == object and not is_marked(spec):
         if isinstance(spec, str):
             check_spelling(spec, levels, f'write "C({spec})"')
         else:
-            check_spelling("cluster", levels, "pass their codes, as from pandas.factorize")
+            check_spelling(label, levels, "pass their codes, as from pandas.factorize")
     return codes
 
 
@@ -48,7 +48,9 @@ def column_names(cluster: Any) -> list[str]:
     return [name for name in (cluster if several else [cluster]) if isinstance(name, str)]
 
 
-def cluster_codes(cluster: Any, prepared: Prepared | None, rows: Rows | None, n: int) -> list[np.ndarray]:
+def cluster_codes(
+    cluster: Any, prepared: Prepared | None, rows: Rows | None, n: int, label: str = "cluster"
+) -> list[np.ndarray]:
     """Codes from zero for each way of clustering: `cluster` is None, a name, labels, or several of those.
 
     Without `prepared`, the labels belong to `rows`, or else to the `n` rows in use.
@@ -63,4 +65,4 @@ def cluster_codes(cluster: Any, prepared: Prepared | None, rows: Rows | None, n:
         specs = list(cluster)
     else:
         specs = [cluster]
-    return [_codes(spec, prepared, rows) for spec in specs]
+    return [_codes(spec, prepared, rows, label) for spec in specs]

@@ -12,6 +12,7 @@ from jaxcat.frames.design import check_width
 from jaxcat.frames.expressions import Columns, Marked
 from jaxcat.frames.levels import check_spelling
 from jaxcat.frames.response import checked_levels
+from jaxcat.frames.rows import index_of
 
 _NUMBER = re.compile(r"[-+]?[$€£]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s?%?")
 _BLANKS = {"", ".", "-", "?", "na", "n/a", "nan", "null", "missing"}
@@ -119,6 +120,17 @@ def _check_text(label: str, levels: tuple[Any, ...], n: int) -> None:
         )
 
 
+def _by_level(matrix: Any, levels: tuple[Any, ...]) -> Any:
+    """A matrix of contrasts with a row for each of `levels`. Labels of its rows are matched."""
+    if (index := index_of(matrix)) is None:
+        return matrix
+    if set(levels) <= set(index):
+        return matrix.loc[list(levels)]
+    if index.tolist() != list(range(len(index))):
+        raise ValueError(f"the rows of the matrix are labelled {listed(map(repr, index))}")
+    return matrix
+
+
 def _contrasts(label: str, levels: tuple[Any, ...], contrasts: Any, unused: int) -> Coding:
     from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
@@ -131,7 +143,9 @@ def _contrasts(label: str, levels: tuple[Any, ...], contrasts: Any, unused: int)
         return Coding(label, full, tuple(f"{label}[T.{level}]" for level in levels[1:]), levels)
     try:
         contrasts = contrasts() if isinstance(contrasts, type) else contrasts
-        contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+        contrasts = (
+            contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(_by_level(contrasts, levels))
+        )
         fields = contrasts.get_coding_column_names(list(levels), reduced_rank=True)
         form = contrasts.get_factor_format(levels, reduced_rank=True)
         reduced = tuple(form.format(name=label, field=field) for field in fields)

@@ -122,7 +122,8 @@ class Expression:
                 self.columns[alias] = column
             else:
                 self._capture(alias, name, role == "function", source)
-        self.refuse_filling(store)
+        if REPLAY.get() is None:  # a stored fit keeps the rows that it had
+            self.refuse_filling(store)
 
     def refuse_filling(self, store: dict[str, Column]) -> None:
         """Refuse code that is meant to handle missing values. Their rows are dropped before it runs."""

@@ -4,6 +4,7 @@ import glob
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,9 +75,22 @@ def find_parts(paths: list[Any]) -> list[ParquetPart]:
         raise ValueError(
             f'{error} If there are other files beside the data, give a pattern such as "data/**/*.parquet".'
         ) from None
-    parts = []
-    for fragment in fragments:
-        keys = ds.get_partition_keys(fragment.partition_expression)
-        partition = {field.name: pa.scalar(keys.get(field.name), field.type) for field in schema}
-        parts.append(ParquetPart(fragment.path, partition))
-    return parts
+    keys = [ds.get_partition_keys(fragment.partition_expression) for fragment in fragments]
+    columns = {
+        field.name: _typed(pa.array([k.get(field.name) for k in keys], field.type)) for field in schema
+    }
+    return [
+        ParquetPart(fragment.path, {name: column[i] for name, column in columns.items()})
+        for i, fragment in enumerate(fragments)
+    ]
+
+
+def _typed(keys: Any) -> Any:
+    """The values of a partition's key, of which pyarrow leaves booleans and fractions as text."""
+    import pyarrow as pa
+
+    if pa.types.is_string(keys.type):
+        is_boolean = {str(key).lower() for key in keys.drop_null()} <= {"true", "false"}
+        with suppress(pa.ArrowInvalid):
+            return keys.cast(pa.bool_() if is_boolean else pa.float64())
+    return keys

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, whole
 from jaxcat.frames.levels import check_spelling, folded
+from jaxcat.runtime.calls import REPLAY
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +61,22 @@ class Response:
                 check_spelling(self.name, observed, f"write C({self.name}) on the left of a formula")
             if len(observed) == 2 and all(isinstance(level, str) for level in observed):
                 observed = tuple(sorted(observed, key=folded))
+                self._refuse_order_by_case(column, observed)
             levels = whole(column.levels or ()) if column.declared else observed
         declared, present = checked_levels(levels, observed, self.name), set(observed)
         observed = tuple(level for level in declared if level in present)
         return column.codes_in(observed), observed, tuple(level for level in declared if level not in present)
+
+    def _refuse_order_by_case(self, column: Column, observed: tuple[Any, ...]) -> None:
+        """`astype("category")` puts capitals first, which looks like a declared order but may be none."""
+        levels = tuple(column.levels or ())
+        by_case = levels == tuple(sorted(observed)) != observed and REPLAY.get() is None
+        if by_case and column.declared and not column.ordered and not column.verbatim:
+            raise ValueError(
+                f"The categories of {self.name!r} have {levels[0]!r} before {levels[1]!r}, as a sort by "
+                f"capitals gives, which would model {levels[1]!r}. To model {levels[0]!r} make it text. If "
+                "the order is meant, make it an ordered Categorical."
+            )
 
 
 def checked_levels(levels: Any, observed: tuple[Any, ...], label: str) -> tuple[Any, ...]:

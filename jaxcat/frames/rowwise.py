@@ -77,6 +77,8 @@ class _Reading:
 
     def operand(self, node: ast.expr) -> bool:
         """Whether the value is one fixed number or text, or is computed row by row."""
+        if isinstance(node, ast.Starred):
+            return False
         if self.fixed(node):
             return isinstance(node, ast.Constant) or is_scalar(self.value(node))
         if (call := getattr(node, "call", None)) is not None:
@@ -109,6 +111,8 @@ class _Reading:
         import pandas as pd
 
         # Given a number of bins instead of their edges, `cut` takes the range of the rows.
+        if any(isinstance(argument, ast.Starred) for argument in arguments):
+            return False
         return function is pd.cut and not is_scalar(self.value(call.keywords.get("bins", arguments[1])))
 
     def _method(self, call: Call) -> bool:

@@ -98,7 +98,7 @@ class Scenarios:
         for design in self.matrices.values():
             if name in design.names:
                 matrix: Any = design.blocks[0][0].values
-        return np.asarray(matrix[at, design.names.index(name)], float)
+                return np.asarray(matrix[at, design.names.index(name)], float)
         return self.column(name, at).numbers(name)
 
     def codes(self, name: str) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxcat.frames.formula import split_response
 from jaxcat.frames.predictor import one_column
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.syntax import MARKERS
+from jaxcat.runtime.calls import REPLAY
 
 Spec = Expression | Column
 
@@ -96,6 +97,12 @@ def read_response(given: Any, source: Source, store: dict[str, Column]) -> tuple
                     f"The response {given!r} must list distinct columns of counts. Put I() around arithmetic."
                 )
             expression.require_column(source)
+            if expression.name and source.has_lost_order(expression.name) and REPLAY.get() is None:
+                raise ValueError(
+                    f"The response {text!r} had an order of its levels, which Parquet does not keep for the "
+                    "key "
+                    f'of a partition. Name the level to model, as in I({text} == "yes"), or write C({text}).'
+                )
             parts[expression.name or text] = expression
         return next(iter(parts)) if len(parts) == 1 else given, parts
     if is_scalar(given):

@@ -138,6 +138,12 @@ class Source:
             raise ValueError(f"The data has several columns named {name!r}. Rename or drop all but one.")
         return self.data[self.keys[name]]
 
+    def has_lost_order(self, name: str) -> bool:
+        """Whether a column of text was a Categorical, whose order Parquet did not keep."""
+        return (
+            name in self.categoricals and not (column := self.read(name)).declared and column.kind == "label"
+        )
+
     def read(self, name: str) -> Column:
         values = self.raw(name)
         if name in self.categoricals:

@@ -48,11 +48,14 @@ def coding_expressions(prepared: Prepared) -> list[Expression]:
 def learnt(prepared: Prepared) -> dict[str, Any]:
     """All that it takes to code new rows, with none of the fit's own. See `Rowless`."""
     expressions = coding_expressions(prepared)
+    factors = {e.factor_column for e in expressions}
     if mixing := [e.text for e in expressions if e.fitted_rows and not e.fitted_rows.splits(e._alone, 256)]:
         warn(f"The stored fit will not predict. {_needs_rows(mixing)}")
     return {
         "columns": {
-            name: _emptied(prepared._store[name]) for e in expressions for name in e.columns.values()
+            name: _emptied(prepared._store[name], name in factors)
+            for e in expressions
+            for name in e.columns.values()
         },
         "states": {e.text: e.state for e in expressions},
         "codings": {text: coding for p in prepared._formulas for text, coding in p.codings.items()},
@@ -67,10 +70,11 @@ def learnt(prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _emptied(column: Column) -> Column:
-    """The type of a column, with its levels only if they were declared."""
-    levels = column.levels if column.declared or column.levels is None else ()
-    return replace(column, values=column.values[:0].copy(), missing=None, levels=levels)
+def _emptied(column: Column, is_factor: bool) -> Column:
+    """The type of a column. It keeps declared levels only if it is a factor itself, or they are a ranking."""
+    if column.levels is not None and not (column.declared and (is_factor or column.ordered)):
+        column = replace(column, levels=(), declared=False)
+    return replace(column, values=column.values[:0].copy(), missing=None)
 
 
 def _needs_rows(texts: Iterable[str]) -> str:
@@ -81,13 +85,19 @@ def _needs_rows(texts: Iterable[str]) -> str:
 
 
 def made_up_row(prepared: Prepared) -> Any:
-    """A new row for `predict`, with the mean of each number and the first level of each factor."""
+    """A new row for `predict`, with the mean of each number and the first level of each factor.
+
+    Text that only enters an expression may identify a row, and is made up.
+    """
+    factors = {e.factor_column for e in coding_expressions(prepared)}
     used, row = prepared._used(), dict[Any, Any]()
     levels = {name: each for p in prepared._formulas for name, each in p.variables.items()}
     for name in dict.fromkeys(name for e in coding_expressions(prepared) for name in e.columns.values()):
         column = used.columns[name]
-        own = levels.get(name) or (column.observed() if column.levels is not None else None)
-        row[name] = [own[0] if own else column.series().mean()]
+        if name in factors and (own := levels.get(name)):
+            row[name] = [own[0]]
+        else:
+            row[name] = ["a" if column.levels is not None else column.series().mean()]
     matrices = {key: p for key, p in prepared._predictors.items() if isinstance(p, Matrix)}
     return row | {key: np.full((1, len(p.names)), 0.5) for key, p in matrices.items()}
 

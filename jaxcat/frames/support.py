@@ -8,6 +8,7 @@ import numpy as np
 from jaxcat.errors import listed
 from jaxcat.frames.response import Response
 from jaxcat.runtime.backend import Array, ArrayLike
+from jaxcat.runtime.calls import REPLAY
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def successes(
         y, trials = counts[:, 0], counts.sum(axis=1)
     elif response.is_numeric and not response.declared:
         y = response.numeric()
-        if trials is not None and y.max() <= 1 < trials.max():
+        if trials is not None and y.max() <= 1 < trials.max() and REPLAY.get() is None:
             _refuse(response, y, _fractional(y), f"with trials= it counts successes. {_AS_PRECISIONS}")
     else:
         y, modelled = _binary(response)
@@ -125,7 +126,9 @@ def numbers(response: Response, support: Support, model: str, whole: bool) -> Ar
         _refuse(response, y, ~support.contains(y), f"the {model} needs {support.needs}")
     if support.discrete and whole:
         rule = (
-            f'counts are whole numbers. Pass the counts with offset=, or use "quasipoisson". {_AS_PRECISIONS}'
+            'counts are whole numbers. Pass the counts with offset=, or use "quasipoisson". A Poisson rate '
+            "may "
+            "also have its exposure as var_weights=, which is R's weights."
         )
         _refuse(response, y, _fractional(y), rule)
     return y

@@ -34,12 +34,27 @@ class DiscreteLaw:
     first: int = 0
     values: tuple[float, ...] | None = None
 
-    def masses(self, outcomes: Array, eta: Array, shape: Array, data: Data) -> Array:
-        """The probability of each of `outcomes`."""
-        logs = jax.vmap(lambda y: self.log_density(eta, shape, {**data, "y": y}))(
+    def _logs(self, outcomes: Array, eta: Array, shape: Array, data: Data) -> Array:
+        return jax.vmap(lambda y: self.log_density(eta, shape, {**data, "y": y}))(
             jnp.asarray(outcomes, float)
         )
+
+    def masses(self, outcomes: Array, eta: Array, shape: Array, data: Data) -> Array:
+        """The terms of a sum over `outcomes`. One that has no log-probability counts for nothing."""
+        logs = self._logs(outcomes, eta, shape, data)
         return jnp.where(logs > -jnp.inf, jnp.exp(logs), 0.0)
+
+    def probabilities(self, outcomes: Array, eta: Array, shape: Array, data: Data) -> Array:
+        """The probability of each of `outcomes`, or NaN where its formula has broken down."""
+        logs = self._logs(outcomes, eta, shape, data)
+        possible = self.log_density.support.contains(jnp.asarray(outcomes, float), data.get("trials", 1.0))
+        found = jnp.where(possible, jnp.exp(jnp.where(possible, logs, 0.0)), 0.0)
+        return jnp.where(found.sum() <= 1 + TOLERANCE, found, jnp.nan)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the mean of one trial."""
+        return (min(self.values), max(self.values)) if self.values else (0, self.log_density.support.upper)
 
     def _sum(
         self, terms: Callable[..., list[Array]], eta: Array, shape: Array, data: Data, enough: ArrayLike = 2.0

@@ -170,8 +170,25 @@ class Distribution:
         self._need_distribution("Simulation needs")
         if self.law.simulate is not None:
             return self._call(self.law.simulate, rng, at=at)
-        quantile = static(DiscreteLaw.quantile, self.need_discrete("Simulation needs", "simulate="))
-        return self._by_row(quantile, at, level=rng.random(len(self.data["y"][at])))[0]
+        discrete, level = (
+            self.need_discrete("Simulation needs", "simulate="),
+            rng.random(len(self.data["y"][at])),
+        )
+        if self.law.cdf is not None and self.law.support.discrete:
+            return self._counts_at(self.law.cdf, level, at)
+        return self._by_row(static(DiscreteLaw.quantile, discrete), at, level=level)[0]
+
+    def _counts_at(self, cdf: Callable[..., Array], level: Array, at: Any) -> Array:
+        """The first count at which the `cdf` reaches each row's `level`, by doubling and then bisection."""
+        low = np.full(len(level), self.law.support.lower - 1.0)
+        high = low + 1
+        while (short := (self._call(cdf, y=high, at=at) < level) & (high < 2.0**53)).any():
+            low, high = np.where(short, high, low), np.where(short, 4 * high + 4, high)
+        while (high - low > 1).any():
+            middle = np.ceil((low + high) / 2)
+            short = (self._call(cdf, y=middle, at=at) < level) & (middle < high)
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return high
 
     def expanded(self, draws: int = 1) -> Any:
         """The row of each observation that the frequency weights stand for."""

@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,19 +36,19 @@ class Embedding:
 
 @dataclass(frozen=True, eq=False)
 class Dispersion:
-    """The dispersion of a `fit` that estimates it apart from its likelihood, as one more parameter."""
+    """The dispersion of a `fit` that estimates it apart from its likelihood, as one more parameter.
+
+    It is for those of the fit's rows that are `at`.
+    """
 
     fit: Any
-
-    @cached_property
-    def _unit_constants(self) -> float:
-        return float(self.fit._weights @ self.fit._row_constants())
+    at: Any = field(default_factory=lambda: slice(None))
 
     def scaled(self, values: Array, factor: float) -> Array:
         """Rows' `values` at `factor` times the best dispersion, less their constants at unit dispersion."""
         fit, dispersion = self.fit, factor * self.fit.dispersion_ml
-        rest = fit.loglik_at(dispersion) - fit._optimum.loglik / dispersion - self._unit_constants
-        return values / dispersion + rest / fit._weights.sum()
+        rest = fit._row_constants(dispersion) - fit._row_constants()
+        return values / dispersion + rest[fit._weights > 0][self.at]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +64,8 @@ class Rows:
     dispersion: Dispersion | None = None
 
     def take(self, rows: Array) -> "Rows":
-        return Rows(self.large.take(rows), self.small.take(rows), self.shift[rows], self.dispersion)
+        dispersion = self.dispersion and replace(self.dispersion, at=rows)
+        return Rows(self.large.take(rows), self.small.take(rows), self.shift[rows], dispersion)
 
     def target(self, theta: Array, factor: float = 1.0) -> Array:
         """What the larger likelihood must give each row, to be the smaller one at its parameters `theta`."""

@@ -171,8 +171,8 @@ class Fitted(EagerResult):
         """A log-likelihood of the engine's, with the constants that `llf` has."""
         return kernel + (self.llf - self._optimum.loglik)
 
-    def _row_constants(self) -> Array:
-        """What the engine's log-likelihood of each row leaves out, at unit dispersion."""
+    def _row_constants(self, dispersion: float = 1.0) -> Array:
+        """What the engine's log-likelihood of each row leaves out."""
         return np.zeros(len(self._weights))
 
     @property
@@ -270,13 +270,16 @@ class Fitted(EagerResult):
                 j for j in np.flatnonzero(~np.isfinite(values) & ~optimum.aliased) if j not in optimum.bounds
             ]
             unknown = "undetermined" if optimum.limit.simpler else "sign open"
+            opening = "No finite maximum-likelihood estimate " + (
+                "was found" if optimum.limit.simpler else "exists"
+            )
             advice = self._simpler_advice if optimum.limit.simpler else self._limit_advice
             which = listed(
                 f"{names[int(j)]} ({unknown if np.isnan(values[j]) else f'{values[j]:+}'})" for j in lost
             )
             found.append(
                 (
-                    f"No finite maximum-likelihood estimate exists for {which}. {advice}",
+                    f"{opening} for {which}. {advice}",
                     InfiniteEstimateWarning,
                 )
             )
@@ -298,8 +301,8 @@ class Fitted(EagerResult):
         "not hold there, so it is withheld. Use profile intervals, or another link."
     )
     _simpler_advice = (
-        "The likelihood is highest where a part of the model vanishes, for all rows or for a group of them. "
-        "Other results are those of that simpler model."
+        "The likelihood rises as a part of the model vanishes, for all rows or for a group of them. Other "
+        "results are those of that simpler model."
     )
     _limit_advice = (
         "The data are separated, or a group or margin is all zero. Other results are at their limits. "

@@ -114,6 +114,7 @@ def _cells(rows: Diagnostics, total: Any, first: Any, dispersion: float) -> tupl
         return _Cells(trials * np.minimum(mean, 1 - mean) / dispersion, share), rarer
     # Any other response counts as the Poisson variable with the same coefficient of variation.
     count = total(rows.working_weights) * (mean / rows.slope[first]) ** 2 / dispersion
+    count = count if rows.exponential or variance is None else total(rows.mean)
     return _Cells(np.where(variance == "constant", 1e9, count), np.zeros(len(mean))), np.ones(len(mean))
 
 
@@ -130,7 +131,9 @@ def _farrington(
     kept = df / w.sum()
     variance = 2 * kept * np.float64(w @ pairs)
     # The cap keeps cells in which two events all but never occur from setting the skewness.
-    third = kept * np.float64(w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0))))
+    third = kept * np.float64(
+        w @ (pairs * (8 * (1 - 2 * cells.share) + 4 * kept**2 * np.minimum(skew**2, 25.0)))
+    )
     matched = min(8 * variance**3 / third**2, df) if third > 0 else df
     return chi_square_test(name, matched + excess * np.sqrt(2 * matched / variance), round(matched, 6))
 

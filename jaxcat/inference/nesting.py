@@ -117,13 +117,17 @@ class _Comparison:
 
     def fitted(self, constants: _Constants) -> Iterator[Array]:
         """The constants that fit best, for when none of the guesses does."""
-        span = constants.embedding.span
+        span, loose, count = constants.embedding.span, constants.embedding.loose, constants.count
 
-        def gaps(z: Array) -> Array:
-            return np.hstack([self.gap(constants.origin(z) + span @ w, i) for i, w in enumerate(self.probes)])
+        def gaps(x: Array) -> Array:
+            origin, moves = (
+                constants.origin(x[:count]),
+                x[count:].reshape(len(self.probes), len(loose.T)) @ loose.T,
+            )
+            return np.hstack([self.gap(origin + span @ w + moves[i], i) for i, w in enumerate(self.probes)])
 
-        if 0 < constants.count <= 50 and not constants.embedding.loose.size:
-            yield nearest_zero(gaps, constants.start)
+        if 0 < count <= 50:  # each probe has its own values along the loose directions
+            yield nearest_zero(gaps, np.pad(constants.start, (0, len(self.probes) * len(loose.T))))[:count]
 
     def shifted(self, embedding: Embedding) -> "_Comparison":
         """The comparison up to a constant in each row, for a likelihood that leaves out such as `log y!`."""
@@ -200,8 +204,6 @@ def _differences(large: Fitted, small: Fitted) -> str:
         return "Both log-likelihoods must keep the same constants."
     if large._title != small._title:
         return f"It is a {small._title!r}, and the larger a {large._title!r}."
-    if large._dispersion_df is None and small._dispersion_df is not None:
-        return 'To compare their dispersions, fit the smaller with dispersion="~ 1".'
     extra = [name for name in small.names if name not in large.names]
     which = f"; it alone has {listed(extra)}" if extra else ""
     return f"Its columns and its offset must be combinations of the larger one's columns{which}."

@@ -17,7 +17,7 @@ from jaxcat.engine.dense import moves
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.regression import LARGE, RegressionLikelihood
 from jaxcat.engine.rows import Derivatives, RowModel
-from jaxcat.inference.derived import greatest_gain
+from jaxcat.inference.derived import MAX_COUNT, greatest_gain
 from jaxcat.inference.distribution import Distribution
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.law import Data, ResponseLaw
@@ -140,10 +140,13 @@ class Diagnostics:
     @cached_property
     def variance_function(self) -> str | None:
         """The variance that all rows have, at unit dispersion: "poisson", "binomial", "constant" or none."""
-        if not self.exponential:
+        if self.exponential:
+            mean, precision = self.mean, self.fit._optimum.likelihood.data.get("precision", 1.0)
+            variance = self.slope**2 * self.trials * precision / self.working_weights
+        elif self._size == 1 and (moments := self.distribution.moments) is not None:
+            mean, variance = (moment / self.trials for moment in moments)
+        else:
             return None
-        mean, precision = self.mean, self.fit._optimum.likelihood.data.get("precision", 1.0)
-        variance = self.slope**2 * self.trials * precision / self.working_weights
         known = {"poisson": mean, "binomial": mean * (1 - mean), "constant": np.nanmedian(variance)}
         if self.law.support.trials:
             del known["poisson"]
@@ -163,7 +166,8 @@ class Diagnostics:
         else:
             raise MissingHookError(
                 f"Pearson residuals need the variance, but the {self.law.name} is no "
-                "exponential family and no law of counts. Give it variance=, or use deviance residuals."
+                f"exponential family and no law of counts under {MAX_COUNT:,}. Give it variance=, or use "
+                "deviance residuals."
             )
         return np.where(gap == 0, 0.0, gap / np.sqrt(np.maximum(variance, 0.0)))
 

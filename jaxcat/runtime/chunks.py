@@ -77,7 +77,8 @@ def _added(parts: Iterator[list[Array]]) -> list[Array]:
 def sum_chunks(function: Callable[[S], list[Array]], chunks: Sequence[S]) -> list[Array]:
     """The totals of `function` over `chunks`. A thread takes several, since each hand-over costs a wait."""
     if len(chunks) == 1:
-        return function(chunks[0])
+        with float64():
+            return function(chunks[0])
     return _added(map_chunks(lambda some: _added(map(function, chunks[some])), even_chunks(len(chunks), 32)))
 
 

@@ -97,13 +97,17 @@ def _runaways(search: Search) -> Iterator[Array]:
     parameters = [_parameter(objective, j) for j in _free_positions(objective)]
     eligible = objective.bounds.mask | np.isin(parameters, problem.parameters.positions(Role.SHAPE))
     eligible &= ~np.isin(np.arange(len(z)), objective.bounds.chained)
-    run = z - objective.free(objective.to_working(problem.start))
+    run = moved = z - objective.free(objective.to_working(problem.start))
     run = np.where((np.abs(z) > 8) & ~(run * np.sign(z) > 5), z, run)  # the start itself may be far out
     run = np.where(eligible & (np.abs(run) > 5), run, 0.0)
     for j in np.argsort(-np.abs(run))[: np.count_nonzero(run)]:
         yield run * np.eye(len(z))[j]
     if np.count_nonzero(together := run * (point.step * np.sign(run) > 0.3)) > 1:
         yield together
+    # A shape may take an intercept along, as a truncated negative binomial's does towards the log-series law.
+    along = np.isin(parameters, problem.parameters.positions(Role.INTERCEPT)) & (np.abs(moved) > 5)
+    if np.count_nonzero(run) == 1 == np.count_nonzero(along):
+        yield run + moved * along
 
 
 def _take_bound(search: Search, run: Array) -> bool:

@@ -61,7 +61,8 @@ def gamma_ratio_rest(y: Array, theta: Array) -> Array:
     >>> round(float(gamma_ratio_rest(1.0, 1.0)), 4)  # 1 - 2 log(2)
     -0.3863
     """
-    return _stirling(0, y + theta) - _stirling(0, theta) - 0.5 * jnp.log1p(y / theta)
+    rest = _stirling(0, y + theta) - _stirling(0, theta) - 0.5 * jnp.log1p(y / theta)
+    return jnp.where(y == 0, 0.0, rest)  # so that its derivatives cancel exactly, too
 
 
 def stirling_error(x: Array) -> Array:

@@ -21,6 +21,7 @@ from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
 from jaxcat.frames.items import Responses
 from jaxcat.frames.rows import Rows
+from jaxcat.frames.selection import is_marked
 from jaxcat.frames.source import Source, StoredFrame, is_scalar
 from jaxcat.frames.syntax import compiled
 from jaxcat.frames.values import Columns
@@ -186,6 +187,11 @@ def _predictors(prepared: Any, weights: Any) -> State:
     if isinstance(arguments["mean"], str):
         arguments["data"] = _frame(prepared)
     captured = {compiled(e.code).names[alias][0]: x for e in expressions for alias, x in e.captured.items()}
+    for e in filter(lambda e: is_marked(e.text), expressions):  # the rows of contrasts were taken in order
+        frames = {
+            compiled(e.code).names[alias][0]: x for alias, x in e.captured.items() if hasattr(x, "iloc")
+        }
+        captured |= {name: x.reset_index(drop=True) for name, x in frames.items()}
     variables = stored_variables({name: Lost() if _is_lost(x) else x for name, x in captured.items()})
     return {"arguments": arguments, "variables": variables, "values": values}
 

@@ -11,6 +11,7 @@ from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import read_column
 from jaxcat.models.loglinear.fit import LoglinearFit
 from jaxcat.runtime.calls import Call
+from jaxcat.runtime.precision import float64
 from jaxcat.storing import rowless, whole
 from jaxcat.storing.calls import State, call_of, member_call, regression_call, replay, surroundings
 from jaxcat.storing.terms import StoringError
@@ -110,6 +111,7 @@ def _components_state(result: ComponentFit, data: bool, columns: Sequence[str]) 
     }
 
 
+@float64()
 def state_of(result: Any, data: bool = True, columns: Sequence[str] = ()) -> State:
     """The state of a result, with the rows that it uses and further `columns`, or without any `data`."""
     has_no_rows = hasattr(result, "_state") or isinstance(result, StreamedFit | Bootstrap)

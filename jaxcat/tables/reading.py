@@ -13,6 +13,7 @@ from jaxcat.frames.response import checked_levels
 from jaxcat.frames.rows import Rows, index_of
 from jaxcat.frames.selection import complete_rows
 from jaxcat.frames.source import Source
+from jaxcat.frames.weights import Weighting
 
 MAX_CELLS = 100_000_000
 MAX_AXES = 30
@@ -266,7 +267,8 @@ def from_frame(
     `cases` says that the caller has declared each row to be one case, and `verbatim` names the variables
     whose levels are meant as they are spelt.
     """
-    source = Source(data)
+    source, weighting = Source(data), Weighting.of(counts)
+    counts = weighting.given
     named = _named(other_columns(source, counts, structural_zeros) if axes is None else axes)
     if counts is None and (axes is None or not cases):
         check_cases(source, () if axes is None else named)
@@ -305,5 +307,11 @@ def from_frame(
         flags = np.zeros(used.n, bool) if structural is None else structural.ravel()[of_row]
     values = np.ones(used.n) if counts is None else numbers(counts, "counts")
     values = _checked_counts(values, flags, repr(counts) if isinstance(counts, str) else "The count")
+    if weighting.is_ambiguous and (values % 1).any() and np.bincount(of_row[values % 1 > 0]).max() > 1:
+        raise ValueError(
+            "The counts are fractions, and several rows add up to one cell, as survey weights would. Tests "
+            "would take them for observations. Use a regression with sampling_weights=, or if fractional "
+            "counts are meant, write counts=jc.frequencies(...)."
+        )
     table = np.bincount(of_row, values, math.prod(shape)).reshape(shape)
     return Cells(table, levels, structural, Rows(total, used.kept, total - used.n, 0, source.index), of_row)

@@ -150,3 +150,32 @@ def test_a_fit_shows_only_documented_names():
     assert (
         sorted(name for name in shown if f"`{name}`" not in reference and f"`{name}(" not in reference) == []
     )
+
+
+@pytest.mark.parametrize("declared", [{}, {"link": jc.links.log}])
+def test_a_poisson_row_alone_has_the_test_of_overdispersion(declared):
+    data = sample("negative_binomial")
+    found = jc.Regression(poisson, **declared).fit(FORMULA, data).overdispersion_test()
+    close(found.statistic, jc.glm(FORMULA, data, "poisson").overdispersion_test().statistic)
+
+
+def test_a_summed_mean_keeps_to_its_support_and_says_where_it_ends():
+    data, model = {"y": [0, 1, 1, 3, 2, 7], "x": np.arange(6.0)}, jc.Regression(poisson, support="counts")
+    fit = model.fit("y ~ x", data)
+    assert fit.predict({"x": [12.0]}, interval=True)["lower"][0] > 0
+    with pytest.warns(jc.FitWarning, match="mean="):
+        assert np.isnan(fit.predict({"x": [30.0]})[0])
+    close(
+        jc.stream.regression(model, "y ~ x", [data]).predict(data), jc.glm("y ~ x", data, "poisson").predict()
+    )
+
+
+def test_a_plain_mean_that_looks_at_all_rows_predicts_beside_those_of_the_fit():
+    def mean(b, data):
+        return b[0] + b[1] * (data["year"] - data["year"].min())
+
+    year = np.arange(2015.0, 2021)
+    fit = jc.least_squares(mean, np.zeros(2), {"year": year, "y": 2 * (year - 2015) + [1, -1, 0, 0, -1, 1]})
+    close(fit.predict({"year": np.array([2025.0])}), [20])
+    with pytest.raises(ValueError, match="looks at all rows"):
+        fit.predict({"year": np.array([2000.0])})

@@ -153,3 +153,10 @@ def test_a_dot_leaves_out_the_weights_of_a_matrix_of_counts():
         "c:Intercept",
         "c:x",
     ]
+
+
+def test_survey_weights_are_no_counts_of_a_table():
+    frame = {"a": list("ppqqpq"), "b": list("uvuvuu"), "w": [1.5, 2.0, 3.25, 1.0, 2.5, 4.0]}
+    with pytest.raises(ValueError, match="sampling_weights"):
+        jc.loglinear("w ~ a + b", frame)
+    assert jc.loglinear("a + b", frame, counts=jc.frequencies("w")).nobs == 14.25

@@ -201,3 +201,27 @@ def test_transforms_count_frequencies_too_many_to_expand():
     weights = np.where(DATA.x > 0, 10**9, 10**7)
     design = prepare("year", {"mean": "0 + center(x)"}, DATA, weights=weights).designs["mean"]
     assert_allclose(design.dense()[:, 0], DATA.x - np.average(DATA.x, weights=weights), atol=1e-5)
+
+
+def test_a_starred_argument():
+    limits = (-1, 1)  # noqa: F841
+    found = prepare("year", {"mean": "0 + np.clip(x, *limits)"}, DATA).designs["mean"].dense()
+    assert_allclose(found[:, 0], DATA.x.clip(-1, 1))
+
+
+def test_the_rows_of_a_matrix_of_contrasts_are_matched_by_their_labels():
+    backwards = pd.DataFrame([[0.0, 1.0], [1.0, 0.0], [0.0, 0.0]], index=["c", "b", "a"])
+    means = DATA.groupby("g").x.mean().to_numpy()
+    assert_allclose(
+        jc.glm("x ~ C(g, backwards)", DATA, "gaussian").params, [means[0], *(means[1:] - means[0])]
+    )
+    backwards.index = ["c", "b", "z"]
+    with pytest.raises(ValueError, match="are labelled"):
+        jc.glm("x ~ C(g, backwards)", DATA, "gaussian")
+
+
+def test_categories_that_capitals_have_ordered_are_refused():
+    answers = pd.Series(["Yes", "no", "no"], dtype="category")
+    with pytest.raises(ValueError, match="sort by capitals"):
+        jc.glm("y ~ 1", {"y": answers})
+    assert_allclose(jc.glm("y ~ 1", {"y": answers.cat.as_ordered()}).params, np.log(2))

@@ -94,3 +94,16 @@ def test_what_is_no_parquet_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"notes\.txt.*pattern"):
         means(tmp_path)
     assert_allclose(means(str(tmp_path / "*.parquet")), MEANS)
+
+
+def test_partitions_of_booleans_fractions_and_categories(tmp_path):
+    x = np.random.default_rng(0).normal(size=40)
+    frame = pd.DataFrame({"x": x, "y": np.arange(40) % 5, "b": x > 0, "h": np.arange(40) % 2 + 0.5})
+    frame["status"] = pd.Categorical(np.where(frame.y > 2, "case", "control"), ["control", "case"])
+    frame.to_parquet(tmp_path, partition_cols=["b", "h", "status"])
+    formula = "y ~ np.where(b, x, 0) + h"
+    assert_allclose(
+        jc.stream.glm(formula, tmp_path, "poisson").params, jc.glm(formula, frame, "poisson").params
+    )
+    with pytest.raises(ValueError, match="had an order"):
+        jc.stream.glm("status ~ x", tmp_path)

@@ -11,6 +11,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import jaxcat as jc
 
@@ -59,6 +60,7 @@ def in_frame(library):
     return frame.astype({"g": object}).set_axis(np.array(list(columns), object), axis=1)
 
 
+LABELLED = pd.DataFrame([[0.0, 1.0], [1.0, 0.0], [0.0, 0.0]], index=["c", "b", "a"])
 FITS = {
     "formula": lambda: jc.glm("y == 1 ~ C(g, Sum) * x + bs(t, df=3) + I(gappy > CUT) + x**2", D, weights="w"),
     "offset": lambda: jc.glm("k ~ 0 + g + scale(x) + offset(log(t))", D, "poisson").robust("site", "HC1"),
@@ -75,6 +77,9 @@ FITS = {
     "spelling": lambda: jc.glm("answer ~ x + dirty", D),
     "lambda": with_lambda,
     "ignored base": lambda: jc.glm("y ~ log(t, x) + C(g, Sum)", D),
+    "filled": lambda: jc.glm("y ~ gaps.fillna(0)", D | {"gaps": np.where(D["x"] > 1, np.nan, D["x"])}),
+    "shares": lambda: jc.glm("share ~ x", D | {"share": D["y"] / 2 + 0.2}, "quasibinomial", trials=5),
+    "labelled": lambda: jc.glm("y ~ x + C(g, LABELLED)", D),
     "pandas": lambda: jc.glm("y ~ x + g", in_frame("pandas")),
     "polars": lambda: jc.glm("y ~ x + g", in_frame("polars")),
     "multinomial": lambda: jc.multinomial("g ~ x", D, reference="b", firth=True),
@@ -105,7 +110,7 @@ def results(name, fit):
         found |= {} if "stream" in name else {"residuals": fit.residuals()}
         if name in ("rasch", "marginal"):
             found["new"] = fit.predict(ITEMS[:4])
-        elif name not in ("lambda", "ignored base", "cells"):
+        elif name not in ("lambda", "ignored base", "cells", "filled"):
             found["new"] = fit.predict(X[:4] if name in ("arrays", "streamed theta") else NEW, interval=True)
     return {key: np.asarray(value, float).tolist() for key, value in found.items()}
 

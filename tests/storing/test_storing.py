@@ -301,3 +301,12 @@ def test_newer_and_damaged_files(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="damaged"):
             jc.load(path)
+
+
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_text_inside_an_expression_is_not_stored_without_the_rows(dtype, tmp_path):
+    mails = pd.Series([f"person{i}@{'ab'[i % 2]}.org" for i in range(8)], dtype=dtype)
+    frame = pd.DataFrame({"mail": mails, "k": [1, 4, 2, 6, 3, 5, 2, 9]})
+    jc.glm("k ~ mail.str[-5:]", frame, "poisson").save(path := tmp_path / "fit", data=False)
+    assert b"person" not in path.read_bytes()
+    assert_allclose(jc.load(path).predict({"mail": ["new@a.org"]}), [2])

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxcat.engine.parameters import Role
 from jaxcat.engine.regression import RegressionLikelihood
-from jaxcat.errors import ConvergenceError, listed
+from jaxcat.errors import ConvergenceError, listed, warn
 from jaxcat.fitting.predicting import Predicting
 from jaxcat.fitting.regression import layout
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.inference import gof
-from jaxcat.inference.derived import DiscreteLaw
+from jaxcat.inference.derived import MAX_COUNT, DiscreteLaw
 from jaxcat.inference.law import ResponseLaw
 from jaxcat.inference.prediction import Surface, output_labels, predictor
 from jaxcat.inference.residuals import Diagnostics
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_OUTCOMES = 2000  # in one table of probabilities
+
+
+def _undefined(predictions: Any) -> Array:
+    return np.isnan(np.column_stack([predictions.to_numpy()])[:, 0])
 
 
 @dataclass(eq=False, repr=False)
@@ -173,7 +177,7 @@ class RegressionFit(Predicting):
         return self._law.support.trials and self._law.relative and not grouped
 
     def _total_constant(self, dispersion: float) -> float:
-        return float(self._weights @ self._law.constants(self._optimum.likelihood.data, dispersion))
+        return float(self._weights @ self._row_constants(dispersion))
 
     def _full_loglik(self, kernel: float, dispersion: float | None = None) -> float:
         """The log-likelihood with all constants, from the engine's."""
@@ -186,8 +190,8 @@ class RegressionFit(Predicting):
             return np.inf
         return kernel / dispersion + self._total_constant(dispersion)
 
-    def _row_constants(self) -> Array:
-        return self._law.constants(self._optimum.likelihood.data, 1.0)
+    def _row_constants(self, dispersion: float = 1.0) -> Array:
+        return self._law.constants(self._optimum.likelihood.data, dispersion)
 
     @property
     def _unit_counts(self) -> Array:
@@ -229,12 +233,32 @@ class RegressionFit(Predicting):
             )
         return law.values or tuple(np.arange(law.first, last + 1.0).tolist())
 
+    @property
+    def _summed_law(self) -> DiscreteLaw:
+        """The law whose probabilities give the mean of a model that has no hook for it."""
+        return self._diagnostics.distribution.need_discrete("The mean needs", "mean=")
+
+    def predict(self, new: Any = None, kind: str = "response", *args: Any, **named: Any) -> Any:
+        found = super().predict(new, kind, *args, **named)
+        is_summed = kind == "response" and kind not in self._law.predictions
+        if is_summed and (lost := _undefined(found)).any():
+            lost &= ~_undefined(super().predict(new, "link", offset=named.get("offset")))
+            if lost.any():
+                warn(
+                    f"{lost.sum():,} predictions are NaN, since their probabilities up to the count "
+                    f"{MAX_COUNT:,} do not add up to one. Give the model mean=."
+                )
+        return found
+
+    predict.__doc__ = Predicting.predict.__doc__
+
     def _surface(self, kind: str = "response") -> Surface:
         law, names = self._law, [name for name, _ in self._law.signature.predictors]
         surface = partial(Surface, self, terms=partial(layout.terms_of, self._model), slots=len(names))
         bounds = law.bounds.get(kind, (-np.inf, np.inf))
         if kind == "response" or kind in law.predictions:
-            function = law.predictions.get(kind) or self._diagnostics.distribution.mean_function
+            if (function := law.predictions.get(kind)) is None:
+                function, bounds = static(DiscreteLaw.mean, self._summed_law), self._summed_law.bounds
             shapes = len(self._optimum.likelihood.shapes)
             labels = None if self._model.pure else output_labels(function, len(names), shapes)
             monotone = kind == "response" and self._model.link is not None
@@ -245,7 +269,7 @@ class RegressionFit(Predicting):
             discrete = self._diagnostics.distribution.need_discrete("Probabilities need", "support=")
             outcomes = self._outcomes(discrete)
             counts = [int(k) if k.is_integer() else k for k in outcomes]
-            masses = static(DiscreteLaw.masses, discrete, outcomes)
+            masses = static(DiscreteLaw.probabilities, discrete, outcomes)
             return surface(masses, labels=counts, bounds=(0, 1), data=("trials",))
         kinds = dict.fromkeys(["response", "link", *law.predictions, "probability"])
         raise ValueError(f"kind must be one of {listed(map(repr, kinds))}, not {kind!r}.")

@@ -14,6 +14,7 @@ from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.regression.declarations import Declarations, Hook
 from jaxcat.fitting.regression.linearity import Linearity, examine
 from jaxcat.inference.law import Data, LogDensity, ResponseLaw, Signature
+from jaxcat.links import Link
 from jaxcat.runtime.backend import Array, ArrayLike, PyTree
 from jaxcat.runtime.freeze import freeze
 from jaxcat.runtime.row_functions import RowFunction, static
@@ -167,6 +168,10 @@ def _declared_law(model: Declarations, signature: Signature, has_trials: bool) -
     return _law(model, signature, dict.fromkeys(["y", "trials"] if has_trials else ["y"], np.zeros(1)), None)
 
 
+def _link_value(link: Link, name: str | None, eta: PyTree, link_shape: Any = None, **_: Any) -> Array:
+    return link.mean(eta if name is None else eta[name], **(link_shape or {}))
+
+
 def _law(model: Declarations, signature: Signature, data: Data, near: Array | None) -> ResponseLaw:
     bind, slots, values = Binder(model, signature, data), signature.slots, model._values
     loglik = bind(model.row, ("y", "trials"), weighted=True)
@@ -178,11 +183,16 @@ def _law(model: Declarations, signature: Signature, data: Data, near: Array | No
     )
 
     linearity = _declared_linearity(model, signature)
+    # A link's value is the mean if the score is proportional to the response less it.
+    by_link = mean is None and model.link is not None and isinstance(signature.predictors[0][1], int)
+    mean = bind(static(_link_value, model.link, signature.predictors[0][0])) if by_link else mean
     if mean is None or np.ndim(data["y"]) != 1:
         linearity = Linearity(tuple(range(slots)), False)
     elif model.exponential is None:
         linearity = examine(loglik, mean, slots, data, near)
     exponential = 0 not in linearity.nonaffine
+    if by_link:
+        mean = predictions.setdefault("response", mean) if exponential and mean else None
     if model.outcomes is not None:
         rows = replace(rows, outcomes=_AsDeclared(bind(model.outcomes, ("trials",))))
     elif values is not None:
@@ -190,7 +200,7 @@ def _law(model: Declarations, signature: Signature, data: Data, near: Array | No
     elif mean is not None and set(range(slots)) - set(linearity.nonaffine):
         rows = replace(rows, outcomes=_AtTheMean(mean, linearity.whole), nonaffine=linearity.nonaffine)
 
-    saturated = model.saturated
+    saturated, ends = model.saturated, (min(model._range.lower, 0) or 0, model._range.upper)
     return ResponseLaw(
         name=model._label,
         signature=signature,
@@ -198,7 +208,7 @@ def _law(model: Declarations, signature: Signature, data: Data, near: Array | No
         support=model._range,
         values=values,
         predictions=predictions,
-        bounds={"response": (min(model._range.lower, 0) or 0, model._range.upper), **model.bounds},
+        bounds={"response": (min(values), max(values)) if values else ends, **model.bounds},
         variance=model.variance and bind(model.variance, ("trials",)),
         saturated=bind(saturated, ("y", "trials"), False, True) if callable(saturated) else None,
         freed=signature.slots_of(saturated) if isinstance(saturated, tuple) else (0,),

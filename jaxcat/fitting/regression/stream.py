@@ -48,6 +48,7 @@ def regression(
     reference: Any = None,
     trials: Any = None,
     weights: Any = None,
+    sampling_weights: Any = None,
     var_weights: Any = None,
     offset: Any = None,
     penalty: Callable[[Array], Array] | None = None,
@@ -61,6 +62,10 @@ def regression(
     The first pass finds the levels of every factor, so a batch need not have them all. A transform that
     learns from the data, such as `scale(x)`, is refused. See `fit` for `batch_size`.
     """
+    if sampling_weights is not None:
+        raise ValueError(
+            "A stream gives no design-based errors, so it takes no sampling_weights=. Fit in memory."
+        )
     response, predictors, source = split_predictors(model, formula, source)
     columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
     weighting, options = Weighting.of(weights), Options(penalty, information=information, max_iter=max_iter)

@@ -1,6 +1,5 @@
 """The beta family, for proportions that are no counts: mean `mu`, and variance `mu (1 - mu) / (1 + phi)`."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import digamma
@@ -11,6 +10,9 @@ from jaxcat.models.glm.family import Family
 from jaxcat.runtime.backend import Array
 from jaxcat.special.elementary import HALF_LOG_2PI, log_ratio
 from jaxcat.special.gamma import stirling_error
+
+_NODES = np.array([0.1, 0.5, 0.9])
+_TO_WEIGHTS = np.linalg.inv([np.log(_NODES), np.log1p(-_NODES), np.ones(3)])
 
 
 def beta(y: Array, mu: Array, phi: Array) -> Array:
@@ -31,15 +33,12 @@ def _variance(mu: Array, phi: Array) -> Array:
 
 
 def _outcomes(mu: Array, phi: Array) -> Array:
-    """Three responses that give `log(y)` and `log(1 - y)`, on which alone the score depends, their means."""
-    a, b = mu * phi, (1 - mu) * phi
-    reach = 2 * jnp.sqrt(1 / a + 1 / a**2 + 1 / b + 1 / b**2)  # about two standard deviations of the logit
-    logits = digamma(a) - digamma(b) + reach * jnp.array([-1.0, 0.0, 1.0])
-    logits = logits.clip(-700, 30)  # beyond this a response would round to an end
-    # Chances that add up to one and give the logit and log(1 - y) their means: three linear equations.
-    gaps = jnp.stack([logits - digamma(a) + digamma(b), jax.nn.softplus(logits) - digamma(phi) + digamma(b)])
-    chances = jnp.cross(gaps[0], gaps[1])
-    return jnp.stack([chances / chances.sum(), jax.nn.sigmoid(logits)])
+    """Weights on three responses that give `log(y)` and `log(1 - y)` their means.
+
+    The score is linear in those two, so any three responses serve, and a weight may be negative.
+    """
+    means = jnp.stack([digamma(mu * phi), digamma((1 - mu) * phi)]) - digamma(phi)
+    return jnp.stack([_TO_WEIGHTS.copy() @ jnp.append(means, 1.0), jnp.asarray(_NODES.copy(), means.dtype)])
 
 
 def _law(mu: Array, phi: Array) -> laws.Scaled:

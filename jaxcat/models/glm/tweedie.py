@@ -33,11 +33,14 @@ def _log_series(rate: Array, shape: Array) -> Array:
 
     Each term is a Poisson probability times a gamma density of the `shape` of one amount, in Stirling's form.
     """
-    peak, spread = jax.lax.stop_gradient((rate, jnp.sqrt(rate / (1 + shape))))
-    stride = jnp.where(spread < 5.7, 1.0, spread / 3)
-    first = jnp.maximum(jnp.round(peak) - stride * (_TERMS // 2 - 8), 1.0)
-    count = first + stride * np.arange(float(_TERMS))
-    divergence = count * jnp.log1p((count - rate) / rate) - (count - rate)
+    spread, steps = jnp.sqrt(rate / (1 + shape)), np.arange(float(_TERMS)) - (_TERMS // 2 - 8)
+    # A wide sum is an integral, whose nodes follow the rate, so that its derivatives have nothing to cancel.
+    wide = spread > 20
+    stride = jnp.where(wide, spread, jax.lax.stop_gradient(jnp.where(spread < 5.7, 3.0, spread))) / 3
+    first = jnp.maximum(jnp.round(rate) + stride * steps[0], 1.0)
+    gap = jnp.where(wide, stride * steps, first + stride * (steps - steps[0]) - rate)
+    count = jnp.where(wide, rate + gap, first + stride * (steps - steps[0]))
+    divergence = count * jnp.log1p(gap / rate) - gap
     terms = -(1 + shape) * divergence - stirling_error(count) - stirling_error(count * shape)
     return jax.nn.logsumexp(terms) + jnp.log(stride * jnp.sqrt(shape) / (2 * np.pi))
 

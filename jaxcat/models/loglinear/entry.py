@@ -4,6 +4,7 @@ from typing import Any
 
 from jaxcat.frames.formula import split_formula
 from jaxcat.frames.source import Source, is_frame
+from jaxcat.frames.weights import Weighting
 from jaxcat.models.loglinear.cells import POISSON, POISSON_LAW, CellData, poisson_problem
 from jaxcat.models.loglinear.fit import LoglinearFit
 from jaxcat.runtime.precision import float64
@@ -34,7 +35,7 @@ def read_table(
     source, axes = Source(data), None
     counts = counts if response is None else response.strip("`")
     if model is not None:
-        others = reading.other_columns(source, counts, structural_zeros)
+        others = reading.other_columns(source, Weighting.of(counts).given, structural_zeros)
         margins = margin_names(model, others) + margin_names([] if fixed is None else [fixed], others)
         axes = list(dict.fromkeys(name for margin in margins for name in margin)) or None
     cells = reading.from_frame(source.data, axes, counts, structural_zeros, verbatim=marked_names(model))

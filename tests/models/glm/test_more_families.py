@@ -137,3 +137,41 @@ def test_beta_binomial_probabilities_and_its_binomial_limit():
 def test_refusals(formula, family, options, message):
     with pytest.raises(ValueError, match=message):
         jc.glm(formula, DATA, family, **options)
+
+
+def test_beta_errors_with_a_mean_near_one():
+    x = np.append(np.random.default_rng(0).normal(size=299), 4.0)
+    mean = special.expit(3 + x)
+    y = np.random.default_rng(1).beta(20 * mean, 20 * (1 - mean)).clip(1e-6, 1 - 1e-6)
+    fit, design = jc.glm("y ~ x", {"x": x, "y": y}, "beta"), np.c_[np.ones(300), x]
+    mu, phi = special.expit(design @ fit.params[:2]), fit.params["phi"]
+    ta, tb, slope = special.polygamma(1, mu * phi), special.polygamma(1, (1 - mu) * phi), mu * (1 - mu)
+    cross = design.T @ (phi * (mu * ta - (1 - mu) * tb) * slope)
+    own = (mu**2 * ta + (1 - mu) ** 2 * tb - special.polygamma(1, phi)).sum()
+    information = np.block(
+        [[design.T * (phi**2 * (ta + tb) * slope**2) @ design, cross[:, None]], [cross, own]]
+    )
+    close(fit.bse, np.sqrt(np.linalg.inv(information).diagonal()), 1e-7)
+
+
+def test_a_fit_with_pearsons_dispersion_nests_in_one_with_a_parameter_for_it():
+    free = jc.glm("cost ~ x", DATA, "tweedie")
+    fixed = jc.glm("cost ~ x", DATA, jc.families.tweedie(power=1.6))
+    close(free.lr_test(fixed).statistic, free.lr_test("power = 1.6").statistic, 1e-6)
+    data = DATA.assign(amount=DATA["cost"] + 1)
+    small, one, large = (
+        jc.glm("amount ~ x", data, "gamma", "log", var_weights="t", dispersion=part)
+        for part in (None, "~ 1", "~ g")
+    )
+    close(large.lr_test(small).statistic, 2 * (large.llf - one.llf), 1e-6)
+
+
+def test_a_tweedie_without_zeros_may_tend_to_the_gamma():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=300)}
+    data["y"] = [rng.gamma(3, np.exp(data["x"] / 2) / 3) for _ in range(4)][-1]
+    with pytest.warns(jc.BoundaryWarning, match="power = 2"):
+        fit = jc.glm("y ~ x", data, "tweedie")
+    shape = 1 / fit.params["dispersion"]
+    close(fit.llf, stats.gamma.logpdf(data["y"], shape, scale=fit.fittedvalues / shape).sum(), 1e-9)
+    close(fit.params[:2], jc.glm("y ~ x", data, "gamma", "log").params)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax.scipy import stats as jax_stats
 from reference import close, load, read
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import jaxcat as jc
 
@@ -100,3 +100,36 @@ def test_arrays_streams_and_batches_give_the_same_fit():
 def test_refusals(formula, family, options, message):
     with pytest.raises(ValueError, match=message):
         jc.glm(formula, DATA, family, **options)
+
+
+def test_draws_of_large_truncated_counts():
+    fit = jc.glm("y ~ 1", {"y": np.full(2000, 300_000) + np.arange(2000) % 3 - 1}, "poisson", truncated=True)
+    assert stats.kstest(fit.simulate(seed=0)[0], stats.norm(3e5, 3e5**0.5).cdf).pvalue > 0.01
+
+
+def test_probabilities_at_limits():
+    rng = np.random.default_rng(0)
+    data = {
+        "g": np.repeat(["a", "b"], 100),
+        "k": np.r_[rng.negative_binomial(2, 1 / 3, 100), rng.binomial(8, 0.5, 100)],
+    }
+    data["h"] = np.r_[rng.poisson(3, 100), np.arange(100) < 60]
+    with pytest.warns(jc.InfiniteEstimateWarning):
+        fit = jc.glm("k ~ g", data, "negative_binomial", dispersion="~ g")
+    close(
+        fit.predict({"g": ["b"]}, "probability").iloc[0, :4],
+        stats.poisson.pmf(range(4), data["k"][100:].mean()),
+    )
+    with pytest.warns(jc.InfiniteEstimateWarning):
+        fit = jc.glm("h ~ g", data, "poisson", hurdle="~ g")
+    close(fit.predict({"g": ["b"]}, "probability").iloc[0, :4], [0.4, 0.6, 0, 0], 1e-7, 1e-9)
+
+
+@pytest.mark.parametrize("seed", [4, 6])
+def test_a_truncated_negative_binomial_tends_to_the_log_series_law(seed):
+    y = stats.logser.rvs(0.85, size=300, random_state=seed)
+    with pytest.warns(jc.BoundaryWarning):
+        fit = jc.glm("y ~ 1", {"y": y}, "negative_binomial", truncated=True)
+    chance = optimize.brentq(lambda p: stats.logser.mean(p) - y.mean(), 0.1, 0.999)
+    assert (fit.theta, fit.params["Intercept"]) == (0, -np.inf)
+    close([fit.llf, fit.fittedvalues[0]], [stats.logser.logpmf(y, chance).sum(), y.mean()], 1e-7)

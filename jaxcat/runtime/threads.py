@@ -88,14 +88,23 @@ def _limit_in_environment() -> int:
     return max(int(text), 1) if text.isdigit() else CORES
 
 
+def _caches_on_disk() -> bool:
+    """Whether the user has turned JAX's persistent compilation cache on."""
+    settings = jax.config.values
+    return bool(settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"])
+
+
 def jit_in_thread(function: Callable[..., list[Array]], options: dict[str, Any] | None = None) -> Any:
     """`jax.jit` for a function of a chunk, which then runs in the calling thread and in no other.
 
     The chunks keep all cores busy, so a thread of XLA's would often wait a whole time slice for one.
     JAX hands no program over that has a callback, even one that XLA removes because its result is empty.
+    But neither does it store such a program on disk, so a user who asks for that gets no callback.
     """
 
     def in_thread(*args: Any) -> list[Array]:
+        if _caches_on_disk():
+            return function(*args)
         first, *rest = function(*args)
         nothing = np.zeros(0, first.dtype)
         joined = jnp.concatenate([first.ravel(), jax.pure_callback(lambda: nothing, nothing)])

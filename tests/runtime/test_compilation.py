@@ -74,3 +74,21 @@ assert not jax.config.jax_enable_x64
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_persistent_cache_serves_a_second_process(tmp_path):
+    code = """
+import sys, jax, numpy as np, jaxcat as jc
+jax.config.update("jax_compilation_cache_dir", sys.argv[1])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+seen = []
+jax.monitoring.register_event_listener(lambda event, **_: seen.append(event.split("/")[-1]))
+y = np.array([2.0, 3.0, 7.0])
+assert np.isclose(jc.Regression(lambda eta, y: -((y - eta) ** 2)).fit(y, np.ones((3, 1))).estimate, 4.0)
+assert np.isclose(jc.fit(lambda mean, y: -((y - mean) ** 2), 0.0, y).estimate, 4.0)
+print(seen.count("compile_requests_use_cache"), seen.count("cache_hits"))
+"""
+    command = [sys.executable, "-c", code, str(tmp_path)]
+    first, second = (subprocess.check_output(command, text=True).split() for _ in range(2))
+    assert int(first[0]) >= 2
+    assert second == [first[0], first[0]]

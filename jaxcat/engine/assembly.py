@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.design import ONES, Block, Loading, Term, cross, finish_cross, own_slots
+from jaxcat.engine.information import check_width
 from jaxcat.engine.point import UNASKED, Sweep
 from jaxcat.runtime.backend import HOST, Array, Backend
+
+_TOO_WIDE = "Use fewer columns, or a lasso penalty, which needs no such matrix."
 
 
 class Mix:
@@ -59,6 +62,7 @@ class Assembly:
 
     def __init__(self, ops: Backend, terms: Sequence[Term], slots: int, size: int, diagonal: bool) -> None:
         self.ops, self.terms, self.slots, self.size = ops, terms, slots, size
+        self._widest = max((term.block.width for term in terms), default=0)
         self.singles = [score_mix(term.loading) for term in terms]
         self.pairs = [
             (i, j, _information_mix(terms[i].loading, terms[j].loading, slots, diagonal))
@@ -106,6 +110,7 @@ class Assembly:
         if order == 1:
             return sums
         curvatures = out[1 + self.slots :]
+        check_width(self._widest, _TOO_WIDE)
         return [
             *sums,
             *(cross(ops, blocks[i], mix(curvatures), blocks[j]) for i, j, mix in self.pairs),
@@ -119,7 +124,7 @@ class Assembly:
         ops, terms, size = self.ops, self.terms, self.size
         value = sums[len(terms) + len(self.pairs)] if order == 2 else None
         if self._in_place:
-            return Sweep(value, sums[0][0], sums[1][0] if order == 2 else UNASKED)
+            return Sweep(value, sums[0][0], sums[1].reshape(size, size) if order == 2 else UNASKED)
         parts = [
             finish_cross(ops.xp, t.block, s, ONES)[mix.expand]
             for t, s, mix in zip(terms, sums, self.singles, strict=False)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcat.engine import sparse
 from jaxcat.runtime.backend import TRACED, Array, Backend, backend_of
 from jaxcat.runtime.placement import resident
 
@@ -22,7 +23,7 @@ class Block:
 
     `values` (rows by columns) defaults to a single one, and no `codes` means a single level. `table`
     (`levels` by columns) defaults to the identity. The code `levels` stands for a row of zeros, which is
-    how a reference level is held.
+    how a reference level is held. On the host `values` may be a SciPy `csr_array`, with no `center`.
     """
 
     values: Array | None = None
@@ -38,6 +39,16 @@ class Block:
     @property
     def width(self) -> int:
         return self.depth * (self.levels if self.table is None else self.table.shape[1])
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.is_sparse(self.values)
+
+    @property
+    def row_items(self) -> int:
+        """The number of values that a row stores; for a sparse block, on average."""
+        values: Any = self.values
+        return -(-values.nnz // max(values.shape[0], 1)) if self.is_sparse else self.depth
 
     @cached_property
     def resident(self) -> "Block":
@@ -62,7 +73,8 @@ class Block:
 
     def dense(self, n: int) -> np.ndarray:
         """The columns themselves, on the host."""
-        values = np.ones((n, 1)) if self.values is None else np.asarray(self.values, float)
+        values: Any = np.ones((n, 1)) if self.values is None else self.values
+        values = values.toarray() if self.is_sparse else np.asarray(values, float)
         if self.codes is None:
             return values
         if self.table is None:
@@ -76,13 +88,23 @@ class Block:
         if self.codes is None:
             if self.values is None:
                 return b.T
+            if self.is_sparse:
+                return (self.values @ b).T
             return (backend_of(self.values) if xp is np else TRACED).rows_times(self.values, b)
         by_level = b if self.table is None else self.table @ b.reshape(self.table.shape[1], -1)
         by_level = by_level.reshape(self.levels, self.depth, b.shape[1])
         by_level = xp.concatenate([by_level, xp.zeros_like(by_level[:1])])
         if self.values is None:
             return by_level[:, 0].T.take(self.codes, axis=1)
+        if self.is_sparse:
+            return (self.uncontrasted() @ by_level.reshape(-1, b.shape[1])).T
         return xp.einsum("nqk,nq->kn", by_level.take(self.codes, axis=0), self.values)
+
+    def uncontrasted(self) -> Any:
+        """On the host, the values with a sparse copy of their columns for each code, the last included."""
+        return (
+            self.values if self.codes is None else sparse.by_level(self.values, self.codes, self.levels + 1)
+        )
 
     def fold(self, xp: Any, sums: Array) -> Array:
         """Turn sums by level, on axis 1, into sums by contrast."""
@@ -95,8 +117,20 @@ class Block:
 ONES = Block()
 
 
+def _sparse_cross(a: Block, w: Array, b: Block) -> Array:
+    """`cross` where either block is sparse: by the codes of `a` and of `b`, and then by their values."""
+    left: Any = a.uncontrasted()
+    right: Any = b.values if a is b else b.uncontrasted()
+    if left is None or right is None:
+        return ((right if left is None else left).T @ w.T).T
+    sums = sparse.products(left, w, right)
+    return sums.reshape(len(w), -1, a.depth, right.shape[1] // b.depth, b.depth).swapaxes(2, 3)
+
+
 def cross(ops: Backend, a: Block, w: Array, b: Block) -> Array:
     """The sums over rows behind `a' diag(row) b`, for each row of `w`. They add up over chunks."""
+    if a.is_sparse or b.is_sparse:
+        return _sparse_cross(a, w, b)
     if a.values is None or b.values is None:
         values = a.values if b.values is None else b.values
     elif a.codes is None and b.codes is None:

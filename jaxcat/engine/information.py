@@ -4,6 +4,18 @@ from typing import Any, NamedTuple, Protocol
 
 from jaxcat.runtime.backend import Array, backend_of
 
+MAX_COLUMNS = 10_000
+"""The most columns for which the information is held as a dense matrix."""
+
+
+def check_width(width: int, cause: str) -> None:
+    """Refuse a design that is too wide for a dense information. `cause` says why it is, and what to do."""
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"The design would have at least {width:,} columns, and its information matrix would take "
+            f"{8e-9 * width**2:,.1f} GB. The limit is {MAX_COLUMNS:,} columns. {cause}"
+        )
+
 
 class Information(Protocol):
     """A factorised information matrix `H`. Its results are NaN unless `H` is positive definite."""

@@ -87,6 +87,11 @@ class RegressionLikelihood:
         """Whether the design is held by JAX, so that even an eager sweep runs as one XLA program."""
         return any(isinstance(term.block.values, jax.Array) for term in self.terms)
 
+    @functools.cached_property
+    def has_sparse_matrix(self) -> bool:
+        """Whether some of the design is a SciPy sparse matrix, which only the host can sweep."""
+        return any(term.block.is_sparse for term in self.terms)
+
     @property
     def is_sparse(self) -> bool:
         """Whether a row touches few of the parameters, so that the information costs only a few scores."""
@@ -95,7 +100,7 @@ class RegressionLikelihood:
     @property
     def row_items(self) -> int:
         """The products that a row's predictors take."""
-        return max(sum(term.block.depth * len(term.loading) for term in self.terms), 1)
+        return max(sum(term.block.row_items * len(term.loading) for term in self.terms), 1)
 
     @functools.cached_property
     def _memo(self) -> dict[Any, Any]:
@@ -106,7 +111,7 @@ class RegressionLikelihood:
     def _resident(self) -> Self | None:
         """This likelihood on the accelerator, if its design is there or is worth moving."""
         values = sum(term.block.values.size for term in self.terms if term.block.values is not None)
-        if not self.on_device and not is_worth_moving(values):
+        if self.has_sparse_matrix or not (self.on_device or is_worth_moving(values)):
             return None
         terms = tuple(replace(term, block=term.block.resident) for term in self.terms)
         data, offset, weights = self.data, self.offset, self.weights
@@ -191,12 +196,15 @@ class RegressionLikelihood:
         )
 
     def _sizes(self, order: int) -> tuple[int, int]:
-        return sizes(self.chunk_size, sum(term.block.depth for term in self.terms), order, self._is_coded)
+        width = sum(term.block.row_items for term in self.terms)
+        return sizes(self.chunk_size, width, order, self._is_coded or self.has_sparse_matrix)
 
     def chunks(self, order: int) -> list[slice]:
         """The rows as the host's threads take them, for a sweep of some `order`."""
         if (found := self._memo.get(key := ("chunks", order))) is None:
             n, most = self.n_rows, self._sizes(order)[1]
+            if order == 2 and self.has_sparse_matrix:  # each chunk costs a whole information besides its rows
+                most = max(most, self.size**2 // self.row_items)
             threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
             found = even_chunks(n, most, threads) if threads > 1 else chunks_of(n, self.chunk_size)
             self._memo[key] = found
@@ -290,7 +298,7 @@ class RegressionLikelihood:
 
     @functools.cached_property
     def _cuts_to_views(self) -> bool:
-        """Whether the terms of a chunk hold no copy, and so cost nothing to keep for the next sweep."""
+        """Whether the terms of a chunk cost little to keep for the next sweep: no copy, or a sparse one."""
         values = (term.block.values for term in self.terms)
         return not self._is_coded and all(x is None or x.dtype == float for x in values)
 

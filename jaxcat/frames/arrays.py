@@ -1,4 +1,4 @@
-"""A matrix that is used as given. A large one is read once and not copied."""
+"""A matrix that is used as given. A large dense one is not copied, and a sparse one stays sparse."""
 
 import functools
 from dataclasses import dataclass
@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcat.engine import sparse
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, as_array, infinite_error, library, native, read_column
-from jaxcat.frames.design import Design, check_width
+from jaxcat.frames.design import Design
 from jaxcat.frames.rows import index_of
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.runtime.backend import HOST
@@ -75,11 +76,10 @@ def _from_frame(source: Source, like: "Matrix | None") -> tuple[np.ndarray, tupl
 def _from_array(x: Any, label: str) -> Any:
     if type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind == "f":
         return x
-    if type(x).__module__.startswith("scipy.sparse"):
-        raise TypeError(
-            f"{label!r} is a sparse matrix. Pass its .toarray(), or use a formula, which holds factors as "
-            "codes and never builds their dummy columns."
-        )
+    if sparse.is_sparse(x) and x.ndim < 3:
+        if x.dtype.kind not in "fiub":
+            raise ValueError(f"{label!r} must hold real numbers, but its type is {x.dtype}.")
+        return sparse.by_rows(x.reshape(-1, 1) if x.ndim == 1 else x)
     if isinstance(x, jax.core.Tracer):
         raise TypeError(f"{label!r} is being traced by JAX. Inside jit, vmap or grad, use jaxcat.mle.")
     if isinstance(x, jax.Array) and [device.platform for device in x.devices()] != ["cpu"]:
@@ -126,27 +126,32 @@ class Matrix:
             x, names = _from_frame(given := Source(given), like)
         else:
             x = _from_array(given, label)
-            if like is not None and np.ndim(given) == 1 and len(x) == len(like.names):
-                x, given = x.T, None  # one new row
-            check_width(x.shape[1], f"Is {label!r} transposed? It must be rows by columns.")
+            if like is not None and np.ndim(given) == 1 and x.shape[0] == len(like.names):
+                x, given = _from_array(x.T, label), None  # one new row
+            if like is None and x.shape[0] != source.n == x.shape[1]:
+                raise ValueError(
+                    f"{label!r} has {x.shape[0]:,} rows and {x.shape[1]:,} columns, but the response has "
+                    f"{source.n:,} rows. Is it transposed? It must be rows by columns."
+                )
             names = _default_names(x.shape[1])
-        check_width(len(names), "Use fewer columns.")
         if like is not None and len(names) != len(like.names):
             raise ValueError(
                 f"The new {label!r} has {len(names)} columns, but the fit had {len(like.names)}."
             )
-        source.admit(given, len(x), label)
+        source.admit(given, x.shape[0], label)
         self.names: tuple[str, ...] = names if like is None else like.names
         self.missing: np.ndarray | None = None
         self.infinite: np.ndarray | None = None
         self.fingerprint: np.ndarray | None = None
-        if not isinstance(x, np.ndarray):
+        if sparse.is_sparse(x):
+            self.values, finite, self.constants = x, bool(np.isfinite(x.data).all()), _constants(x)
+        elif not isinstance(x, np.ndarray):
             self.values = x
             with float64():
                 finite, self.constants = bool(jax.numpy.isfinite(x).all()), _constants(x)
         elif x.size <= SMALL:
             self.values = np.array(x, float)
-            finite, self.constants = np.isfinite(self.values).all(), _constants(self.values)
+            finite, self.constants = bool(np.isfinite(self.values).all()), _constants(self.values)
         else:
             self.values = x if len(x) > 4 * CHUNK else x.astype(float, copy=False)  # sweeps convert by chunk
             fingerprint, finite, self.constants = scan(self.values)
@@ -156,6 +161,9 @@ class Matrix:
 
     def _rows_where(self, test: str) -> np.ndarray | None:
         x = self.values
+        if sparse.is_sparse(x):
+            rows = sparse.entry_rows(x)[getattr(np, test)(x.data)]
+            return np.isin(np.arange(x.shape[0]), rows) if len(rows) else None
         function = getattr(x.__array_namespace__(), test)
         chunks = chunks_of(len(x), CHUNK if isinstance(x, np.ndarray) else len(x))
         found = np.concatenate(list(map_chunks(lambda rows: function(x[rows]).any(axis=1), chunks)))
@@ -168,7 +176,7 @@ class Matrix:
                 x = x[kept]
                 constants = _constants(x)
         if self.infinite is not None and (self.infinite if kept is None else self.infinite[kept]).any():
-            counts = np.isinf(x).sum(axis=0)
+            counts = np.bincount(x.indices[np.isinf(x.data)]) if sparse.is_sparse(x) else np.isinf(x).sum(0)
             raise infinite_error(self.names[np.argmax(counts > 0)], counts[counts > 0][0])
         constant = None
         if constants:
@@ -176,7 +184,7 @@ class Matrix:
             constant[constants[0]] = 1 / x[0, constants[0]].item()
         terms, factors = _terms(self.names)
         blocks = ((Block(x), np.arange(len(self.names))),) if self.names else ()
-        return Design(self.names, terms, factors, blocks, len(x), constant, dict.fromkeys(self.names))
+        return Design(self.names, terms, factors, blocks, x.shape[0], constant, dict.fromkeys(self.names))
 
     def check_unchanged(self) -> None:
         if self.fingerprint is not None and scan(self.values)[0].tobytes() != self.fingerprint.tobytes():
@@ -213,7 +221,7 @@ def read_response_matrix(responses: Any, data: Any = None) -> ResponseMatrix:
         values = _stack({key: source.read(key) for key in keys})
         found = ResponseMatrix(values, [source.keys[key] for key in keys], source.index)
     elif np.ndim(responses) == 2:
-        values = np.array(_from_array(responses, "responses"), float)
+        values = np.array(Block(_from_array(responses, "responses")).dense(np.shape(responses)[0]))
         found = ResponseMatrix(values, list(range(values.shape[1])), None)
     else:
         found = ResponseMatrix(np.empty(0), [], None)
@@ -229,6 +237,8 @@ def read_response_matrix(responses: Any, data: Any = None) -> ResponseMatrix:
 
 def _constants(x: Any) -> list[int]:
     """The columns that hold one value other than zero."""
+    if sparse.is_sparse(x):
+        return sparse.constant_columns(x)
     if not len(x):
         return []
     ends = enumerate(zip(x[0].tolist(), x[-1].tolist(), strict=True))

@@ -6,19 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine import sparse
 from jaxcat.engine.design import Block, Loading, Term, own_slots
+from jaxcat.engine.information import MAX_COLUMNS as MAX_COLUMNS
+from jaxcat.engine.information import check_width as check_width
 from jaxcat.frames.patterns import Key, row_patterns
 
-MAX_COLUMNS = 10_000
 _FIRST_SLOT = own_slots([0])
-
-
-def check_width(width: int, cause: str) -> None:
-    if width > MAX_COLUMNS:
-        raise ValueError(
-            f"The design would have at least {width:,} columns, and its information matrix would take "
-            f"{8e-9 * width**2:,.1f} GB. The limit is {MAX_COLUMNS:,} columns. {cause}"
-        )
 
 
 def cheaper_dense(n: int, width: int, blocks: int) -> bool:
@@ -122,6 +116,9 @@ class Design:
             yield from self.keys
             return
         for block, _ in self.blocks:
+            if block.is_sparse:
+                yield sparse.row_codes(block.values)
+                continue
             codes, values = block.codes, None if block.values is None else np.asarray(block.values)
             if codes is not None and values is not None:  # a zero on either side hides the other
                 values = values * (codes < block.levels)[:, None]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcat.engine import sparse
 from jaxcat.engine.design import Block
 from jaxcat.errors import listed
 from jaxcat.frames.arrays import Matrix
@@ -98,7 +99,10 @@ class Scenarios:
         for design in self.matrices.values():
             if name in design.names:
                 matrix: Any = design.blocks[0][0].values
-                return np.asarray(matrix[at, design.names.index(name)], float)
+                j = design.names.index(name)
+                if sparse.is_sparse(matrix):
+                    return matrix[:, j : j + 1].toarray()[at, 0]
+                return np.asarray(matrix[at, j], float)
         return self.column(name, at).numbers(name)
 
     def codes(self, name: str) -> np.ndarray:
@@ -242,7 +246,15 @@ def _changed(design: Design, changes: Mapping[str, Any]) -> Design:
     """A matrix that is used as given, with some columns overwritten."""
     if not design.blocks:
         return design
-    x = (np.array if changes else np.asarray)(design.blocks[0][0].values, float)
-    for name in changes.keys() & set(design.names):
-        x[:, design.names.index(name)] = _repeated(changes[name], name, len(x)).numbers(name)
+    x: Any = design.blocks[0][0].values
+    columns = {
+        design.names.index(name): _repeated(changes[name], name, design.n_rows).numbers(name)
+        for name in changes.keys() & set(design.names)
+    }
+    if sparse.is_sparse(x):
+        x = sparse.with_columns(x, columns)
+    else:
+        x = (np.array if changes else np.asarray)(x, float)
+        for position, values in columns.items():
+            x[:, position] = values
     return replace(design, blocks=((Block(x), design.blocks[0][1]),))

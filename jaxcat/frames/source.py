@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine.sparse import is_sparse
 from jaxcat.errors import listed
 from jaxcat.frames.columns import Column, library, native, read_categorical, read_column
 from jaxcat.frames.rows import check_index, index_of
@@ -17,7 +18,7 @@ from jaxcat.runtime.chunks import map_chunks
 def is_frame(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.names is not None
-    return isinstance(value, Mapping) or hasattr(type(value), "columns")
+    return (isinstance(value, Mapping) and not is_sparse(value)) or hasattr(type(value), "columns")
 
 
 def is_scalar(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine.sparse import is_sparse
 from jaxcat.errors import listed, warn
 from jaxcat.frames.arrays import Matrix
 from jaxcat.frames.columns import Column
@@ -29,7 +30,7 @@ def stored_frame(prepared: Prepared, named: Iterable[str]) -> StoredFrame:
 
 def stored_matrix(matrix: Matrix) -> Any:
     """An argument that gives this matrix again."""
-    values = np.asarray(matrix.values)
+    values = matrix.values if is_sparse(matrix.values) else np.asarray(matrix.values)
     return StoredFrame(dict(zip(matrix.names, values.T, strict=True))) if matrix.named else values
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxcat.engine.sparse import is_sparse
 from jaxcat.frames.arrays import SMALL, scan
 from jaxcat.frames.columns import Column, library, native, read_column
 from jaxcat.frames.rows import check_index, index_of
@@ -40,6 +41,11 @@ def _is_tabular(value: Any) -> bool:
 
 def _plain(leaf: Any) -> Any:
     """A frame as a dict of arrays, and a Series or a list of numbers as an array."""
+    if is_sparse(leaf):
+        raise TypeError(
+            "The data hold a SciPy sparse matrix, which JAX cannot trace. Pass it as the X of a regression, "
+            "as in jc.glm(y, X) or jc.Regression(row).fit(y, X), or pass its .toarray()."
+        )
     if _is_list_of_numbers(leaf):
         array = np.array(leaf)
         return array.astype(float) if array.dtype == object else array

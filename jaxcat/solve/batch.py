@@ -241,6 +241,8 @@ class Batcher:
             return None
         if first.merges_rows:  # its own sweep visits only the distinct kinds of row
             return None
+        if first.regression is not None and first.regression.has_sparse_matrix:  # a batch is dense
+            return None
         if first.canonical:
             information = information and "observed"
         shared = self._shared_design(members)

@@ -5,7 +5,7 @@ margin but not lower it, so a form beside its negative holds a predictor still, 
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,8 @@ class Margins(NamedTuple):
 
 
 def _absolute(term: Term) -> Term:
-    values, table = (None if x is None else np.abs(x) for x in (term.block.values, term.block.table))
+    parts: list[Any] = [term.block.values, term.block.table]
+    values, table = (None if x is None else abs(x) for x in parts)
     loading = tuple(tuple((slot, abs(times)) for slot, times in targets) for targets in term.loading)
     return replace(term, block=replace(term.block, values=values, table=table), loading=loading)
 

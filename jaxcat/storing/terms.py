@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcat.engine import sparse
 from jaxcat.engine.constraints import Constrained
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.ridge import Ridge
@@ -141,6 +142,9 @@ class _Writer(pickle.Pickler):
             return "import", value.__name__
         if isinstance(value, jax.Array):
             return "array", np.asarray(value)
+        if sparse.is_sparse(value):
+            rows = sparse.by_rows(value)
+            return "sparse", (rows.data, rows.indices, rows.indptr), rows.shape
         if library(value) == "pandas":
             return _pandas_terms(value)
         owner = value if isinstance(value, type | FunctionType) else type(value)
@@ -166,6 +170,8 @@ class _Reader(pickle.Unpickler):
                 return RECORDS[kind](**values)
             case "array", values:
                 return values
+            case "sparse", arrays, shape:
+                return imported("scipy.sparse", "csr_array")(arrays, shape)
             case "range", start, stop, step, name:
                 return pd.RangeIndex(start, stop, step, name=name)
             case "multi-index", levels:

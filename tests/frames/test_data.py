@@ -307,6 +307,7 @@ def test_other_matrices():
         frame,
         frame * 1.0,
         pl.from_pandas(frame),
+        scipy.sparse.coo_matrix(x),
     ):
         found = mean([0, 1, 1], {"mean": given})
         assert found.dense().dtype == float and found.dense().tolist() == x.tolist()
@@ -315,7 +316,6 @@ def test_other_matrices():
     designs = prepared.encode({"mean": frame[["dose", "one"]], "scale": x[:, :1]})[0]
     assert designs["mean"].dense().tolist() == x.tolist() and designs["scale"].dense().sum() == 3
     for given, message in [
-        (scipy.sparse.csr_array(x), "sparse"),
         (x[:2], "'X' has 2 rows, but 'y' has 3"),
         (x[None], "must be a matrix"),
         (frame.assign(dose=list("abc")), "'dose' must be numeric"),

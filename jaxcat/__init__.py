@@ -1,7 +1,7 @@
 """Likelihood-based models for categorical and count data. A model is only a JAX log-likelihood."""
 
 from jaxcat import datasets, links, special
-from jaxcat.engine.constraints import interval, ordered, positive
+from jaxcat.engine.constraints import correlation, covariance, interval, ordered, positive, simplex
 from jaxcat.errors import (
     AliasedWarning,
     BoundaryWarning,
@@ -18,6 +18,7 @@ from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.ridge import ridge
 from jaxcat.fitting.study import cramer_rao, monte_carlo
 from jaxcat.fitting.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
+from jaxcat.fitting.unconstrain import unconstrain
 from jaxcat.frames.weights import frequencies
 from jaxcat.inference.link_tests import link_test
 from jaxcat.inference.results import TestResult
@@ -59,6 +60,8 @@ __all__ = [
     "bootstrap",
     "bootstrap_test",
     "compare_links",
+    "correlation",
+    "covariance",
     "cramer_rao",
     "datasets",
     "families",
@@ -92,7 +95,9 @@ __all__ = [
     "ridge",
     "score",
     "score_statistic",
+    "simplex",
     "special",
     "stream",
+    "unconstrain",
     "wald_statistic",
 ]

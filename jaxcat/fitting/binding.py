@@ -28,12 +28,15 @@ class StructuredLoglik(abc.ABC):
 
     @abc.abstractmethod
     def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
-        """`index` is shaped like the parameters, and holds their positions among all `size` of them."""
+        """`index` is shaped like the parameters, and holds their positions among all `size` of them.
+
+        Under a joint constraint only the entries that `Constrained.coordinates` picks have a position.
+        """
 
     @callers_precision()
     def __call__(self, params: PyTree, data: PyTree) -> Array:
         theta, layout = flatten(params, jnp)
-        return self.likelihood(layout.unravel(np.arange(len(theta))), len(theta), data).row_values(theta)
+        return self.likelihood(layout.positions(), len(theta), data).row_values(theta)
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,18 @@ def parameter_table(layout: PytreeLayout) -> ParameterTable:
 
 def parameter_names(layout: PytreeLayout) -> list[str]:
     """Pytree paths, such as `beta[0]`. A bare array is called `params`."""
-    names = []
+    names: list[str] = []
     paths = jax.tree.flatten_with_path(jax.tree.unflatten(layout.tree, range(len(layout.shapes))))[0]
-    for (path, _), shape in zip(paths, layout.shapes, strict=True):
+    for (path, _), shape, kind in zip(paths, layout.shapes, layout.kinds, strict=True):
+        if kind is None:
+            continue
         parts = [
             f"[{key.idx}]" if hasattr(key, "idx") else "." + jax.tree_util.keystr((key,), simple=True)
             for key in path
         ]
         stem = "".join(parts)[1:] if parts and parts[0][0] == "." else "params" + "".join(parts)
-        names += [stem + (f"[{','.join(map(str, at))}]" if at else "") for at in np.ndindex(shape)]
+        entries = [stem + (f"[{','.join(map(str, at))}]" if at else "") for at in np.ndindex(shape)]
+        names += kind.coordinates(np.array(entries, object).reshape(shape)).tolist()
     return names
 
 
@@ -144,7 +150,7 @@ def _check_length(likelihood: plain.PlainLikelihood, function: Any, theta: Array
 def bind(loglik: Any, theta: Array, layout: PytreeLayout, tree: DataTree, hooks: Hooks) -> Likelihood:
     """The likelihood of `loglik` on the data, without weights. NumPy parameters ask for an eager one."""
     if isinstance(loglik, StructuredLoglik):
-        return loglik.likelihood(layout.unravel(np.arange(len(theta))), len(theta), tree.join(tree.rows))
+        return loglik.likelihood(layout.positions(), len(theta), tree.join(tree.rows))
     if not callable(loglik):
         raise TypeError(f"loglik must be a function of (params, data), not {type(loglik).__name__}.")
     function, rows, outcomes = row_function(loglik, layout, tree), tree.rows, None

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.constraints import Constrained, flatten
 from jaxcat.engine.plain import NEEDS_ROWS, row_wise
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.binding import StructuredLoglik
+from jaxcat.fitting.unconstrain import unconstrain
 from jaxcat.frames.readers import Part, tree_stream
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.freeze import afresh, freeze
@@ -29,22 +29,6 @@ class MinibatchResult(NamedTuple):
     loglik: float
     history: Array
     steps: int
-
-
-def _free(init: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
-    """Unconstrained parameters shaped like `init`, and the map back. Leaves stay apart, for optax's masks."""
-    leaves, tree = jax.tree.flatten(init, is_leaf=lambda leaf: isinstance(leaf, Constrained))
-    flat = [flatten(leaf) for leaf in leaves]
-
-    def constrain(free: PyTree) -> PyTree:
-        pairs = zip(flat, jax.tree.leaves(free), strict=True)
-        return jax.tree.unflatten(
-            tree, [layout.unravel(layout.constraints.constrain(z.ravel())) for (_, layout), z in pairs]
-        )
-
-    return jax.tree.unflatten(
-        tree, [layout.unravel(layout.constraints.free(x)) for x, layout in flat]
-    ), constrain
 
 
 def _minibatches(
@@ -83,7 +67,7 @@ def minibatch(
     if min(epochs, batch_size) < 1:
         raise ValueError(f"epochs and batch_size must be 1 or more, not {epochs} and {batch_size}.")
     stream, rng = tree_stream(source, weights, None, progress), np.random.default_rng(seed)
-    reader, (free, constrain) = stream.reader, _free(init)
+    reader, (free, constrain) = stream.reader, unconstrain(init)
 
     def row_values(free: PyTree, rows: tuple[Array, ...]) -> Array:
         found = loglik(constrain(free), reader.tree.join(rows))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, PartitionSpec
 
-from jaxcat.engine.constraints import Constrained, PytreeLayout, flatten
+from jaxcat.engine.constraints import PytreeLayout, flatten, without_constraints
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.plain import Snapshot, row_wise
 from jaxcat.engine.point import Sweep
@@ -26,7 +26,6 @@ from jaxcat.solve.implicit import Solution, gated, solve, unchunked
 Loglik = Callable[[PyTree, PyTree], Array]
 P = ParamSpec("P")
 R = TypeVar("R")
-_FREE = Constrained(None)
 
 
 def _on_any_mesh(function: Callable[P, R]) -> Callable[P, R]:
@@ -135,13 +134,21 @@ def mle(
     objective, theta, layout, tree = traced_objective(loglik, init, data, weights, penalty, **hooks)
     guide = _guide(loglik, objective.likelihood, theta, layout, tree)
     flat = solve(objective, guide, theta, optimizer, information == "expected", max_iter)
-    leaves = layout.tree.flatten_up_to(init)
     return replace(
         flat,
         estimate=layout.unravel(flat.estimate),
         last_iterate=layout.unravel(flat.last_iterate),
-        constraints=tuple(replace(x, value=None) if isinstance(x, Constrained) else _FREE for x in leaves),
+        cov=_of_all_entries(flat.cov, layout),
+        constraints=layout.kinds,
     )
+
+
+def _of_all_entries(cov: Array, layout: PytreeLayout) -> Array:
+    """The covariance of all entries of the parameters, which a joint constraint makes singular."""
+    if not any(kind and kind.joint for kind in layout.kinds):
+        return cov
+    slopes = jax.jacfwd(lambda theta: flatten(layout.unravel(theta), jnp)[0])(jnp.zeros(len(cov), cov.dtype))
+    return slopes @ cov @ slopes.T
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -149,17 +156,22 @@ def _sweep(objective: Objective, theta: Array, order: int, expected: bool) -> Sw
     return unchunked(objective).sweep_working(theta, order, expected)
 
 
+def _as_gradient(vector: Array, layout: PytreeLayout) -> PyTree:
+    """Derivatives shaped like the parameters, with None for a leaf that is held fixed."""
+    return replace(layout, fixed=dict.fromkeys(layout.fixed)).unravel(vector)
+
+
 def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
     frozen = freeze(lambda theta, rows: loglik(layout.unravel(theta), tree.join(rows)), theta, tree.rows)
     scores = jax.jacfwd(frozen)(theta, tree.rows)
-    return jax.vmap(layout.unravel)(scores)
+    return jax.vmap(lambda row: _as_gradient(row, layout))(scores)
 
 
 @_on_any_mesh
 def _total_score(loglik: Loglik, params: PyTree, data: PyTree, weights: Array | None) -> PyTree:
     objective, theta, layout, _ = traced_objective(loglik, params, data, weights)
-    return layout.unravel(_sweep(objective, theta, 1, False).score)
+    return _as_gradient(_sweep(objective, theta, 1, False).score, layout)
 
 
 @callers_precision()
@@ -175,6 +187,7 @@ def score(
 
     With `per_observation` each leaf has one more axis in front, for the rows, and is unweighted.
     """
+    params = without_constraints(params)
     return (
         _row_scores(loglik, params, data) if per_observation else _total_score(loglik, params, data, weights)
     )
@@ -192,7 +205,7 @@ def information(
 ) -> Array:
     """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. `hooks` are `mle`'s."""
     check_information(kind)
-    objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)
+    objective, theta, _, _ = traced_objective(loglik, without_constraints(params), data, weights, **hooks)
     return _sweep(objective, theta, 2, kind == "expected").information
 
 

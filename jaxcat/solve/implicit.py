@@ -12,7 +12,7 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jaxcat.engine.conditioning import centre, whiten
-from jaxcat.engine.constraints import Constrained
+from jaxcat.engine.constraints import Constrained, with_constraints
 from jaxcat.engine.likelihood import Likelihood, natural
 from jaxcat.engine.objective import Objective, ParameterPenalty
 from jaxcat.engine.point import Point, Sweep, examine
@@ -41,7 +41,7 @@ class Solution:
     status: Array
     last_iterate: PyTree
     iterations: Array
-    constraints: tuple[Constrained, ...] = jax.tree.static(default=(), repr=False)
+    constraints: tuple[Constrained | None, ...] = jax.tree.static(default=(), repr=False)
 
     def as_init(self) -> PyTree:
         """`last_iterate`, with each leaf constrained as it was in the solve."""
@@ -49,10 +49,7 @@ class Solution:
             raise ValueError(
                 "This Solution holds a batch of fits. Take one, with jax.tree.map(lambda x: x[i], solution)."
             )
-        leaves, tree = jax.tree.flatten(self.last_iterate)
-        return jax.tree.unflatten(
-            tree, [replace(c, value=x) for c, x in zip(self.constraints, leaves, strict=True)]
-        )
+        return with_constraints(self.constraints, self.last_iterate)
 
 
 class _Found(NamedTuple):

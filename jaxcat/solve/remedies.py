@@ -96,9 +96,9 @@ def _runaways(search: Search) -> Iterator[Array]:
         return
     parameters = [_parameter(objective, j) for j in _free_positions(objective)]
     eligible = objective.bounds.mask | np.isin(parameters, problem.parameters.positions(Role.SHAPE))
-    eligible &= ~np.isin(np.arange(len(z)), objective.bounds.chained)
     run = moved = z - objective.free(objective.to_working(problem.start))
     run = np.where((np.abs(z) > 8) & ~(run * np.sign(z) > 5), z, run)  # the start itself may be far out
+    eligible &= objective.bounds.ends_alone(run > 0)
     run = np.where(eligible & (np.abs(run) > 5), run, 0.0)
     for j in np.argsort(-np.abs(run))[: np.count_nonzero(run)]:
         yield run * np.eye(len(z))[j]

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from jaxcat.engine.constraints import Constraints, flatten
+from jaxcat.engine.constraints import Constraints, flatten, with_constraints
 from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.binding import Hooks
@@ -221,6 +221,12 @@ def _notes(fit: Any) -> list[str]:
     return fit._notes()
 
 
+def _as_init(fit: Any) -> Any:
+    """The estimate of a plain loglik with its constraints, from which its layout can be read again."""
+    layout = fit._problem.unravel.__self__
+    return with_constraints(layout.kinds, fit.estimate)
+
+
 def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
     """The state of a fit without its rows. Its `summary` takes the fit of the null model."""
     is_stream, figures = isinstance(fit, StreamedFit), {}
@@ -235,9 +241,9 @@ def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
         "kind": "rowless",
         "title": fit._title,
         "parameters": [row._asdict() | {"role": row.role.value} for row in fit._parameters.rows],
-        "constraints": (constraints.size, constraints.bounds, constraints.chained),
+        "constraints": (constraints.size, constraints.bounds, constraints.chained, constraints.blocks),
         "singular": {} if problem.link is None else problem.link.singular,
-        "estimate": None if problem.unravel is None else fit.estimate,
+        "estimate": None if problem.unravel is None else _as_init(fit),
         "optimum": _optimum_state(fit),
         "reported": fit._reported,
         "root": fit._root(),

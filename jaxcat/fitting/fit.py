@@ -11,6 +11,7 @@ from jaxcat.fitting.comparing import Comparing
 from jaxcat.fitting.covariance import Covariances
 from jaxcat.fitting.estimating import Estimating
 from jaxcat.fitting.foreign import INSTEAD
+from jaxcat.fitting.to_jax.model import JaxModel, refuse
 from jaxcat.inference import link_tests
 from jaxcat.inference.fitted import MissingHookError as MissingHookError
 from jaxcat.inference.results import two_sided
@@ -106,6 +107,28 @@ class Fit(Comparing, Estimating, Covariances, Storable):
 
     def residuals(self, kind: str = "response") -> Any:
         raise MissingHookError("residuals need the mean of the response. Pass mean= to the fit.")
+
+    def to_jax(self) -> JaxModel:
+        """This model as pure JAX functions, with its estimates and its data.
+
+        Returns
+        -------
+        JaxModel
+            It has `loglik(params, data)`, `params`, `init`, `data`, `weights`, `penalty`, `names`,
+            `predict(params, data)` and `encode(new)`, which turns new rows into such `data`.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> m = jc.glm("y ~ g", {"y": [2, 4, 6], "g": ["a", "a", "b"]}, "poisson").to_jax()
+        >>> round(float(m.predict(m.params, m.encode({"g": ["b"]}))[0]), 3)
+        6.0
+        """
+        return self._to_jax()
+
+    def _to_jax(self) -> JaxModel:
+        """What a kind of fit overrides. It should end with `verified`, which keeps its subclasses honest."""
+        refuse(self)
 
     def to_frame(self, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
         """The coefficient table as a tidy frame, with one row a parameter.

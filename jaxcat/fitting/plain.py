@@ -17,6 +17,8 @@ from jaxcat.errors import ConvergenceError, listed
 from jaxcat.fitting.binding import Hooks, bind, parameter_table
 from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.setup import frozen_penalty
+from jaxcat.fitting.to_jax.model import JaxModel
+from jaxcat.fitting.to_jax.plain import of_loglik
 from jaxcat.frames.prepare import prepare
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.trees import DataTree
@@ -119,6 +121,10 @@ class PlainFit(Fit):
         response = self._tree.positions[self._tree.response(self._hooks.response)]
         unknown = tree.filled_rows(ignored=self._tree.keys[response])
         return np.where(unknown.reshape(-1, *[1] * (mean.ndim - 1)), np.nan, mean)
+
+    def _to_jax(self) -> JaxModel:
+        loglik = self._made_by and self._made_by.arguments.get("loglik")
+        return of_loglik(self, loglik) if loglik else super()._to_jax()
 
     def _row_deviances(self) -> Array:
         if self._hooks.saturated is None:

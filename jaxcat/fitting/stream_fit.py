@@ -24,7 +24,7 @@ class StreamedFit(Fit):
     """The exact fit of all rows of a stream."""
 
     _weights = property(_refuse)
-    robust = _resampler = _draw = residuals = predict = _refuse
+    robust = _to_jax = _resampler = _draw = residuals = predict = _refuse
 
     @property
     def _streamed(self) -> Any:

@@ -14,6 +14,8 @@ from jaxcat.engine.constraints import Constrained, flatten
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.plain import PlainFit, fit
+from jaxcat.fitting.to_jax.model import JaxModel, refuse
+from jaxcat.fitting.to_jax.plain import of_loglik
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.results import TestResult, chi_square_test
 from jaxcat.models.glm.entry import glm
@@ -56,6 +58,9 @@ class MomentFit(PlainFit):
         return chi_square_test(
             "Hansen's J test", -2 * self._optimum.value, self._conditions - self._optimum.rank
         )
+
+    def _to_jax(self) -> JaxModel:
+        refuse(self, "it has no likelihood")
 
     def _facts(self) -> list[tuple[str, Any]]:
         return [("Observations", self.nobs), ("Conditions", self._conditions)]
@@ -177,6 +182,17 @@ class LeastSquaresFit(PlainFit):
     @property
     def llf(self) -> float:
         return float(self._full_loglik(self._optimum.loglik))
+
+    def _to_jax(self) -> JaxModel:
+        """The normal log-likelihood, with the variance held at `dispersion`."""
+        mean: Any = self._hooks.mean
+        at, variance = self._tree.positions[self._tree.response(self._hooks.response)], self.dispersion
+
+        def normal(params: PyTree, data: PyTree) -> Array:
+            return jax.scipy.stats.norm.logpdf(jax.tree.leaves(data)[at], mean(params, data), variance**0.5)
+
+        total = -(self.deviance / variance + self._weights.sum() * np.log(2 * np.pi * variance)) / 2
+        return of_loglik(self, normal, total, variance)
 
     def _draw(self, rng: np.random.Generator) -> Any:
         likelihood, at = self._likelihood, self._tree.response(self._hooks.response)

@@ -24,7 +24,7 @@ Params = Mapping[str, Any]
 _IMPOSSIBLE = -1e6  # stands for the log of zero in a matrix product, where 0 * inf would be NaN
 
 
-def _all_items(difficulty: Array, data: Array) -> Array:
+def all_items(difficulty: Array, data: Array) -> Array:
     """With one difficulty too few, the last is minus the sum of the others."""
     difficulty = jnp.asarray(difficulty, float)
     if data.ndim != 2 or difficulty.shape not in ((data.shape[1],), (data.shape[1] - 1,)):
@@ -52,7 +52,7 @@ def conditional_loglik(params: Array, data: Array) -> Array:
     >>> round(float(conditional_loglik(jnp.zeros(2), jnp.array([[1, 0, 0]]))[0]), 4)  # one of three ways
     -1.0986
     """
-    easiness = -_all_items(params, data)
+    easiness = -all_items(params, data)
 
     def person(responses: Array) -> Array:
         solved, failed = informative(responses) == 1, informative(responses) == 0
@@ -150,6 +150,16 @@ def likeliest_ability(link: Link, params: Params, responses: Array) -> Array:
     return find_root(jax.grad(lambda ability: person_loglik(link, params, responses, ability)), start)
 
 
+def profiled_ability(link: Link, params: Params, responses: Array) -> Array:
+    """`likeliest_ability`, with its first derivatives in the parameters."""
+    fixed, responses = lax.stop_gradient(params), informative(responses)
+    best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
+    curvature = jax.grad(slope, 3)(link, fixed, responses, best)
+    # One more Newton step follows the maximum as the parameters move, so that the log-likelihood there has
+    # three exact derivatives.
+    return best - slope(link, params, responses, best) / jnp.where(curvature < 0, curvature, -jnp.inf)
+
+
 @callers_precision()
 def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
     r"""Each person's log-likelihood at their own best ability, so that only the items' parameters remain.
@@ -161,15 +171,9 @@ def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
     >>> round(float(joint_loglik({"difficulty": jnp.zeros(1)}, jnp.array([[1, 0]]))[0]), 4)  # 2 log(1/2)
     -1.3863
     """
-    link, params = as_link(link), {**params, "difficulty": _all_items(params["difficulty"], data)}
-    fixed = lax.stop_gradient(params)
+    link, params = as_link(link), {**params, "difficulty": all_items(params["difficulty"], data)}
 
     def person(responses: Array) -> Array:
-        responses = informative(responses)
-        best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
-        curvature = jax.grad(slope, 3)(link, fixed, responses, best)
-        # One more Newton step follows the maximum as the parameters move, so three derivatives are exact.
-        step = slope(link, params, responses, best) / jnp.where(curvature < 0, curvature, -jnp.inf)
-        return person_loglik(link, params, responses, best - step)
+        return person_loglik(link, params, informative(responses), profiled_ability(link, params, responses))
 
     return jax.vmap(person)(data)

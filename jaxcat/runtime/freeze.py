@@ -5,7 +5,8 @@ what the trace *contains*, so an unchanged function, or an equal lambda, is not 
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,15 +35,31 @@ class _Program:
         return self is other or (isinstance(other, _Program) and self.key == other.key)
 
 
-@jax.tree_util.register_dataclass
+@partial(
+    jax.tree_util.register_dataclass, data_fields=["consts"], meta_fields=["program"], drop_fields=["source"]
+)
 @dataclass(frozen=True, eq=False)
 class Frozen:
-    """A function at fixed argument shapes. What it closed over are the leaves of this pytree."""
+    """A function at fixed argument shapes. What it closed over are the leaves of this pytree.
 
-    program: _Program = field(metadata={"static": True})
+    A trace in float64 cannot run in a float32 program. There its `source`, which is the function and the
+    shapes of its arguments, takes its place. That is no part of the pytree.
+    """
+
+    program: _Program
     consts: tuple[Array, ...]
+    source: tuple[Callable[..., PyTree], PyTree] | None = None
 
     def __call__(self, *args: PyTree) -> PyTree:
+        if self.source is not None and not jax.enable_x64.value:
+            function, shapes = self.source
+            with jax.enable_x64(True):
+                if freeze(function, *shapes) != self:
+                    raise ValueError(
+                        "A function of yours has changed since the fit, whose own copy of it is in float64. "
+                        "Restore the variables that it uses, or set jax_enable_x64."
+                    )
+            return afresh(function)(*args)
         run = core.jaxpr_as_fun(self.trace)
         return jax.tree.unflatten(self.program.outputs, run(*jax.tree.leaves(args)))
 
@@ -88,12 +105,14 @@ def freeze(function: Callable[..., PyTree], *args: PyTree) -> Frozen:
         lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), args
     )
 
+    source = (function, shapes) if jax.enable_x64.value else None
+
     def snapshot(fresh: Callable[..., PyTree]) -> tuple[Any, Any]:
         return jax.make_jaxpr(lambda *args: fresh(*args), return_shape=True)(*shapes)
 
     def frozen(closed: Any, out: PyTree) -> Frozen:
         consts = tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts)
-        return Frozen(_Program(closed.jaxpr, jax.tree.structure(out)), consts)
+        return Frozen(_Program(closed.jaxpr, jax.tree.structure(out)), consts, source)
 
     closed, out = snapshot(detached(function))
     if not has_users_parts(closed.jaxpr):  # the usual case; a new occasion costs time and memory

@@ -13,6 +13,8 @@ from jaxcat.fitting.categories.law import CategoryLaw, binder
 from jaxcat.fitting.categories.layout import CategoryLayout
 from jaxcat.fitting.categories.order import guarded
 from jaxcat.fitting.predicting import Predicting
+from jaxcat.fitting.to_jax.categories import of_categories
+from jaxcat.fitting.to_jax.model import JaxModel
 from jaxcat.frames.design import patterns
 from jaxcat.frames.outcomes import ROW_WEIGHTS, Outcomes
 from jaxcat.frames.patterns import first_rows
@@ -115,6 +117,9 @@ class CategoricalFit(Predicting):
             designs, columns, rows = self._frames.encode(new, given)
             self._explain(surface.rows(designs, columns), rows, rows.take(lost))
         return result
+
+    def _to_jax(self) -> JaxModel:
+        return of_categories(self)
 
     def _explain(self, curves: RegressionLikelihood, rows: Rows, lost: Array) -> None:
         """Warn if the model itself is why the `lost` rows have no prediction."""

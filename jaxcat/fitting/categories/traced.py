@@ -8,13 +8,12 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.constraints import ordered
-from jaxcat.engine.design import Block
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.categories.law import CategoryLaw
 from jaxcat.fitting.categories.layout import CategoryLayout
 from jaxcat.fitting.regression.declarations import Declarations
-from jaxcat.fitting.regression.traced import by_name, named_designs, split_data
-from jaxcat.frames.design import Design
+from jaxcat.fitting.regression.traced import array_design, by_name, named_designs, split_data
 from jaxcat.frames.support import SUPPORTS
 from jaxcat.inference.law import LogDensity
 from jaxcat.runtime.backend import Array, PyTree, backend_of
@@ -49,17 +48,15 @@ def _shapes(model: Declarations, designs: dict[str, Array]) -> dict[str, tuple[i
     return {"thresholds": (cuts,), **slopes}
 
 
-def _design(name: str, x: Array | None, n: int) -> Design:
-    width = 0 if x is None else x.shape[1]
-    blocks = ((Block(x), np.arange(width)),) if width else ()
-    names = tuple(f"{name}[{j}]" for j in range(width))
-    return Design(names, {name: tuple(range(width))}, {name: frozenset([name])}, blocks, n)
-
-
-def _codes(y: Array, categories: int) -> Array:
+def category_codes(y: Array, categories: int) -> Array:
     """Integer codes, with -1 for anything that is no category."""
     xp, y = backend_of(y).xp, y.astype(int) if y.dtype == bool else y
     return xp.where((y >= 0) & (y < categories) & (y == xp.floor(y)), y.astype(int), -1)
+
+
+def whole_rows(model: Declarations, law: CategoryLaw) -> RowModel:
+    """The rows' log-likelihood, which is NaN for the code -1."""
+    return replace(law.row_model(model), loglik=LogDensity(law, None, SUPPORTS["counts"]))
 
 
 def traced_likelihood(model: Declarations, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
@@ -79,7 +76,7 @@ def traced_likelihood(model: Declarations, index: PyTree, size: int, data: PyTre
             )
     law = CategoryLaw.of(model, count, "scale" in arrays, model.reference)
     layout = CategoryLayout(model, law, tuple(range(count)))
-    designs = {_DESIGNS[name]: _design(name, arrays.get(name), len(y)) for name in {"beta", *arrays}}
+    designs = {_DESIGNS[name]: array_design(name, arrays.get(name), len(y)) for name in {"beta", *arrays}}
     positions = np.concatenate([index[name].ravel("C" if law.ordered else "F") for name in wanted])
     terms = [replace(term, index=positions[term.index]) for term in layout.parameters(designs).terms]
 
@@ -87,9 +84,9 @@ def traced_likelihood(model: Declarations, index: PyTree, size: int, data: PyTre
         offset = offset.reshape(len(y), 1) * layout.offset_loading(law.slots).astype(offset.dtype)[None]
     elif offset is not None and offset.shape[1:] != (count - 1,):
         raise ValueError("A multinomial offset has a column for each category but the reference.")
-    rows = replace(law.row_model(model), loglik=LogDensity(law, None, SUPPORTS["counts"]))
+    rows = whole_rows(model, law)
     at = tuple(int(index[name]) for name in shapes)
-    return RegressionLikelihood(rows, tuple(terms), {"y": _codes(y, count)}, size, at, offset)
+    return RegressionLikelihood(rows, tuple(terms), {"y": category_codes(y, count)}, size, at, offset)
 
 
 def initial_values(model: Declarations, data: PyTree) -> PyTree:

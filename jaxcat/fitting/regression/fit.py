@@ -13,6 +13,8 @@ from jaxcat.errors import ConvergenceError, listed, warn
 from jaxcat.fitting.predicting import Predicting
 from jaxcat.fitting.regression import layout
 from jaxcat.fitting.regression.declarations import Declarations
+from jaxcat.fitting.to_jax.model import JaxModel
+from jaxcat.fitting.to_jax.regression import of_regression
 from jaxcat.inference import gof
 from jaxcat.inference.derived import MAX_COUNT, DiscreteLaw
 from jaxcat.inference.law import ResponseLaw
@@ -273,6 +275,9 @@ class RegressionFit(Predicting):
             return surface(masses, labels=counts, bounds=(0, 1), data=("trials",))
         kinds = dict.fromkeys(["response", "link", *law.predictions, "probability"])
         raise ValueError(f"kind must be one of {listed(map(repr, kinds))}, not {kind!r}.")
+
+    def _to_jax(self) -> JaxModel:
+        return of_regression(self)
 
     def _deviance_facts(self) -> list[tuple[str, Any]]:
         facts = [("Deviance", self.deviance)]

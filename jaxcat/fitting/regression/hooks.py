@@ -42,7 +42,7 @@ class _RowHook:
                 name: jnp.asarray(given.get(name, 1.0), eta.dtype) for name in self.columns if name != "y"
             }
         if self.dtype is not None and "y" in given:
-            given["y"] = jnp.asarray(given["y"]).astype(self.dtype)
+            given["y"] = jnp.asarray(given["y"]).astype(jax.dtypes.canonicalize_dtype(self.dtype))
         value = self.function(eta, shape, given)
         return value * data["precision"] if self.weighted and "precision" in data else value
 

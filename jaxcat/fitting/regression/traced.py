@@ -12,6 +12,7 @@ from jaxcat.engine.design import Block, Term, own_slots
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.hooks import response_law
+from jaxcat.frames.design import Design
 from jaxcat.inference.law import Data, Signature
 from jaxcat.runtime.backend import Array, PyTree
 
@@ -55,6 +56,14 @@ def dense_term(x: Array, index: Array, slots: Any, multiplier: float = 1.0) -> T
         raise ValueError(f"X has shape {x.shape}, which does not fit coefficients of shape {index.shape}.")
     columns = index[:, None] if index.ndim == 1 else index
     return Term(Block(x), columns, own_slots(np.ravel(slots).tolist(), multiplier))
+
+
+def array_design(name: str, x: Array | None, n: int) -> Design:
+    """A matrix that may be traced, as a design with the one term `name`."""
+    width = 0 if x is None else x.shape[1]
+    blocks = ((Block(x), np.arange(width)),) if width else ()
+    names = tuple(f"{name}[{j}]" for j in range(width))
+    return Design(names, {name: tuple(range(width))}, {name: frozenset([name])}, blocks, n)
 
 
 def _arrays(model: Declarations, data: PyTree) -> tuple[PyTree, Data, Array | None]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.errors import FitWarning, InfiniteEstimateWarning, listed
 from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.to_jax.model import JaxModel
 from jaxcat.frames.items import Responses, read_responses
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import is_frame
@@ -23,6 +24,7 @@ from jaxcat.models.items.linkage import Linkage
 from jaxcat.models.items.persons import Calibration
 from jaxcat.models.items.quadrature import COARSE, on_panels
 from jaxcat.models.items.solve import Solved
+from jaxcat.models.items.to_jax import of_rasch
 from jaxcat.runtime.backend import Array
 
 if TYPE_CHECKING:
@@ -204,6 +206,9 @@ class RaschFit(Fit):
         ability = self.abilities(method, new)["ability"]
         distinct, kinds = np.unique(ability, return_inverse=True)
         return _table(self.item_curves(distinct).to_numpy()[kinds], ability.index, self.items)
+
+    def _to_jax(self) -> JaxModel:
+        return of_rasch(self)
 
     def residuals(self, kind: str = "response", method: str = "ml") -> "pd.DataFrame":
         """Persons by items: "response", "pearson" or "deviance" residuals, NaN where there is no response."""

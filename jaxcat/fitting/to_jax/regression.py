@@ -1,0 +1,372 @@
+"""Any regression as functions of dense designs. The keys are those of `jc.logliks`."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine import design as engine
+from jaxcat.engine.constraints import Constrained, flatten, positive
+from jaxcat.engine.design import Term
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.engine.rows import RowModel
+from jaxcat.fitting.binding import StructuredLoglik
+from jaxcat.fitting.regression import layout
+from jaxcat.fitting.regression.traced import array_design, by_name, named_designs
+from jaxcat.fitting.to_jax.model import (
+    JaxModel,
+    constrained_like,
+    estimates_of,
+    refuse,
+    verified,
+    with_penalty,
+)
+from jaxcat.frames.design import Design
+from jaxcat.inference.law import Data, LogDensity
+from jaxcat.inference.prediction import Surface, columns_for, warn_undetermined
+from jaxcat.inference.undetermined import dense_designs, estimable
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.freeze import Frozen
+from jaxcat.runtime.precision import callers_precision, float64
+from jaxcat.runtime.row_functions import RowFunction, static
+
+Designs = Mapping[Any, Design]
+
+
+class Coefficients(NamedTuple):
+    """An array of coefficients, at the positions `index`. Its first axis runs over the columns of a design.
+
+    `parts(designs)` picks those columns out of the fit's designs, and the layout knows them by `key`.
+    """
+
+    key: Hashable
+    index: np.ndarray
+    parts: Callable[[Designs], Sequence[Design]]
+
+
+class Shared(NamedTuple):
+    """A threshold vector or a shape: its positions, and a start that carries its constraint."""
+
+    index: Any
+    start: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """All that differs between kinds of regression.
+
+    `terms(designs)` enter the predictors of `rows`, and so does the offset times `loading`. `rows` takes the
+    `shapes` in their order. `response(y)` is the `y` that it takes, and `columns` are the fit's further data.
+    """
+
+    coefficients: dict[str, Coefficients]
+    thresholds: dict[str, Shared]
+    shapes: dict[str, Shared]
+    terms: Callable[[Designs], Sequence[Term]]
+    rows: RowModel
+    loading: Array
+    response: Callable[[Array], Array]
+    columns: tuple[str, ...] = ()
+
+    @property
+    def index(self) -> dict[str, Any]:
+        """The positions in the fit of all parameters."""
+        return {
+            name: part.index for name, part in (self.coefficients | self.thresholds | self.shapes).items()
+        }
+
+    def places(self, index: PyTree) -> dict[int, int]:
+        """For each position in the fit, in their order, the one that the caller's `index` has for it."""
+        own, index = self.index, by_name(index, self.index)
+        for name in own:
+            if np.shape(index[name]) != np.shape(own[name]):
+                raise ValueError(
+                    f"The parameters {name!r} have shape {np.shape(index[name])}, where the fit has "
+                    f"{np.shape(own[name])}. For many sets of parameters at once use jax.vmap."
+                )
+        pairs = (
+            np.hstack([np.ravel(tree[name]) for name in own]).astype(int).tolist() for tree in (own, index)
+        )
+        return dict(sorted(zip(*pairs, strict=True)))
+
+    def _designs(self, data: PyTree) -> Designs:
+        if not isinstance(data, Mapping) or "X" not in data:
+            raise TypeError('data must be a dict with the key "X". For a frame, call encode(frame) first.')
+        if unknown := sorted(set(data) - {"X", "y", "offset", "trials", *self.columns}):
+            raise ValueError(f"This model has no use for the entries {unknown} of the data.")
+        given = data["X"]
+        matrices = (
+            named_designs(given) if isinstance(given, Mapping) else dict.fromkeys(self.coefficients, given)
+        )
+        wanted = {name: (len(part.index),) for name, part in self.coefficients.items()}
+        if (found := {name: np.shape(x)[1:] for name, x in matrices.items()}) != wanted:
+            raise ValueError(f'A row of data["X"] must have the shapes {wanted}, but it has {found}.')
+        return {
+            part.key: array_design(f"<{name}>", matrices[name], len(matrices[name]))
+            for name, part in self.coefficients.items()
+        }
+
+    def placed(
+        self, terms: Callable[[Designs], Sequence[Term]], index: PyTree, data: PyTree, loading: Array
+    ) -> tuple[list[Term], tuple[int, ...], Array | None, int]:
+        """The `terms` and the shapes at the positions `index`; the offset; and the number of rows."""
+        places, designs = self.places(index), self._designs(data)
+        moved, n = np.array(list(places.values()), int), next(iter(designs.values())).n_rows
+        for name in data.keys() - {"X"}:
+            if np.shape(data[name])[:1] != (n,):
+                raise ValueError(f"data[{name!r}] has shape {np.shape(data[name])}, but X has {n} rows.")
+        shapes = tuple(places[j] for part in self.shapes.values() for j in np.ravel(part.index).tolist())
+        offset = data.get("offset")
+        if offset is not None:
+            offset = offset.astype(float)[:, None] * np.asarray(loading, offset.astype(float).dtype)[None]
+        return [replace(term, index=moved[term.index]) for term in terms(designs)], shapes, offset, n
+
+
+@dataclass(frozen=True, eq=False)
+class _Loglik(StructuredLoglik):
+    layout: Layout
+    __name__: str
+
+    def likelihood(self, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
+        own = self.layout
+        terms, shapes, offset, _ = own.placed(own.terms, index, data, own.loading)
+        if lacking := [name for name in ("y", *own.columns) if name not in data]:
+            raise ValueError(f"The log-likelihood needs {lacking} in the data, beside what encode gives.")
+        columns = {name: data[name].astype(float) for name in {"trials", *own.columns} if name in data}
+        rows = {"y": own.response(data["y"]), **columns}
+        return RegressionLikelihood(own.rows, tuple(terms), rows, size, shapes, offset)
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictions:
+    """The methods that are `JaxModel.predict` and `JaxModel.encode`. `kept` masks each design's columns."""
+
+    fit: Any
+    layout: Layout
+    kept: dict[str, Array]
+
+    @functools.cached_property
+    def _surfaces(self) -> dict[str, Surface]:
+        return {}
+
+    def _surface(self, kind: str) -> Surface:
+        if kind not in self._surfaces:
+            with jax.ensure_compile_time_eval(), float64():  # the fit may have to look at its rows
+                self._surfaces[kind] = self.fit._surface(kind)
+        return self._surfaces[kind]
+
+    def matrices(self, designs: Designs) -> PyTree:
+        """The entry "X" of the data."""
+        found = {}
+        for name, part in self.layout.coefficients.items():
+            dense = [design.dense() for design in part.parts(designs)]
+            x = dense[0] if len(dense) == 1 else np.hstack(dense)
+            found[name] = x if self.kept[name].all() else x[:, self.kept[name]]
+        return found.get("beta", found) if len(found) == 1 else found
+
+    @callers_precision()
+    def predict(self, params: PyTree, data: PyTree, kind: str = "response") -> Array:
+        """The predictions of a `kind` that the fit's `predict` knows: one for each row, or rows by labels."""
+        surface, (theta, flat) = self._surface(kind), flatten(params, jnp)
+        loading = np.eye(surface.slots)[0] if surface.offset_loading is None else surface.offset_loading
+        index = flat.unravel(np.arange(len(theta)))
+        terms, shapes, offset, n = self.layout.placed(surface.terms, index, data, np.asarray(loading))
+        if lacking := [name for name in surface.data if name in self.layout.columns and name not in data]:
+            raise ValueError(f"These predictions need the {lacking[0]}. Pass {lacking[0]}= to encode.")
+        rows = {"y": jnp.zeros(n)} | {k: jnp.asarray(data[k], float) for k in surface.data if k in data}
+        eta = engine.predict(jnp, terms, theta, surface.slots, n, offset)
+        shape = theta[np.array(shapes[: len(self.fit._optimum.likelihood.shapes)], int)]
+        out = jax.vmap(surface.function, (1, None, 0))(eta, shape, rows)
+        return out.reshape(n) if surface.labels is None else out.reshape(n, surface.outputs)
+
+    @float64()
+    def encode(self, new: Any, *, offset: Any = None, trials: Any = None) -> PyTree:
+        """The designs of `new` rows, coded as in the fit, with the `offset` as for the fit's `predict`.
+
+        A row that has a missing value, or whose prediction depends on an aliased column, is NaN.
+        """
+        surface, optimum = self._surface("link"), self.fit._optimum
+        given = columns_for(surface, new, {"offset": offset, "trials": trials})
+        designs, columns, rows = self.fit._prepared.encode(new, given)
+        known = np.ones(rows.n_used, bool)
+        if optimum.aliased.any():
+            known = np.asarray(estimable(optimum, dense_designs(surface.rows(designs, columns))))
+            warn_undetermined(f"{(~known).sum():,} of the rows are", not known.all(), False)
+
+        def in_all_rows(values: Array) -> Array:
+            full = np.full((rows.total, *values.shape[1:]), np.nan)
+            full[rows.numbers[known]] = values[known]
+            return full
+
+        used = {name: columns[name] for name in ("offset", "trials") if name in columns}
+        return jax.tree.map(in_all_rows, {"X": self.matrices(designs), **used})
+
+
+def shapes_of(fit: Any, model: Any, taken: Sequence[str]) -> dict[str, Shared]:
+    """The link's shapes and then the model's, by their keywords unless those are `taken`."""
+    positions, found = list(fit._optimum.likelihood.shapes), dict[str, Shared]()
+    for prefix, starts in (("link:", model._link_shapes), ("shape:", model._shapes)):
+        for keyword, start in starts.items():
+            values, flat = flatten(start)
+            name = prefix + keyword if keyword in (*taken, *found) else keyword
+            found[name] = Shared(flat.unravel(np.array(positions[: len(values)])), start)
+            del positions[: len(values)]
+    return found
+
+
+def rows_of(fit: Any) -> RegressionLikelihood:
+    """The fit's likelihood, if that is a regression's and nothing more."""
+    if (rows := fit._problem.objective.likelihood.regression) is None:
+        refuse(fit)
+    fit._check_data()
+    return rows
+
+
+def of_layout(
+    fit: Any,
+    whole: Layout,
+    data: Data,
+    weights: Array | None,
+    origin: Array | None = None,
+    total: Callable[[float], float] = float,
+    dispersion: float | None = None,
+) -> JaxModel:
+    """The model for the rows `origin` of the fit's designs, which have the `data` and the `weights`.
+
+    `total` turns a log-likelihood of the engine's into that of `whole.rows`. A `dispersion` divides it, and
+    is a last parameter if `whole` has a position for it.
+    """
+    aliased, found, names = fit._optimum.aliased, estimates_of(fit), [*fit._problem.names, "dispersion"]
+    if not np.array_equal(
+        np.sort(np.hstack([np.ravel(j) for j in whole.index.values()]))[: len(aliased)], range(len(aliased))
+    ):
+        refuse(fit)
+    kept = {
+        name: ~aliased[part.index].all(axis=tuple(range(1, part.index.ndim)))
+        for name, part in whole.coefficients.items()
+    }
+    own = replace(
+        whole,
+        coefficients={k: part._replace(index=part.index[kept[k]]) for k, part in whole.coefficients.items()},
+        # As constants of the trace, the fit's snapshots of users' functions serve in either precision.
+        rows=jax.tree.map(static, whole.rows, is_leaf=lambda leaf: isinstance(leaf, Frozen)),
+    )
+    index = own.index["beta"] if list(own.index) == ["beta"] else own.index
+    order = np.hstack([np.ravel(j) for j in jax.tree.leaves(index)]).astype(int)
+    if np.append(aliased, False)[order].any():
+        refuse(fit, "a column is aliased for some of the levels only")
+
+    def shaped(theta: Array) -> PyTree:
+        return jax.tree.map(lambda j: np.array(np.append(theta, dispersion or 1.0)[j]), index)
+
+    def flat(params: PyTree) -> Array:
+        return jnp.zeros(len(aliased)).at[order].set(flatten(params, jnp)[0])
+
+    predictions, prepared = _Predictions(fit, own, kept), fit._prepared
+    fixed = {"X": predictions.matrices(prepared.designs)}
+    fixed |= {"offset": prepared.columns["offset"]} if "offset" in prepared.columns else {}
+    init = shaped(found.init)
+    for name, part in (own.thresholds | own.shapes).items():
+        init[name] = constrained_like(part.start, init[name])
+    model = JaxModel(
+        _Loglik(own, fit._title),
+        shaped(found.params),
+        init,
+        jax.tree.map(lambda x: x if origin is None else x[origin], fixed) | data,
+        np.ones(len(data["y"])) if weights is None else np.array(weights),
+        predictions.predict,
+        predictions.encode,
+        [names[j] for j in order],
+    )
+    return with_penalty(
+        verified(model, fit, shaped(found.point), total(found.value)), fit, flat, dispersion or 1.0
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _WithConstant:
+    """A row's whole log-likelihood, at a `dispersion` that is the last shape if it is None.
+
+    Without `divides`, a precision multiplies the constant, as in `ResponseLaw.constants`.
+    """
+
+    loglik: RowFunction
+    constant: Callable[..., Array] | None = jax.tree.static()
+    dispersion: float | None = jax.tree.static()
+    divides: bool = jax.tree.static()
+
+    def __call__(self, eta: Array, shape: Array, data: Data) -> Array:
+        shape, dispersion = (shape[:-1], shape[-1]) if self.dispersion is None else (shape, self.dispersion)
+        value, precision = self.loglik(eta, shape, data) / dispersion, data.get("precision", 1.0)
+        if self.constant is None:
+            return value
+        constant = functools.partial(self.constant, data["y"], data.get("trials", 1.0))
+        return value + (constant(dispersion / precision) if self.divides else precision * constant(1.0))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _WithoutLastShape:
+    function: RowFunction
+
+    def __call__(self, eta: Array, shape: Array, data: Data) -> Any:
+        return self.function(eta, shape[:-1], data)
+
+
+def _coefficients(fit: Any) -> dict[str, Coefficients]:
+    model, found, first = fit._model, {}, 0
+    for key in fit._prepared.designs:
+
+        def parts(designs: Designs, key: Hashable = key) -> list[Design]:
+            return [layout.effective_design(model, designs, key)]
+
+        width = len(parts(fit._prepared.designs)[0].names)
+        name = (
+            "beta"
+            if key in (None, model.main)
+            else "+".join(map(str, key if isinstance(key, tuple) else [key]))
+        )
+        found[name], first = Coefficients(key, np.arange(first, first + width), parts), first + width
+    return found
+
+
+def of_regression(fit: Any) -> JaxModel:
+    """A dispersion is a parameter if it has a likelihood and nothing is penalised, and is held otherwise."""
+    likelihood, law, coefficients = rows_of(fit), fit._law, _coefficients(fit)
+    shapes, constant = shapes_of(fit, fit._model, list(coefficients)), None if law.quasi else law.constant
+    is_free = law.dispersion and constant is not None and fit._problem.objective.penalty is None
+    dispersion = float(fit.dispersion_ml if is_free else fit.dispersion)
+    if not dispersion > 0:
+        refuse(fit, "it leaves no residuals from which to estimate the dispersion")
+    whole = _WithConstant(law.rows.loglik, constant, None if is_free else dispersion, law.dispersion)
+    rows = replace(law.rows, loglik=LogDensity(whole, None, law.support), dispersed=False)
+    if is_free:
+        rows = replace(
+            rows,
+            outcomes=rows.outcomes and _WithoutLastShape(rows.outcomes),
+            canonical=False,
+            nonaffine=(*rows.nonaffine, rows.slots + likelihood.n_shapes),
+        )
+        start: Constrained = positive(dispersion)
+        shapes["dispersion"] = Shared(np.array(likelihood.size), start)
+    are_floats = likelihood.data["y"].dtype.kind == "f"
+    own = Layout(
+        coefficients,
+        {},
+        shapes,
+        functools.partial(layout.terms_of, fit._model),
+        rows,
+        np.eye(rows.slots)[0],
+        lambda y: y.astype(float if are_floats else int),
+        tuple(name for name in likelihood.data if name != "y"),
+    )
+
+    def total(kernel: float) -> float:
+        return kernel / dispersion + (0.0 if constant is None else fit._total_constant(dispersion))
+
+    return of_layout(fit, own, dict(likelihood.data), likelihood.weights, None, total, dispersion)

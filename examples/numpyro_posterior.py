@@ -1,30 +1,36 @@
-"""Use a jaxcat likelihood inside NumPyro: the posterior of a cloglog regression."""
+"""From an ordinal formula fit to its posterior in NumPyro, by way of `fit.to_jax()`."""
 
 import jax
 import numpy as np
-import numpyro
-from numpyro import distributions
+from jax.flatten_util import ravel_pytree
+from jax.scipy.stats import norm
 from numpyro.infer import MCMC, NUTS
 
 import jaxcat as jc
 
-rng = np.random.default_rng(0)
-X = np.column_stack([np.ones(400), rng.normal(size=400)])
-y = rng.random(400) < -np.expm1(-np.exp(X @ [-0.5, 0.8]))
-loglik = jc.logliks.glm("binomial", "cloglog")
+fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+m = fit.to_jax()
+free, constrain = jc.unconstrain(m.init)  # which keeps the thresholds in order
 
 
-def model(X, y):
-    beta = numpyro.sample("beta", distributions.Normal(0, 5).expand([2]).to_event(1))
-    numpyro.factor("rows", loglik(beta, (X, y)).sum())
+def potential(free):
+    params = constrain(free)
+    prior = norm.logpdf(ravel_pytree(params)[0], 0, 5).sum()
+    return -(m.weights @ m.loglik(params, m.data) + prior + constrain.log_jacobian(free))
 
 
-sampler = MCMC(NUTS(model), num_warmup=200, num_samples=1000, progress_bar=False)
-sampler.run(jax.random.key(0), X, y)
-draws, fit = np.asarray(sampler.get_samples()["beta"]), jc.glm(y, X, link="cloglog")
+sampler = MCMC(NUTS(potential_fn=potential), num_warmup=200, num_samples=1000, progress_bar=False)
+sampler.run(jax.random.key(0), init_params=free)
+draws = jax.vmap(constrain)(sampler.get_samples())
 
-print(f"Posterior mean {draws.mean(axis=0).round(2)}, sd {draws.std(axis=0).round(3)}")
-print(f"Maximum likelihood {fit.params.to_numpy().round(2)}, se {fit.bse.to_numpy().round(3)}")
-# With 400 rows and a wide prior, the posterior is close to the sampling distribution of the estimate.
-assert (abs(draws.mean(axis=0) - fit.params) < 0.3 * fit.bse).all()
-assert np.allclose(draws.std(axis=0), fit.bse, rtol=0.15)
+flat = np.column_stack(jax.tree.leaves(draws))
+table = fit.to_frame().set_index("term").loc[m.names, ["estimate", "se"]]
+print(table.assign(posterior_mean=flat.mean(axis=0), posterior_sd=flat.std(axis=0)).round(3))
+
+chances = jax.vmap(m.predict, (0, None))(draws, m.encode({"carrier": [1, 0]}))
+more_often = np.mean(chances[:, 0, -1] > chances[:, 1, -1])
+print(f"Posterior probability that carriers more often have the largest tonsils: {more_often:.3f}")
+
+# With 1,398 children and a wide prior, the posterior is close to the sampling distribution of the estimate.
+assert (abs(flat.mean(axis=0) - table.estimate) < 0.3 * table.se).all()
+assert np.allclose(flat.std(axis=0), table.se, rtol=0.15)

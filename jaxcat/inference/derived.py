@@ -23,6 +23,11 @@ TOLERANCE = 1e-7
 _AT_ONCE = 32
 
 
+def _tolerance(total: Array) -> float:
+    """`TOLERANCE`, or what float32 can reach."""
+    return max(TOLERANCE, 1e3 * float(jnp.finfo(total.dtype).eps))
+
+
 @dataclass(frozen=True)
 class DiscreteLaw:
     """A response that takes the `values` listed, or else the counts from `first` on.
@@ -49,7 +54,7 @@ class DiscreteLaw:
         logs = self._logs(outcomes, eta, shape, data)
         possible = self.log_density.support.contains(jnp.asarray(outcomes, float), data.get("trials", 1.0))
         found = jnp.where(possible, jnp.exp(jnp.where(possible, logs, 0.0)), 0.0)
-        return jnp.where(found.sum() <= 1 + TOLERANCE, found, jnp.nan)
+        return jnp.where(found.sum() <= 1 + _tolerance(found), found, jnp.nan)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -74,9 +79,9 @@ class DiscreteLaw:
 
         def unfinished(state: tuple[Array, Array, Array]) -> Array:
             start, sums, last = state
-            open_end = (sums[0] < 1 - TOLERANCE) | (last > 1e-18) | (start <= data["y"] + _AT_ONCE)
+            open_end = (sums[0] < 1 - _tolerance(sums)) | (last > 1e-18) | (start <= data["y"] + _AT_ONCE)
             most = data.get("trials", 1.0) if self.log_density.support.trials else MAX_COUNT
-            return open_end & (sums[0] < jnp.minimum(enough, 1 + TOLERANCE)) & (start <= most)
+            return open_end & (sums[0] < jnp.minimum(enough, 1 + _tolerance(sums))) & (start <= most)
 
         def advance(state: PyTree) -> PyTree:
             start, sums, _ = state
@@ -90,7 +95,7 @@ class DiscreteLaw:
     def mean(self, eta: Array, shape: Array, data: Data) -> Array:
         """The mean of one trial. It is NaN where the probabilities do not add up to one."""
         total, mean = self._sum(lambda k, mass, _: [k * mass], eta, shape, data)
-        return jnp.where(jnp.abs(total - 1) < TOLERANCE, mean / data.get("trials", 1.0), jnp.nan)
+        return jnp.where(jnp.abs(total - 1) < _tolerance(total), mean / data.get("trials", 1.0), jnp.nan)
 
     def about_response(self, eta: Array, shape: Array, data: Data) -> Array:
         """The total, the first two moments about `y`, and the chances below, at and above `y`."""

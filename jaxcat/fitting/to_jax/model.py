@@ -150,10 +150,14 @@ def verified(model: JaxModel, fit: Fitted, params: PyTree, total: float) -> JaxM
     So a fit that has more to it than the method which it inherits knows of is refused, and never misstated.
     """
     leaves, tree = jax.tree.flatten(read_only((params, model.data)))
-    arrays = {i: x for i, x in enumerate(leaves) if np.ndim(x) and np.asarray(x[:0]).dtype.kind in "fiub"}
+    arrays = {
+        i: x
+        for i, x in enumerate(leaves)
+        if isinstance(x, np.ndarray | jax.Array) and x.ndim and x.dtype.kind in "fiub"
+    }
 
     def row_values(arrays: dict[int, Array]) -> Array:
-        return model.loglik(*tree.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return model.loglik(*jax.tree.unflatten(tree, [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
     terms = model.weights * np.asarray(jax.jit(row_values)(arrays))
     if not abs(terms.sum() - total) <= 1e-6 + 1e-8 * np.abs(terms).sum():

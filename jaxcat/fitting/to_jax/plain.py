@@ -47,4 +47,8 @@ def of_loglik(
     )
     model = verified(model, fit, unravel(found.point), found.value if total is None else total)
     declared = vars(replace(hooks, saturated=None))
-    return with_penalty(model, fit, lambda params: flatten(params, jnp)[0], dispersion, **declared)
+
+    def flat(params: PyTree) -> Array:
+        return flatten(constrained_like(starts, params), jnp)[0]
+
+    return with_penalty(model, fit, flat, dispersion, **declared)

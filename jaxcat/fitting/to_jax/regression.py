@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine import design as engine
-from jaxcat.engine.constraints import Constrained, flatten, positive
+from jaxcat.engine.constraints import flatten, positive
 from jaxcat.engine.design import Term
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import RowModel
@@ -37,7 +37,8 @@ from jaxcat.runtime.row_functions import RowFunction, static
 Designs = Mapping[Any, Design]
 
 
-class Coefficients(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Coefficients:
     """An array of coefficients, at the positions `index`. Its first axis runs over the columns of a design.
 
     `parts(designs)` picks those columns out of the fit's designs, and the layout knows them by `key`.
@@ -48,11 +49,21 @@ class Coefficients(NamedTuple):
     parts: Callable[[Designs], Sequence[Design]]
 
 
-class Shared(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Shared:
     """A threshold vector or a shape: its positions, and a start that carries its constraint."""
 
-    index: Any
+    positions: np.ndarray
     start: Any
+
+    @property
+    def index(self) -> np.ndarray:
+        """The position of each entry, or -1 for one that follows from the others."""
+        return np.append(self.positions, -1)[flatten(self.start)[1].positions()]
+
+
+def _entries(index: PyTree) -> np.ndarray:
+    return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(index)]).astype(int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +83,11 @@ class Layout:
     response: Callable[[Array], Array]
     columns: tuple[str, ...] = ()
 
-    @property
-    def index(self) -> dict[str, Any]:
+    @functools.cached_property
+    def index(self) -> dict[str, np.ndarray]:
         """The positions in the fit of all parameters."""
-        return {
-            name: part.index for name, part in (self.coefficients | self.thresholds | self.shapes).items()
-        }
+        parts: dict[str, Coefficients | Shared] = {**self.coefficients, **self.thresholds, **self.shapes}
+        return {name: part.index for name, part in parts.items()}
 
     def places(self, index: PyTree) -> dict[int, int]:
         """For each position in the fit, in their order, the one that the caller's `index` has for it."""
@@ -88,10 +98,8 @@ class Layout:
                     f"The parameters {name!r} have shape {np.shape(index[name])}, where the fit has "
                     f"{np.shape(own[name])}. For many sets of parameters at once use jax.vmap."
                 )
-        pairs = (
-            np.hstack([np.ravel(tree[name]) for name in own]).astype(int).tolist() for tree in (own, index)
-        )
-        return dict(sorted(zip(*pairs, strict=True)))
+        ours, theirs = (_entries([tree[name] for name in own]).tolist() for tree in (own, index))
+        return {j: place for j, place in sorted(zip(ours, theirs, strict=True)) if j >= 0}
 
     def _designs(self, data: PyTree) -> Designs:
         if not isinstance(data, Mapping) or "X" not in data:
@@ -99,7 +107,7 @@ class Layout:
         if unknown := sorted(set(data) - {"X", "y", "offset", "trials", *self.columns}):
             raise ValueError(f"This model has no use for the entries {unknown} of the data.")
         given = data["X"]
-        matrices = (
+        matrices: Any = (
             named_designs(given) if isinstance(given, Mapping) else dict.fromkeys(self.coefficients, given)
         )
         wanted = {name: (len(part.index),) for name, part in self.coefficients.items()}
@@ -119,10 +127,10 @@ class Layout:
         for name in data.keys() - {"X"}:
             if np.shape(data[name])[:1] != (n,):
                 raise ValueError(f"data[{name!r}] has shape {np.shape(data[name])}, but X has {n} rows.")
-        shapes = tuple(places[j] for part in self.shapes.values() for j in np.ravel(part.index).tolist())
+        shapes = tuple(places[j] for part in self.shapes.values() for j in part.positions.tolist())
         offset = data.get("offset")
         if offset is not None:
-            offset = offset.astype(float)[:, None] * np.asarray(loading, offset.astype(float).dtype)[None]
+            offset = offset[:, None] * np.asarray(loading, float)[None]
         return [replace(term, index=moved[term.index]) for term in terms(designs)], shapes, offset, n
 
 
@@ -138,7 +146,9 @@ class _Loglik(StructuredLoglik):
             raise ValueError(f"The log-likelihood needs {lacking} in the data, beside what encode gives.")
         columns = {name: data[name].astype(float) for name in {"trials", *own.columns} if name in data}
         rows = {"y": own.response(data["y"]), **columns}
-        return RegressionLikelihood(own.rows, tuple(terms), rows, size, shapes, offset)
+        # As constants of the trace, the fit's snapshots of users' functions serve in either precision.
+        model = jax.tree.map(static, own.rows, is_leaf=lambda leaf: isinstance(leaf, Frozen))
+        return RegressionLikelihood(model, tuple(terms), rows, size, shapes, offset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +183,7 @@ class _Predictions:
         """The predictions of a `kind` that the fit's `predict` knows: one for each row, or rows by labels."""
         surface, (theta, flat) = self._surface(kind), flatten(params, jnp)
         loading = np.eye(surface.slots)[0] if surface.offset_loading is None else surface.offset_loading
-        index = flat.unravel(np.arange(len(theta)))
+        index = flat.positions()
         terms, shapes, offset, n = self.layout.placed(surface.terms, index, data, np.asarray(loading))
         if lacking := [name for name in surface.data if name in self.layout.columns and name not in data]:
             raise ValueError(f"These predictions need the {lacking[0]}. Pass {lacking[0]}= to encode.")
@@ -181,7 +191,8 @@ class _Predictions:
         eta = engine.predict(jnp, terms, theta, surface.slots, n, offset)
         shape = theta[np.array(shapes[: len(self.fit._optimum.likelihood.shapes)], int)]
         out = jax.vmap(surface.function, (1, None, 0))(eta, shape, rows)
-        return out.reshape(n) if surface.labels is None else out.reshape(n, surface.outputs)
+        out = jnp.where(jnp.isnan(eta).any(axis=0)[:, None], jnp.nan, out.reshape(n, surface.outputs))
+        return out[:, 0] if surface.labels is None else out
 
     @float64()
     def encode(self, new: Any, *, offset: Any = None, trials: Any = None) -> PyTree:
@@ -211,10 +222,10 @@ def shapes_of(fit: Any, model: Any, taken: Sequence[str]) -> dict[str, Shared]:
     positions, found = list(fit._optimum.likelihood.shapes), dict[str, Shared]()
     for prefix, starts in (("link:", model._link_shapes), ("shape:", model._shapes)):
         for keyword, start in starts.items():
-            values, flat = flatten(start)
+            size = len(flatten(start)[0])
             name = prefix + keyword if keyword in (*taken, *found) else keyword
-            found[name] = Shared(flat.unravel(np.array(positions[: len(values)])), start)
-            del positions[: len(values)]
+            found[name] = Shared(np.array(positions[:size]), start)
+            del positions[:size]
     return found
 
 
@@ -226,6 +237,18 @@ def rows_of(fit: Any) -> RegressionLikelihood:
     return rows
 
 
+def _without_aliased(fit: Any, whole: Layout) -> tuple[Layout, dict[str, Array]]:
+    """The layout less the aliased columns, and the mask of those that stay in each design."""
+    kept, coefficients = {}, {}
+    for name, part in whole.coefficients.items():
+        aliased = fit._optimum.aliased[part.index]
+        kept[name] = ~aliased.all(axis=tuple(range(1, aliased.ndim)))
+        if aliased[kept[name]].any():
+            refuse(fit, "a column is aliased for some of the levels only")
+        coefficients[name] = replace(part, index=part.index[kept[name]])
+    return replace(whole, coefficients=coefficients), kept
+
+
 def of_layout(
     fit: Any,
     whole: Layout,
@@ -233,7 +256,7 @@ def of_layout(
     weights: Array | None,
     origin: Array | None = None,
     total: Callable[[float], float] = float,
-    dispersion: float | None = None,
+    dispersion: float = 1.0,
 ) -> JaxModel:
     """The model for the rows `origin` of the fit's designs, which have the `data` and the `weights`.
 
@@ -241,30 +264,21 @@ def of_layout(
     is a last parameter if `whole` has a position for it.
     """
     aliased, found, names = fit._optimum.aliased, estimates_of(fit), [*fit._problem.names, "dispersion"]
-    if not np.array_equal(
-        np.sort(np.hstack([np.ravel(j) for j in whole.index.values()]))[: len(aliased)], range(len(aliased))
-    ):
+    if not np.isin(np.arange(len(aliased)), _entries(whole.index)).all():
         refuse(fit)
-    kept = {
-        name: ~aliased[part.index].all(axis=tuple(range(1, part.index.ndim)))
-        for name, part in whole.coefficients.items()
-    }
-    own = replace(
-        whole,
-        coefficients={k: part._replace(index=part.index[kept[k]]) for k, part in whole.coefficients.items()},
-        # As constants of the trace, the fit's snapshots of users' functions serve in either precision.
-        rows=jax.tree.map(static, whole.rows, is_leaf=lambda leaf: isinstance(leaf, Frozen)),
-    )
+    own, kept = _without_aliased(fit, whole)
     index = own.index["beta"] if list(own.index) == ["beta"] else own.index
-    order = np.hstack([np.ravel(j) for j in jax.tree.leaves(index)]).astype(int)
-    if np.append(aliased, False)[order].any():
-        refuse(fit, "a column is aliased for some of the levels only")
+    order = _entries(index)
 
     def shaped(theta: Array) -> PyTree:
-        return jax.tree.map(lambda j: np.array(np.append(theta, dispersion or 1.0)[j]), index)
+        theta = np.append(theta, dispersion)
+        params = jax.tree.map(theta.__getitem__, index)
+        for name, part in own.shapes.items():  # which completes a simplex or a matrix
+            params[name] = flatten(part.start)[1].unravel(theta[part.positions])
+        return params
 
     def flat(params: PyTree) -> Array:
-        return jnp.zeros(len(aliased)).at[order].set(flatten(params, jnp)[0])
+        return jnp.zeros(len(aliased)).at[order[order >= 0]].set(flatten(params, jnp)[0][order >= 0])
 
     predictions, prepared = _Predictions(fit, own, kept), fit._prepared
     fixed = {"X": predictions.matrices(prepared.designs)}
@@ -280,11 +294,10 @@ def of_layout(
         np.ones(len(data["y"])) if weights is None else np.array(weights),
         predictions.predict,
         predictions.encode,
-        [names[j] for j in order],
+        [names[j] for j in order if j >= 0],
     )
-    return with_penalty(
-        verified(model, fit, shaped(found.point), total(found.value)), fit, flat, dispersion or 1.0
-    )
+    model = verified(model, fit, shaped(found.point), total(found.value))
+    return with_penalty(model, fit, flat, dispersion)
 
 
 @jax.tree_util.register_dataclass
@@ -352,8 +365,7 @@ def of_regression(fit: Any) -> JaxModel:
             canonical=False,
             nonaffine=(*rows.nonaffine, rows.slots + likelihood.n_shapes),
         )
-        start: Constrained = positive(dispersion)
-        shapes["dispersion"] = Shared(np.array(likelihood.size), start)
+        shapes["dispersion"] = Shared(np.array([likelihood.size]), positive(dispersion))
     are_floats = likelihood.data["y"].dtype.kind == "f"
     own = Layout(
         coefficients,

@@ -285,7 +285,7 @@ def _by_row(codes: Any, old: Any) -> Any:
 
 
 def _table(old: Any) -> Table:
-    table = Table.of_cells(Cells(old.counts, old.levels, old.structural_zeros))
+    table = Table._of_cells(Cells(old.counts, old.levels, old.structural_zeros))
     table.n_missing = old.n_missing
     return table
 

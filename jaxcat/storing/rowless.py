@@ -29,7 +29,7 @@ from jaxcat.models.items import entry as rasch_entry
 from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.items.linkage import LinkedOptimum
 from jaxcat.models.items.solve import calibration
-from jaxcat.models.loglinear.fit import LoglinearFit
+from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.calls import Call
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.cones import unit_rows
@@ -182,7 +182,7 @@ def _made_up_leaf(leaf: Any) -> Any:
 
 def _model_state(fit: Any, call: Call | None) -> tuple[State | None, Any]:
     """What it takes to predict, and a made-up row by which to tell that the model is still the same."""
-    if isinstance(fit, LoglinearFit):
+    if isinstance(fit, TableFit):
         return whole.table_state(fit) | {
             "counts": fit.table.possible * 1.0,
             "rows": None,
@@ -346,7 +346,7 @@ class FitWithoutRows(Fit):
     def _regression(self, model: State) -> Any:
         """The model set up on blank rows, with the stored estimates and covariance in place of its own."""
         if model["kind"] == "table":
-            fit = whole.table_fit(model)
+            fit = whole.table_fit(model, self._optimum_of)
         else:
             prepare, start = partial(Rowless, model["learnt"], model["response"]), self._optimum.theta
             with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from jaxcat.fitting.components import ComponentFit, principal_components
 from jaxcat.fitting.many import ManyFits
 from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import read_column
-from jaxcat.models.loglinear.fit import LoglinearFit
+from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.calls import Call
 from jaxcat.runtime.precision import float64
 from jaxcat.storing import rowless, whole
@@ -85,7 +85,7 @@ def _stream_state(fit: Any, call: Call, data: bool) -> State:
 
 def _call_for(fit: Any) -> Call | None:
     """The call that gives a fit. A member of a batch gets that of a single model."""
-    if isinstance(fit, LoglinearFit):
+    if isinstance(fit, TableFit):
         return None
     if (call := call_of(fit)).entry != "fit_many":
         return call

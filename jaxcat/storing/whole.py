@@ -13,14 +13,14 @@ from jaxcat.frames.columns import Column
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import StoredFrame
 from jaxcat.models.items.fit import RaschFit
-from jaxcat.models.loglinear.entry import fit_table
-from jaxcat.models.loglinear.fit import LoglinearFit
+from jaxcat.models.loglinear.entry import fit_association
+from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.calls import Call
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.implicit import Solution
 from jaxcat.storing.calls import State, loglik_call, rasch_call, regression_call, replay, replaying
 from jaxcat.storing.terms import StoringError
-from jaxcat.tables.hierarchy import Hierarchy
+from jaxcat.tables.association import Association
 from jaxcat.tables.reading import Cells
 from jaxcat.tables.sampling import Sampling
 from jaxcat.tables.table import Table
@@ -41,26 +41,26 @@ def table_state(fit: Any) -> State:
         "structural_zeros": table.structural_zeros,
         "n_missing": table.n_missing,
         "rows": (cells.given, cells.shown_cells) if cells.by_row else None,
-        "rows_summed": fit._rows_summed,
-        "margins": fit.margins,
+        "rows_summed": cells.rows_summed,
         "sampling": fit.sampling,
         "fixed": [table.names[j] for j in fixed] if fixed else None,
         "steps": fit.steps,
-    }
+    } | fit._model_state()
 
 
 @float64()
-def table_fit(state: State) -> LoglinearFit:
+def table_fit(state: State, solve: Any = None) -> TableFit:
+    """The fit of a stored table. If that has no counts, `solve` gives the optimum of a problem."""
     cells = Cells(np.array(state["counts"]), state["levels"], state["structural_zeros"], *state["rows"] or ())
-    table = Table.of_cells(cells)
+    table = Table._of_cells(cells)
     table.n_missing = state["n_missing"]
     model, scheme = (
-        Hierarchy.of(state["margins"], table.names),
+        Association.of(state["margins"], table, state.get("scores")),
         Sampling.of(table, state["sampling"], state["fixed"]),
     )
     with replaying({}):
-        fit = fit_table(table, model, scheme, cells)
-    fit._rows_summed, fit.steps = state["rows_summed"], state["steps"]
+        fit = fit_association(table, model, scheme, cells, solve and (state.get("anchors", ()), solve))
+    fit._prepared.rows_summed, fit.steps = state["rows_summed"], state["steps"]
     return fit
 
 
@@ -112,9 +112,9 @@ def with_estimates(call: State, fit: Any) -> State:
 
 def state_of(fit: Any, call: Call | None, columns: Sequence[str]) -> State:
     """The state of a fit with the rows that it uses, and with further `columns`."""
-    if columns and isinstance(fit, LoglinearFit | RaschFit):
+    if columns and isinstance(fit, TableFit | RaschFit):
         raise StoringError("This model keeps no data frame, so there are no further columns= to store.")
-    if isinstance(fit, LoglinearFit):
+    if isinstance(fit, TableFit):
         return table_state(fit) | {"robust": _robust_state(fit)}
     assert call is not None
     if isinstance(fit, RaschFit):

@@ -11,6 +11,7 @@ from jaxcat.frames.columns import Column, native
 from jaxcat.frames.source import is_frame
 from jaxcat.tables import reading
 from jaxcat.tables.hierarchy import Axes, axes_of
+from jaxcat.tables.measures import Estimate
 from jaxcat.tables.reading import Cells, Levels, position
 
 
@@ -23,6 +24,29 @@ def cell_index(levels: Mapping[str, Sequence[Any]]) -> Any:
         return each[0]
     codes = np.indices([len(index) for index in each], np.int32).reshape(len(each), -1)
     return pd.MultiIndex(each, codes, names=list(levels), verify_integrity=False)
+
+
+def pairs_index(pairs: Sequence[tuple[Any, Any]], names: Sequence[str]) -> Any:
+    """A pandas index of two levels. Their order of appearance keeps it sorted, which look-ups want."""
+    import pandas as pd
+
+    codes, labels = zip(
+        *(pd.factorize(pd.Series(part, dtype=object)) for part in zip(*pairs, strict=True)), strict=True
+    )
+    return pd.MultiIndex(labels, codes, names=names)
+
+
+def estimates_frame(estimates: Estimate, levels: Levels) -> Any:
+    """One row for each combination of `levels`."""
+    import pandas as pd
+
+    columns = {key: np.ravel(getattr(estimates, key)) for key in ("estimate", "se", "lower", "upper")}
+    return pd.DataFrame(columns, cell_index(levels) if levels else None)
+
+
+def neighbour_pairs(levels: Levels) -> Levels:
+    """The labels of each variable's pairs of neighbouring levels."""
+    return {name: tuple(f"{a}/{b}" for a, b in itertools.pairwise(each)) for name, each in levels.items()}
 
 
 def summed(values: np.ndarray, keep: Axes) -> np.ndarray:
@@ -38,6 +62,7 @@ class Counts:
     levels: Levels
     structural_zeros: np.ndarray | None
     n_missing: int
+    _unranked: frozenset[str] = frozenset()
 
     def __init__(
         self, data: Any, axes: Any = None, *, counts: Any = None, structural_zeros: Any = None
@@ -45,6 +70,7 @@ class Counts:
         if isinstance(data := native(data), Counts):
             zeros = data.structural_zeros if structural_zeros is None else structural_zeros
             cells = reading.from_array(data.counts, data.levels if axes is None else axes, zeros)
+            cells = cells._replace(unranked=data._unranked) if axes is None else cells
         elif counts is None and reading.is_labelled(data, axes):
             cells = reading.from_labelled(data, axes, structural_zeros)
         elif is_frame(data):
@@ -58,10 +84,10 @@ class Counts:
     def _hold(self, cells: Cells) -> None:
         self.counts, self.levels, self.structural_zeros = cells[:3]
         self.n_missing = 0 if cells.rows is None else cells.rows.n_missing
-        self.counts.flags.writeable = False
+        self._unranked, self.counts.flags.writeable = cells.unranked, False
 
     @classmethod
-    def of_cells(cls, cells: Cells) -> Self:
+    def _of_cells(cls, cells: Cells) -> Self:
         """A table of parts that have been checked already."""
         table = cls.__new__(cls)
         table._hold(cells)
@@ -69,38 +95,85 @@ class Counts:
 
     @classmethod
     def from_cases(cls, frame: Any, axes: Any = None, *, structural_zeros: Any = None) -> Self:
-        """Count the rows of a frame by the columns `axes`, or by all of them."""
-        return cls.of_cells(reading.from_frame(frame, axes, None, structural_zeros, cases=True))
+        """Count the rows of a frame. Rows with a missing level are left out.
+
+        Parameters
+        ----------
+        frame : frame
+            One row a case, from pandas, polars, pyarrow or narwhals, or as a dict of columns.
+        axes : list or dict, optional
+            The columns to count by, by default all, or a dict of each to its levels in order.
+        structural_zeros : optional
+            The cells that cannot occur, as for `Table`.
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> jc.Table.from_cases({"sex": ["f", "m", "f"], "ill": [0, 1, 1]}).counts.tolist()
+        [[1.0, 1.0], [0.0, 1.0]]
+        """
+        return cls._of_cells(reading.from_frame(frame, axes, None, structural_zeros, cases=True))
 
     @classmethod
     def from_counts(
         cls, frame: Any, counts: Any = "count", axes: Any = None, *, structural_zeros: Any = None
     ) -> Self:
-        """Add up the column `counts` by the columns `axes`, or by all others."""
-        return cls.of_cells(reading.from_frame(frame, axes, counts, structural_zeros))
+        """Add up a frame's column of counts by cell. A cell with no row is zero.
+
+        Parameters
+        ----------
+        frame : frame
+            From pandas, polars, pyarrow or narwhals, or a dict of columns.
+        counts : str, default "count"
+            The column of counts.
+        axes : list or dict, optional
+            The columns to add up by, by default all others, or a dict of each to its levels in order.
+        structural_zeros : optional
+            The cells that cannot occur, as for `Table`.
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> jc.Table.from_counts(jc.datasets.death_penalty()).names
+        ('defendant', 'victim', 'penalty')
+        """
+        return cls._of_cells(reading.from_frame(frame, axes, counts, structural_zeros))
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the variables, in the order of the axes."""
         return tuple(self.levels)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of levels of each variable."""
         return self.counts.shape
 
     @property
     def ndim(self) -> int:
+        """The number of variables."""
         return self.counts.ndim
 
     @property
     def total(self) -> float:
+        """The sum of all counts."""
         return float(self.counts.sum())
 
     @property
     def possible(self) -> np.ndarray:
-        """The cells that are not structural zeros."""
+        """A boolean array that is True in the cells that are not structural zeros."""
         return np.ones(self.shape, bool) if self.structural_zeros is None else ~self.structural_zeros
 
-    def require_counts(self) -> None:
+    def _require_counts(self) -> None:
+        """Refuse a table whose counts are all zero."""
         if self.total == 0:
             raise ValueError("All counts are zero. Check the filter or the file that they came from.")
 
@@ -118,22 +191,78 @@ class Counts:
         if not axes:
             raise ValueError(f"A table must keep at least one of its variables: {listed(self.names)}.")
         zeros = zeros if zeros is not None and zeros.any() else None
-        return self.of_cells(Cells(np.array(counts, order="C"), self._levels(axes), zeros))
+        return self._of_cells(
+            Cells(np.array(counts, order="C"), self._levels(axes), zeros, unranked=self._unranked)
+        )
 
     def marginal(self, *names: Any) -> Self:
-        """The table of these variables, in this order, summed over the others."""
+        """The table of some variables, summed over the others.
+
+        Parameters
+        ----------
+        *names : str
+            The variables to keep, in the order that they are to have.
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> table = jc.Table.from_counts(jc.datasets.death_penalty())
+        >>> table.marginal("defendant", "penalty").counts.tolist()
+        [[19.0, 141.0], [17.0, 149.0]]
+        """
         keep, zeros = self._axes(names), self.structural_zeros
         return self._part(
             summed(self.counts, keep), keep, None if zeros is None else summed(~zeros, keep) == 0
         )
 
     def sum_over(self, *names: Any) -> Self:
-        """The table of the other variables."""
+        """The table that is left when some variables are summed over.
+
+        Parameters
+        ----------
+        *names : str
+            The variables to sum over.
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> table = jc.Table.from_counts(jc.datasets.death_penalty())
+        >>> table.sum_over("victim").names
+        ('defendant', 'penalty')
+        """
         gone = self._axes(names)
         return self.marginal([name for j, name in enumerate(self.names) if j not in gone])
 
     def partial(self, levels: Mapping[str, Any] = {}, /, **more: Any) -> Self:
-        """The table of the other variables where these have the levels given, as in `partial(sex="f")`."""
+        """The slice in which some variables have given levels.
+
+        Parameters
+        ----------
+        levels : dict, optional
+            The level of each variable to hold.
+        **more
+            The same, by keyword.
+
+        Returns
+        -------
+        Table
+            The table of the other variables.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> table = jc.Table.from_counts(jc.datasets.death_penalty())
+        >>> table.partial(victim="white").total
+        214.0
+        """
         held, zeros = {**levels, **more}, self.structural_zeros
         at = {
             j: position(self.levels, self.names[j], v)
@@ -144,14 +273,32 @@ class Counts:
         return self._part(self.counts[cut], rest, None if zeros is None else zeros[cut])
 
     def partials(self, *names: Any) -> dict[Any, Self]:
-        """The partial table at each level of one variable, or at each combination of several."""
+        """The slice at each level of one variable, or at each combination of several.
+
+        Parameters
+        ----------
+        *names : str
+            The variables to slice by.
+
+        Returns
+        -------
+        dict
+            The tables of the other variables, by level or by tuple of levels.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> table = jc.Table.from_counts(jc.datasets.death_penalty())
+        >>> {level: part.total for level, part in table.partials("victim").items()}
+        {'white': 214.0, 'black': 112.0}
+        """
         held = self._levels(self._axes(names))
         return {
             cell if len(cell) > 1 else cell[0]: self.partial(dict(zip(held, cell, strict=True)))
             for cell in itertools.product(*held.values())
         }
 
-    def labelled(self, values: np.ndarray, name: str | None = None) -> Any:
+    def _labelled(self, values: np.ndarray, name: str | None = None) -> Any:
         """Values of the table's shape with its labels: a DataFrame for two variables, else a Series."""
         import pandas as pd
 
@@ -161,12 +308,29 @@ class Counts:
         return pd.Series(values.ravel(), cell_index(self.levels), name=name, copy=True)
 
     def proportions(self, *given: Any) -> Any:
-        """Each cell's share of the total, or of the total at its levels of the variables `given`."""
+        """Each cell's share of the total, or of the total at its levels of some variables.
+
+        Parameters
+        ----------
+        *given : str
+            The variables to condition on.
+
+        Returns
+        -------
+        DataFrame or Series
+            A frame for two variables, and otherwise a Series by cell.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> jc.Table([[1, 3], [2, 2]], ["sex", "ill"]).proportions("sex").to_numpy().tolist()
+        [[0.25, 0.75], [0.5, 0.5]]
+        """
         keep = self._axes(given)
         totals = self.counts.sum(axis=tuple(j for j in range(self.ndim) if j not in keep), keepdims=True)
-        return self.labelled(self.counts / np.where(totals > 0, totals, np.nan), "proportion")
+        return self._labelled(self.counts / np.where(totals > 0, totals, np.nan), "proportion")
 
-    def variables(self, cells: np.ndarray) -> dict[str, Any]:
+    def _variables(self, cells: np.ndarray) -> dict[str, Any]:
         """Each variable in the flat `cells`, as data for a model, which takes the levels as they are."""
         codes = np.unravel_index(cells, self.shape)
         return {
@@ -175,12 +339,29 @@ class Counts:
         }
 
     def to_frame(self, counts: str = "count") -> Any:
-        """One row a cell, with the variables as Categoricals, and `structural_zero` if there are any."""
+        """The table with one row a cell.
+
+        Parameters
+        ----------
+        counts : str, default "count"
+            The name for the column of counts.
+
+        Returns
+        -------
+        DataFrame
+            The variables as Categoricals, the counts, and `structural_zero` if there are any.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> list(jc.Table([[1, 3], [2, 2]], ["sex", "ill"]).to_frame())
+        ['sex', 'ill', 'count']
+        """
         import pandas as pd
 
         if counts in self.levels:
             raise ValueError(f"The table has a variable named {counts!r}. Give the counts another name.")
-        variables = self.variables(np.arange(self.counts.size))
+        variables = self._variables(np.arange(self.counts.size))
         columns = {name: column.series() for name, column in variables.items()}
         columns[counts] = self._shown().ravel()
         if self.structural_zeros is not None:

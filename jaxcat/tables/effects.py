@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,14 +61,40 @@ def transposed_times(design: Design, weights: np.ndarray, other: Block) -> np.nd
     return out
 
 
+def with_term(
+    design: Design, term: str, names: Sequence[str], block: Block, factors: Iterable[str] = ()
+) -> Design:
+    """`design` with one more `term`, whose columns `block` have these `names`."""
+    at = len(design.names) + np.arange(len(names))
+    return replace(
+        design,
+        names=(*design.names, *names),
+        terms=design.terms | {term: tuple(at.tolist())},
+        factors=design.factors | {term: frozenset(factors)},
+        blocks=(*design.blocks, (block, at)),
+        constant=None if design.constant is None else np.pad(design.constant, (0, len(names))),
+    )
+
+
+def gram(design: Design) -> np.ndarray:
+    """`design' design`."""
+    out, ones = np.empty((len(design.names), len(design.names))), np.ones(design.n_rows)
+    for block, at in design.blocks:
+        out[:, at] = transposed_times(design, ones, block)
+    return out
+
+
+def gram_rank(gram: np.ndarray) -> int:
+    """The rank of a design, whatever the units of its columns."""
+    lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    return int(np.linalg.matrix_rank(gram / lengths / lengths[:, None], 1e-10, hermitian=True))
+
+
 def rank(model: Hierarchy, levels: Levels, cells: np.ndarray) -> int:
     """How many parameters the cells in the mask `cells` can tell apart."""
     if cells.all():
         return model.size(cells.shape)
-    rows = design(model, levels, np.flatnonzero(cells))
-    gram = np.hstack([transposed_times(rows, np.ones(rows.n_rows), block) for block, _ in rows.blocks])
-    order = np.concatenate([at for _, at in rows.blocks])
-    return int(np.linalg.matrix_rank(gram[order], hermitian=True))
+    return gram_rank(gram(design(model, levels, np.flatnonzero(cells))))
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,7 +1,7 @@
 """Tests and intervals that condition on the margins of a two-way table."""
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import betainc, gammaln
 
 from jaxcat.inference.results import TestResult, critical_value
 from jaxcat.tables.measures import Estimate
@@ -72,6 +72,13 @@ def fisher_exact(counts: np.ndarray, alternative: str) -> TestResult:
         extreme = sum((gammaln(tables + 1).sum(axis=(1, 2)) >= bar).sum() for tables in drawn)
         name, pvalue = f"Fisher's test, simulated from {DRAWS:,} tables", (1 + extreme) / (1 + DRAWS)
     return ExactTest(name, float(np.exp(constant - seen)), np.nan, min(float(pvalue), 1.0))
+
+
+def exact_mcnemar(counts: np.ndarray) -> TestResult:
+    """The two-sided sign test of the pairs that differ. The statistic is the rarer kind's count."""
+    fewer, more = sorted(_whole(counts)[[0, 1], [1, 0]].tolist())
+    pvalue = 1.0 if fewer == more else min(2 * float(betainc(more, fewer + 1, 0.5)), 1.0)
+    return ExactTest("McNemar's exact test", float(fewer), np.nan, pvalue)
 
 
 def exact_odds_ratio(name: str, counts: np.ndarray, alpha: float) -> Estimate:

@@ -40,33 +40,33 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
-def margin_names(model: Any, columns: Iterable[str], coding: str = "Sum") -> list[tuple[str, ...]]:
-    """The variables of each term of a formula, in which `.` is all `columns`, or of each listed margin.
+def plain_variable(factor: str, columns: Sequence[str], coding: str = "Sum") -> str:
+    """The variable of a factor, which may be wrapped in `C()` with a second argument like `coding`."""
+    name = (
+        factor if factor in columns else re.sub(rf"^C\(\s*`?([^,`]+?)`?\s*(,\s*{coding})?\)$", r"\1", factor)
+    )
+    if name not in columns and "(" in name:
+        raise ValueError(
+            f"A hierarchical model has plain variables as its terms, not {factor}. jc.loglinear also takes "
+            "score(a), and diagonal, agreement, symmetric and multiplicative of (a, b). For covariates or "
+            'offsets, use jc.glm(..., family="poisson").'
+        )
+    return name
 
-    A variable may be wrapped in `C()`, with a second argument that matches `coding`.
-    """
+
+def margin_names(model: Any, columns: Iterable[str], coding: str = "Sum") -> list[tuple[str, ...]]:
+    """The variables of each term of a formula, in which `.` is all `columns`, or of each listed margin."""
     if not isinstance(model, str):
         if not isinstance(model, Iterable) or hasattr(model, "shape"):
             raise TypeError('A model is a formula, or a list of margins such as [("a", "b"), ("a", "c")].')
         return [tuple(map(str, m)) if isinstance(m, list | tuple | set) else (str(m),) for m in model]
     columns = list(columns)
     parsed = parse(split_formula(model)[1], columns)
-
-    def variable(factor: str) -> str:
-        name = (
-            factor
-            if factor in columns
-            else re.sub(rf"^C\(\s*`?([^,`]+?)`?\s*(,\s*{coding})?\)$", r"\1", factor)
-        )
-        if name not in columns and "(" in name:
-            raise ValueError(
-                f"A hierarchical model has plain variables as its terms, not {factor}. For scores, "
-                'covariates or offsets, use jc.glm(..., family="poisson").'
-            )
-        return name
-
     offsets = [(f"offset{text}",) for text in parsed.offsets]
-    return [tuple(map(variable, term)) for term in [*parsed.terms, *offsets]]
+    return [
+        tuple(plain_variable(factor, columns, coding) for factor in term)
+        for term in [*parsed.terms, *offsets]
+    ]
 
 
 def marked_names(model: Any) -> set[str]:

@@ -10,7 +10,17 @@ from jaxcat.inference.results import TestResult, chi_square_test, critical_value
 
 @dataclass(frozen=True)
 class Estimate:
-    """A measure with its interval. For a ratio, `se` is the standard error of its logarithm."""
+    """A measure of association in a table, with its interval. `float()` gives the estimate.
+
+    Attributes
+    ----------
+    name : str
+        What is measured, and which levels it compares.
+    estimate, se : float
+        The estimate and its standard error, which for a ratio is that of its logarithm.
+    lower, upper, level : float
+        The ends of the interval, and its confidence level.
+    """
 
     name: str
     estimate: Any
@@ -20,6 +30,7 @@ class Estimate:
     level: float
 
     def conf_int(self) -> tuple[Any, Any]:
+        """The interval, as the pair `(lower, upper)`."""
         return self.lower, self.upper
 
     def __float__(self) -> float:
@@ -83,6 +94,20 @@ def relative_risk(name: str, counts: np.ndarray, alpha: float) -> Estimate:
     (events, others), n = counts.T, counts.sum(axis=1)
     risk = events / n
     return ratio(name, np.log(risk[0] / risk[1]), np.sqrt((others / events / n).sum()), alpha)
+
+
+def coefficient(name: str, value: float, se: float, alpha: float) -> Estimate:
+    """A measure that lies from -1 to 1, with its Wald interval cut there. That is NaN if `se` is 0."""
+    half = critical_value(alpha) * se if se > 1e-15 else np.nan
+    lower, upper = np.clip([value - half, value + half], min(value, -1), 1).tolist()
+    return Estimate(name, float(value), float(se), lower, upper, 1 - alpha)
+
+
+def quadratic_form(gap: np.ndarray, covariance: np.ndarray) -> tuple[float, int]:
+    """`gap' covariance^-1 gap` by a generalised inverse, and the rank, which is its degrees of freedom."""
+    scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+    solved, _, rank, _ = np.linalg.lstsq(covariance / scale / scale[:, None], gap / scale, rcond=1e-10)
+    return float(solved @ (gap / scale)), int(rank)
 
 
 def local(values: np.ndarray, sign: float) -> np.ndarray:

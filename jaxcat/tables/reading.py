@@ -23,13 +23,17 @@ Levels = dict[str, tuple[Any, ...]]
 
 
 class Cells(NamedTuple):
-    """A table's parts. From a frame, `of_row` is the flat cell of each of the `rows` in use."""
+    """A table's parts. From a frame, `of_row` is the flat cell of each of the `rows` in use.
+
+    `unranked` names the variables whose levels are text in alphabetical order, and not declared a ranking.
+    """
 
     counts: np.ndarray
     levels: Levels
     structural: np.ndarray | None = None
     rows: Rows | None = None
     of_row: np.ndarray | None = None
+    unranked: frozenset[str] = frozenset()
 
 
 def check_size(sizes: Mapping[str, int], limit: int = MAX_CELLS, bytes_each: int = 8, use: str = "") -> None:
@@ -57,7 +61,8 @@ def _checked_counts(values: np.ndarray, structural: np.ndarray | None, label: st
         if filled := int((np.nan_to_num(values[structural]) != 0).sum()):
             raise ValueError(
                 f"{label} is not zero in {filled:,} of the structural zeros. Set those counts to 0 to leave "
-                "the cells out, or correct `structural_zeros`."
+                "the cells out, or correct `structural_zeros`. To fit the diagonal of a square table "
+                'exactly, add the term "diagonal(a, b)" to its log-linear model.'
             )
         values = np.where(structural, 0.0, values)
     if unknown := int(np.isnan(values).sum()):
@@ -213,7 +218,17 @@ def from_labelled(data: Any, axes: Any, structural_zeros: Any) -> Cells:
         structural_zeros = _aligned(structural_zeros, data).to_numpy().ravel()
     elif getattr(structural_zeros, "shape", None) == data.shape:
         structural_zeros = np.ravel(structural_zeros)
-    return from_frame(frame, order, values, structural_zeros)._replace(rows=None, of_row=None)
+    indexes = [index.get_level_values(j) for index in data.axes for j in range(index.nlevels)]
+    ranked = {index.name for index in indexes if getattr(index.dtype, "ordered", False)}
+    unranked = _alphabetical({k: order[k] for k, given in named.items() if given is None and k not in ranked})
+    cells = from_frame(frame, order, values, structural_zeros)
+    return cells._replace(rows=None, of_row=None, unranked=unranked)
+
+
+def _alphabetical(levels: Mapping[str, Any]) -> frozenset[str]:
+    """The variables whose levels are text in alphabetical order."""
+    text = {name: list(each) for name, each in levels.items() if all(isinstance(v, str) for v in each)}
+    return frozenset(name for name, each in text.items() if each == sorted(each))
 
 
 def _aligned(flags: Any, data: Any) -> Any:
@@ -314,4 +329,6 @@ def from_frame(
             "counts are meant, write counts=jc.frequencies(...)."
         )
     table = np.bincount(of_row, values, math.prod(shape)).reshape(shape)
-    return Cells(table, levels, structural, Rows(total, used.kept, total - used.n, 0, source.index), of_row)
+    rows = Rows(total, used.kept, total - used.n, 0, source.index)
+    unranked = _alphabetical({k: levels[k] for k in named if named[k] is None and not store[k].ordered})
+    return Cells(table, levels, structural, rows, of_row, unranked)

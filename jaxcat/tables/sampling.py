@@ -32,7 +32,7 @@ class Sampling:
 
     @classmethod
     def of(cls, table: Counts, sampling: str | None, fixed: Any) -> "Sampling":
-        table.require_counts()
+        table._require_counts()
         axes = () if fixed is None else tuple(sorted(axes_of(table.names, fixed)))
         kind = ("product-multinomial" if axes else "poisson") if sampling is None else str(sampling)
         kind = kind.lower().replace("_", "-")

@@ -1,33 +1,54 @@
 """Association within strata, for counts that are strata by rows by columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxcat.inference.results import TestResult, chi_square_test
-from jaxcat.tables.measures import Estimate, local_odds_ratios, ratio
+from jaxcat.tables.measures import Estimate, local_odds_ratios, quadratic_form, ratio
 
 
 @dataclass(frozen=True)
 class MantelHaenszel:
-    """The test of conditional independence and, for 2 x 2 strata, their common odds ratio."""
+    """The Cochran-Mantel-Haenszel test of conditional independence.
+
+    Attributes
+    ----------
+    statistic, df, pvalue : float
+        The chi-square statistic, its degrees of freedom and its p-value.
+    odds_ratio : Estimate or None
+        The common odds ratio of 2 x 2 strata, with the interval of Robins, Breslow and Greenland.
+    name : str
+        What was tested, with any scores.
+    """
 
     statistic: float
     df: int
     pvalue: float
     odds_ratio: Estimate | None
+    name: str = "Cochran-Mantel-Haenszel test"
 
     def __repr__(self) -> str:
-        test = f"Cochran-Mantel-Haenszel test: {self.statistic:.4g} on {self.df} df, p = {self.pvalue:.4g}"
+        test = f"{self.name}: {self.statistic:.4g} on {self.df} df, p = {self.pvalue:.4g}"
         return test if self.odds_ratio is None else f"{test}\n{self.odds_ratio!r}"
 
 
 @dataclass(frozen=True)
 class Simpson:
-    """The `marginal` odds ratio beside the `partial` ones and their Mantel-Haenszel summary, `common`.
+    """The marginal odds ratio beside the partial ones.
 
-    `paradox` says that every stratum that shows a direction shows the one opposite to the margin.
+    Attributes
+    ----------
+    marginal : Estimate
+        The odds ratio when the strata are summed.
+    partial : DataFrame
+        The odds ratio in each stratum.
+    common : Estimate
+        Their Mantel-Haenszel summary.
+    paradox : bool
+        Whether every stratum that shows a direction shows the one opposite to the margin.
     """
 
     marginal: Estimate
@@ -63,8 +84,21 @@ def common_odds_ratio(counts: np.ndarray, alpha: float) -> Estimate:
     return ratio("Common odds ratio", np.log(top / bottom), se, alpha)
 
 
-def mantel_haenszel(counts: np.ndarray, alpha: float, continuity: bool) -> MantelHaenszel:
-    """The test of general association, from the hypergeometric moments of each stratum."""
+def _contrasts(size: int, scores: np.ndarray | None) -> np.ndarray:
+    """Levels by what is compared: the scores of an ordered variable, or else each level but the last."""
+    return np.eye(size)[:, :-1] if scores is None else (scores - scores.mean())[:, None]
+
+
+def _covariances(shares: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """The covariance of the `contrasts` of one case, in each stratum."""
+    centred = contrasts - (shares @ contrasts)[:, None]
+    return centred.transpose(0, 2, 1) @ (shares[:, :, None] * centred)
+
+
+def mantel_haenszel(
+    name: str, counts: np.ndarray, scores: Sequence[np.ndarray | None], alpha: float, continuity: bool
+) -> MantelHaenszel:
+    """The test from each stratum's hypergeometric moments. The rows and the columns may have `scores`."""
     counts, square = informative(counts), counts.shape[1:] == (2, 2)
     n = counts.sum(axis=(1, 2))
     if (n <= 1).any():
@@ -72,18 +106,18 @@ def mantel_haenszel(counts: np.ndarray, alpha: float, continuity: bool) -> Mante
     if continuity and not square:
         raise ValueError("The continuity correction is for 2 x 2 strata only. Leave it off.")
     rows, columns = counts.sum(axis=2) / n[:, None], counts.sum(axis=1) / n[:, None]
-    gap = (counts.sum(axis=0) - (rows.T * n) @ columns)[:-1, :-1].ravel()
+    # Two levels have the same test under any scores, and the continuity correction needs unit steps.
+    down, across = map(_contrasts, counts.shape[1:], (None, None) if square else scores)
+    gap = (down.T @ (counts.sum(axis=0) - (rows.T * n) @ columns) @ across).ravel()
     if len(gap) > 2_500:
         raise ValueError(f"The test would have {len(gap):,} df, and the limit is 2,500. Merge some levels.")
-    u, v = (p[:, :-1, None] * (np.eye(p.shape[1] - 1) - p[:, None, :-1]) for p in (rows, columns))
+    u, v = _covariances(rows, down), _covariances(columns, across)
     covariance = np.einsum("s,sik,sjl->ijkl", n * n / (n - 1), u, v, optimize=True).reshape(len(gap), -1)
     if continuity and abs(gap[0]) >= 0.5:
         gap = np.abs(gap) - 0.5
-    scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
-    solved, _, df, _ = np.linalg.lstsq(covariance / scale / scale[:, None], gap / scale, rcond=1e-10)
-    statistic = float(solved @ (gap / scale))
+    test = chi_square_test(name, *quadratic_form(gap, covariance))
     common = common_odds_ratio(counts, alpha) if square else None
-    return MantelHaenszel(statistic, int(df), chi_square_test("", statistic, df).pvalue, common)
+    return MantelHaenszel(test.statistic, int(test.df), test.pvalue, common, name)
 
 
 def _woolf(counts: np.ndarray) -> float:

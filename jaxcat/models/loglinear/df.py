@@ -1,26 +1,43 @@
-"""The df between two nested log-linear models, counted in the cells that the smaller fits as positive."""
+"""Degrees of freedom where some cells are fitted as zero. They are counted in the other cells alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from jaxcat.frames.design import Design
+from jaxcat.inference import submodels
 from jaxcat.inference.results import chi_square_test
-from jaxcat.models.loglinear.cells import fitted_counts
 from jaxcat.tables import effects
-from jaxcat.tables.cells import Counts
-from jaxcat.tables.hierarchy import Hierarchy
 
 
-def df_between(table: Counts, smaller: Hierarchy, larger: Hierarchy) -> int:
-    live = fitted_counts(table, smaller) > 0
-    return effects.rank(larger, table.levels, live) - effects.rank(smaller, table.levels, live)
+def rank_in(design: Design, cells: np.ndarray, columns: Iterable[int] | None = None) -> int:
+    """How many of the `columns`, by default all, the rows `cells` can tell apart."""
+    gram = effects.gram(design.take(cells))
+    at = np.arange(len(gram)) if columns is None else np.fromiter(columns, int)
+    return effects.gram_rank(gram[np.ix_(at, at)])
 
 
-def adjust_row(frame: Any, label: str, table: Counts, own: Hierarchy, pair: Sequence[Hierarchy]) -> None:
-    """Correct the row of an analysis of deviance that shows the model `own` and tests the nested `pair`."""
-    live = fitted_counts(table, own) > 0
-    frame.loc[label, "df_resid"] = np.count_nonzero(live) - effects.rank(own, table.levels, live)
-    if pair:
-        test = chi_square_test("", frame.loc[label, "statistic"], df_between(table, *pair))
+class Submodel:
+    """The model that has only some `terms` of a fit, and the cells that it fits as positive."""
+
+    def __init__(self, fit: Any, terms: Iterable[str]) -> None:
+        self.design = fit._tangent(fit._prepared.cells)
+        self.columns = sorted({*fit._null_positions, *(j for term in terms for j in fit.terms[term])})
+        matrix = submodels.keeping(fit, self.columns)
+        self.cells = fit._live_cells(submodels.refit(fit, matrix, np.zeros(len(matrix))))
+
+    def rank_in(self, cells: np.ndarray) -> int:
+        return rank_in(self.design, cells, self.columns)
+
+    @property
+    def df_resid(self) -> int:
+        return len(self.cells) - self.rank_in(self.cells)
+
+
+def adjust_test(frame: Any, label: str, smaller: Submodel, larger: Submodel) -> None:
+    """Correct the row of an analysis of deviance that tests one submodel within another."""
+    if not np.isnan(frame.loc[label, "pvalue"]):
+        df = larger.rank_in(smaller.cells) - smaller.rank_in(smaller.cells)
+        test = chi_square_test("", frame.loc[label, "statistic"], df)
         frame.loc[label, ["df", "pvalue"]] = test.df, test.pvalue

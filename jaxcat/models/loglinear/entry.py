@@ -1,16 +1,25 @@
-"""`jc.loglinear`: a hierarchical model of a table, as a Poisson regression on its cells."""
+"""`jc.loglinear`: a model of a table, as a Poisson regression on its cells."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from jaxcat.frames.formula import split_formula
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.frames.weights import Weighting
+from jaxcat.models.loglinear.association import AssociationFit
 from jaxcat.models.loglinear.cells import POISSON, POISSON_LAW, CellData, poisson_problem
 from jaxcat.models.loglinear.fit import LoglinearFit
+from jaxcat.models.loglinear.multiplicative import ROW_COLUMN, ROW_COLUMN_LAW, Anchors, Multiplicative, Search
+from jaxcat.models.loglinear.row_column import RowColumnFit
+from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.precision import float64
-from jaxcat.solve.estimation import estimate
+from jaxcat.solve.estimation import Optimum, Problem, estimate
 from jaxcat.tables import effects, reading
-from jaxcat.tables.hierarchy import Hierarchy, margin_names, marked_names
+from jaxcat.tables.association import Association, named_variables
+from jaxcat.tables.association_columns import AssociationColumns
+from jaxcat.tables.hierarchy import Hierarchy, marked_names
 from jaxcat.tables.reading import Cells
 from jaxcat.tables.sampling import Sampling
 from jaxcat.tables.table import Table
@@ -36,39 +45,58 @@ def read_table(
     counts = counts if response is None else response.strip("`")
     if model is not None:
         others = reading.other_columns(source, Weighting.of(counts).given, structural_zeros)
-        margins = margin_names(model, others) + margin_names([] if fixed is None else [fixed], others)
-        axes = list(dict.fromkeys(name for margin in margins for name in margin)) or None
+        names = named_variables(model, others) + named_variables([] if fixed is None else [fixed], others)
+        axes = list(dict.fromkeys(names)) or None
     cells = reading.from_frame(source.data, axes, counts, structural_zeros, verbatim=marked_names(model))
-    return Table.of_cells(cells), cells
+    return Table._of_cells(cells), cells
 
 
 def _names(model: Any, frame: Any) -> list[str] | None:
-    if model is None:
-        return None
-    return list({name for margin in margin_names(model, Source(frame).keys) for name in margin})
+    return None if model is None else named_variables(model, Source(frame).keys)
+
+
+Known = tuple[Anchors, Callable[[Problem], Optimum]]
+"""The anchors of a stored fit that has no counts, and what gives its optimum in place of a search."""
+
+
+def _solved(model: Association, prepared: CellData, known: Known | None) -> tuple[Any, Problem, Optimum]:
+    """The multiplicative term if there is one, the problem, and its maximum."""
+    table, design = prepared.table, prepared.designs["mean"]
+    if model.multiplicative is None:
+        problem = poisson_problem(table, model.hierarchy, design, prepared.cells)
+        return None, problem, (estimate if known is None else known[1])(problem)
+    if known is None:
+        return Search(model, prepared).best()
+    term = Multiplicative(model.multiplicative, table.levels, len(design.names), known[0])
+    problem = term.problem(prepared, np.zeros(term.first + len(term.parameters())))
+    return term, problem, known[1](problem)
+
+
+def fit_association(
+    table: Table, model: Association, sampling: Sampling, origin: Cells | None, known: Known | None = None
+) -> Any:
+    """The fit of a model with or without association terms."""
+    effects.check_model(model.hierarchy, table.shape)
+    sampling.check(model.hierarchy)
+    prepared = CellData(table, AssociationColumns(model, table), origin)
+    term, problem, optimum = _solved(model, prepared, known)
+    kind: type[TableFit] = LoglinearFit
+    parts: dict[str, Any] = {"_model": POISSON, "_law": POISSON_LAW, "_hierarchy": model.hierarchy}
+    if not model.is_hierarchical:
+        kind, parts = AssociationFit, parts | {"_association": model}
+    if term is not None:
+        kind, parts = RowColumnFit, parts | {"_term": term, "_model": ROW_COLUMN, "_law": ROW_COLUMN_LAW}
+    fit = kind(
+        problem, optimum, f"Log-linear model {model}", prepared, table=table, _scheme=sampling, **parts
+    )
+    if known is None:
+        fit._announce()
+    return fit
 
 
 def fit_table(table: Table, model: Hierarchy, sampling: Sampling, origin: Cells | None) -> LoglinearFit:
-    effects.check_model(model, table.shape)
-    sampling.check(model)
-    prepared = CellData(table, model, origin)
-    design = prepared.designs["mean"]
-    problem = poisson_problem(table, model, design, prepared.cells)
-    summed = None if origin is None or prepared.by_row else origin.of_row
-    fit = LoglinearFit(
-        problem,
-        estimate(problem),
-        f"Log-linear model {model}",
-        prepared,
-        _model=POISSON,
-        _law=POISSON_LAW,
-        table=table,
-        _hierarchy=model,
-        _scheme=sampling,
-        _rows_summed=0 if summed is None else len(summed),
-    )
-    fit._announce()
-    return fit
+    """The fit of a hierarchical model."""
+    return fit_association(table, Association(model, (), {}, None), sampling, origin)
 
 
 @float64()
@@ -81,16 +109,49 @@ def loglinear(
     sampling: str | None = None,
     fixed: Any = None,
     structural_zeros: Any = None,
-) -> LoglinearFit:
-    """Fit a hierarchical log-linear model to `(formula, frame)` or to `(table, margins)`.
+    scores: Any = None,
+) -> Any:
+    """Fit a log-linear model to `(formula, frame)` or to `(table, model)`.
 
-    Every term brings its lower-order relatives, and every variable is a factor whose effects sum to zero.
-    A frame is summed over the variables that the model does not name, and its absent cells are sampling
-    zeros. `sampling` is "poisson", "multinomial" or, with the variables whose joint totals were `fixed` by
-    design, "product-multinomial". `structural_zeros` is as for `Table`.
+    Every variable is a factor whose effects sum to zero, and every term brings its lower-order relatives.
+    For square and ordered tables, a formula may also hold these, alone or in products:
 
+    - `diagonal(a, b)`: a parameter for each cell whose two levels are the same.
+    - `agreement(a, b)`: one parameter for all those cells.
+    - `symmetric(a, b)`: a parameter for each pair of opposite cells.
+    - `score(a)`: the variable's `scores` as numbers, as in `score(a):score(b)`.
+    - `multiplicative(a, b)`: the product of two sets of scores that are estimated. It stands alone.
+
+    Parameters
+    ----------
+    formula : str, Table, crosstab or array
+        A formula such as "count ~ a*b + c", in which no left side means one case a row. Or the table.
+    data : frame, Table, str or list
+        The data of the formula; or for a table, a formula's right side or a list of margins. A frame is
+        summed over the variables that the model does not name, and its absent cells are sampling zeros.
+    margins : list of tuples, optional
+        The margins to fit, such as `[("a", "b"), ("c",)]`, in place of a second argument.
+    counts : str, optional
+        The frame's column of counts, if the formula does not name it.
+    sampling : {"poisson", "multinomial", "product-multinomial"}, optional
+        The likelihood. The default is "poisson", or with `fixed`, "product-multinomial".
+    fixed : str or list of str, optional
+        The variables whose joint totals the design set.
+    structural_zeros : optional
+        The cells that cannot occur, as for `Table`.
+    scores : dict, optional
+        For a variable in `score()`: a list, a dict by level, or "midrank". By default numbers are their own
+        scores, and other levels get 1, 2, ...
+
+    Returns
+    -------
+    LoglinearFit, AssociationFit or RowColumnFit
+        The first for a hierarchical model, and the last for one with `multiplicative`.
+
+    Examples
+    --------
     >>> import jaxcat as jc
-    >>> fit = loglinear("count ~ penalty*victim + victim*defendant", jc.datasets.death_penalty())
+    >>> fit = jc.loglinear("count ~ penalty*victim + victim*defendant", jc.datasets.death_penalty())
     >>> round(fit.g2, 2), fit.df_resid, fit.meaning
     (1.88, 2, 'conditional independence of penalty and defendant, given victim')
     """
@@ -106,4 +167,5 @@ def loglinear(
         data, model = formula, data
     model = getattr(model, "margins", model)
     table, origin = read_table(data, model, counts, fixed, structural_zeros)
-    return fit_table(table, Hierarchy.of(model, table.names), Sampling.of(table, sampling, fixed), origin)
+    scheme = Sampling.of(table, sampling, fixed)
+    return fit_association(table, Association.of(model, table, scores), scheme, origin)

@@ -43,13 +43,13 @@ def to_logit(table: Table, model: Hierarchy, response: str, event: Any) -> Fit:
             raise ValueError(
                 f"Structural zeros rule out some levels of {name!r}, which no logit model allows for."
             )
-        frame = table.variables(np.arange(table.counts.size)) | {total: table.counts.ravel()}
+        frame = table._variables(np.arange(table.counts.size)) | {total: table.counts.ravel()}
         return multinomial(f"{quoted(name)} ~ {right}", frame, weights=frequencies(total))
     chosen = 0 if event is None else position(table.levels, name, event)
     # Where one outcome is impossible, the other says nothing about the odds.
     totals = (table.counts.sum(axis=j) * table.possible.all(axis=j)).ravel()
     cells = np.arange(table.counts.size).reshape(table.shape).take(chosen, axis=j).ravel()[totals > 0]
-    frame = table.variables(cells) | {name: table.counts.ravel()[cells], total: totals[totals > 0]}
+    frame = table._variables(cells) | {name: table.counts.ravel()[cells], total: totals[totals > 0]}
     fit = glm(f"{quoted(name)} ~ {right}", frame, "binomial", trials=total)
     fit._modelled = repr(table.levels[name][chosen])
     return fit
@@ -72,12 +72,28 @@ def _terms_of_fit(fit: Fit) -> tuple[str, list[str]]:
 
 
 def logit_to_loglinear(logit: Any, variables: Any = (), *, response: str | None = None) -> str:
-    """The log-linear model that gives the same fit as a logit model, which is a formula or a fit.
+    """The log-linear model that gives the same fit as a logit model.
 
-    It has the joint margin of all predictors, and each logit term times the response. `variables` lists any
-    further variables of the table, and `response` names the response where the formula has only its counts.
+    It has the joint margin of all predictors, and each logit term times the response.
 
-    >>> logit_to_loglinear("y ~ a*b + c")
+    Parameters
+    ----------
+    logit : str or Fit
+        The logit model, as a formula or a fit. Its predictors must be factors.
+    variables : list of str, default ()
+        Any further variables of the table.
+    response : str, optional
+        The name of the response, where the formula has only its counts.
+
+    Returns
+    -------
+    str
+        The right side of a formula for `jc.loglinear`.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> jc.logit_to_loglinear("y ~ a*b + c")
     'a*b*c + a*b*y + c*y'
     """
     if isinstance(logit, str):

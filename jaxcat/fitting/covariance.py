@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jaxcat.frames.clusters import cluster_codes, column_names
+from jaxcat.frames.clusters import cluster_codes, column_names, labels_by_row
 from jaxcat.inference.bootstrap import Draw, Units
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.sandwich import Sandwich, crossed
@@ -16,6 +16,18 @@ from jaxcat.runtime.backend import Array
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def _by_unit(codes: Array, units: Array, argument: str) -> Array:
+    """The code of each unit, which all its rows must share."""
+    shared = np.zeros(units.max() + 1, codes.dtype)
+    shared[units] = codes
+    if count := len(np.unique(units[shared[units] != codes])):
+        raise ValueError(
+            f"{argument}= divides {count:,} of the model's groups, whose rows are not independent. Give all "
+            "rows of a group the same label."
+        )
+    return shared
 
 
 class Covariances(Fitted):
@@ -28,7 +40,14 @@ class Covariances(Fitted):
         codes: list[Any] = cluster_codes(
             labels, self._prepared, self._rows_given, len(self._weights), argument
         )
+        if self._unit_of_row is not None:
+            return [_by_unit(each, self._unit_of_row, argument) for each in codes]
         return codes if self._origin is None else [each[self._origin] for each in codes]
+
+    def _codes_by_row(self, codes: Array) -> Array:
+        """Labels for all rows given, from which `_codes` makes these `codes` again."""
+        codes = codes if self._unit_of_row is None else codes[self._unit_of_row]
+        return labels_by_row(codes, self._origin, self._rows_given)
 
     def _with_sandwich(self, sandwich: Sandwich) -> Self:
         fit = copy.copy(self)

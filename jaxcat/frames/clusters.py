@@ -42,6 +42,15 @@ def _codes(spec: Any, prepared: Prepared | None, rows: Rows, label: str) -> np.n
     return codes
 
 
+def labels_by_row(codes: Any, origin: Any, rows: Rows | None) -> np.ndarray:
+    """The `codes` of a likelihood's rows, which come from the `origin` among `rows`, for all rows given."""
+    if rows is None:
+        return codes
+    labels = np.zeros(rows.total, np.intp)
+    labels[rows.numbers if origin is None else rows.numbers[origin]] = codes
+    return labels
+
+
 def column_names(cluster: Any) -> list[str]:
     """The columns that `cluster` names, if it is a name or a few of them."""
     several = isinstance(cluster, list | tuple) and len(cluster) <= 4

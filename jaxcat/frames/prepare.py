@@ -24,6 +24,8 @@ from jaxcat.runtime.calls import REPLAY
 __all__ = ["Prepared", "prepare", "split_formula"]
 
 Encoded = tuple[dict[str, Design], dict[str, np.ndarray], Rows]
+GROUPS = "groups"
+"""The one of the `columns` that may hold labels of any type. It is given as integers, one for each label."""
 
 
 class Inputs(NamedTuple):
@@ -144,7 +146,10 @@ class Prepared:
         return used
 
     def _numbers(self, used: Selection, specs: dict[str, Spec]) -> dict[str, np.ndarray]:
-        columns = {label: used.numbers(spec, label) for label, spec in specs.items()}
+        columns = {
+            label: used.column(spec, label).coded().values if label == GROUPS else used.numbers(spec, label)
+            for label, spec in specs.items()
+        }
         for offset in self._offsets:
             columns["offset"] = columns.get("offset", 0.0) + used.numbers(offset, "offset")
         return columns
@@ -271,6 +276,10 @@ class Prepared:
                     "rows."
                 )
         return Selection(store, self.rows.total, self.rows.kept).column(found, label).array()
+
+    def labels(self, label: str) -> Column:
+        """One of the `columns` as it was given, in the rows in use."""
+        return self._used().column(self._specs[label], label)
 
     def frame(self) -> Any:
         """A pandas frame of the columns that the predictors use, in the rows in use."""

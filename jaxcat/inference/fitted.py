@@ -30,6 +30,7 @@ class Fitted(EagerResult):
     What starts with an underscore is shared among jaxcat's own modules, and is no part of the manual.
     `_guard` raises if the caller has changed the data since the fit. A `_sandwich` makes the errors robust.
     `_origin` gives the row in use behind each row of the likelihood, and is None if they are the same.
+    Where the likelihood has a row for each group of rows, `_unit_of_row` gives the group of each row in use.
     """
 
     _stored = ("names", "terms", "params", "bse", "information", "_index", "_roots")
@@ -41,6 +42,7 @@ class Fitted(EagerResult):
     _guard: Callable[[], None] | None = None
     _sandwich: Sandwich | None = field(default=None, kw_only=True)
     _origin: Array | None = field(default=None, kw_only=True)
+    _unit_of_row: Any = field(default=None, kw_only=True)
 
     @property
     def _rows_given(self) -> Rows | None:
@@ -308,6 +310,10 @@ class Fitted(EagerResult):
         "The data are separated, or a group or margin is all zero. Other results are at their limits. "
         "For finite estimates use firth=True or a penalty."
     )
+
+    def _row_notes(self) -> list[str]:
+        """Those of the summary's notes that name rows. A fit that is stored without its rows drops them."""
+        return []
 
     def _announce(self) -> None:
         for message, category in self._irregularities():

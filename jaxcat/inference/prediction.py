@@ -226,11 +226,14 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
 
 
 def columns_for(surface: Surface, new: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The offset and the like for `new`: as given, or else from the columns that the fit took them from."""
-    assert surface.fit._prepared is not None
+    return new_columns(surface.fit._prepared, new, given, surface.data)
+
+
+def new_columns(prepared: Any, new: Any, given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The offset and `names` for `new`: as given, or else from the columns that the fit took them from."""
     columns = {name: spec for name, spec in given.items() if spec is not None}
-    for name in ("offset", *surface.data) if new is not None else ():
-        own = surface.fit._prepared.specs.get(name)
+    for name in ("offset", *names) if new is not None else ():
+        own = prepared.specs.get(name)
         if name not in columns and own is not None:
             if not isinstance(own, str) and np.ndim(own):
                 raise ValueError(

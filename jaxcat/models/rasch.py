@@ -147,7 +147,8 @@ def likeliest_ability(link: Link, params: Params, responses: Array) -> Array:
     grid = search_grid(params["difficulty"])
     start = grid[jnp.argmax(loglik_at(link, params, grid, responses))]
     responses = informative(responses)
-    return find_root(jax.grad(lambda ability: person_loglik(link, params, responses, ability)), start)
+    score = jax.grad(lambda ability: person_loglik(link, params, responses, ability))
+    return find_root(jax.value_and_grad(score), start)
 
 
 def profiled_ability(link: Link, params: Params, responses: Array) -> Array:

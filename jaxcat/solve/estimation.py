@@ -14,6 +14,7 @@ from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.point import Point
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.chunks import CHUNK
 from jaxcat.solve.existence import Limit
 from jaxcat.solve.failures import failure
 from jaxcat.solve.newton import Status
@@ -30,6 +31,7 @@ class Problem:
     user; None leaves them flat. `link` is the one whose shapes are among the `parameters`.
     `guarded()` is asked if there is no ordinary maximum. It may give the problem with further rows, which add
     nothing to the likelihood but keep the search inside the domain. The `Optimum` then has those rows.
+    A start from a subsample takes `least_sample` rows or more. Fewer pay where a row's information is dear.
     """
 
     objective: Objective
@@ -42,6 +44,7 @@ class Problem:
     unravel: Callable[[Array], PyTree] | None = None
     link: Link | None = None
     guarded: Callable[[], "Problem | None"] | None = None
+    least_sample: int = CHUNK
 
     def __post_init__(self) -> None:
         check_information(self.information)

@@ -42,6 +42,8 @@ def run_optimizer(optimizer: Any, objective: Objective, z: Array, control: Contr
 def checked(objective: Objective, result: Result) -> Result:
     """`result`, but `SINGULAR` if it converged to a point whose information has lost its digits."""
     whitened = None if objective.likelihood.has_design or objective.subspace else objective.basis
+    if whitened is not None and whitened.null is not None:  # only a design can show an aliased column
+        whitened = None
     ops, point = backend_of(result.point.x), result.point
 
     def judged(status: Array) -> Array:
@@ -52,12 +54,12 @@ def checked(objective: Objective, result: Result) -> Result:
     return result._replace(status=ops.either(converged, lambda: judged(result.status), lambda: result.status))
 
 
-def subsample(objective: Objective) -> Objective | None:
-    """The objective on a spread of rows, weighted up to the whole; None where that would not pay."""
+def subsample(objective: Objective, least: int = CHUNK) -> Objective | None:
+    """The objective on a spread of `least` rows or more, weighted up to the whole; None if that won't pay."""
     likelihood = objective.likelihood
     likelihood = likelihood.merged or likelihood
     n = likelihood.n_rows
-    m = CHUNK // 2 * min(math.ceil(max(n / 24, 30 * likelihood.size, CHUNK) / (CHUNK // 2)), 64)
+    m = least // 2 * min(math.ceil(max(n / 24, 30 * likelihood.size, least) / (least // 2)), 64)
     if (
         not likelihood.independent
         or n < 5 * m

@@ -98,7 +98,7 @@ class Search:
     def begin(self, objective: Objective, w: Array) -> None:
         """The first attempt, from `w`. It is all that an ordinary fit needs."""
         problem = self.problem
-        sample = subsample(objective) if problem.optimizer == "newton" else None
+        sample = subsample(objective, problem.least_sample) if problem.optimizer == "newton" else None
         point = first_point(objective, sample, objective.free(w))
         fresh = objective.basis is None and objective.subspace is None and np.isfinite(point.decrement)
         if fresh and not well_conditioned(point.sweep.information, point.factor):

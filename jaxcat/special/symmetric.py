@@ -1,85 +1,188 @@
-"""The special functions of the Rasch model: a root finder, and the log elementary symmetric function.
+"""Elementary symmetric functions: the law of independent scores given their total.
 
-With `p_j = expit(x_j + t)`, the symmetric function of order `r` is the chance that independent trials with
-those probabilities have `r` successes, times a known factor. For the tilt `t` that makes `r` their mean
-the chance is of order `1 / sqrt(k)`, so Fourier inversion finds it to full precision, and from at most
-26 frequencies. Nothing overflows and equal arguments are no special case.
+Item `j` scores `k` with a chance in proportion to `exp(x[j, k - 1])`, and zero in proportion to one. The
+symmetric function of order `r` adds up those weights over all ways to a total of `r`. Adding `k t` to every
+`x` changes it by a known factor, and for the tilt `t` that makes `r` the mean total, the chance of `r` is not
+small. So Fourier inversion finds it to full precision, and from few frequencies. Nothing overflows, and equal
+arguments are no special case.
+
+The functions take NumPy or JAX arrays. `x` is items by scores by units, and is `-inf` for a score that
+cannot occur. The `order` has one total for each unit.
 """
 
+import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcat.runtime.backend import Array, Scalar
+from jaxcat.runtime.backend import Array, Scalar, backend_of
 from jaxcat.runtime.precision import standard_promotion
 
 _POINTS = 51
 
 
-def find_root(function: Callable[[Array], Array], start: Array) -> Array:
-    """Where a scalar `function` falls through zero: Newton's method, kept inside a shrinking bracket."""
-    tolerance = jnp.finfo(start.dtype).eps ** 0.6
+def find_root(function: Callable[[Array], tuple[Array, Array]], start: Array) -> Array:
+    """Where each value of `function` falls through zero: Newton's method, kept inside a shrinking bracket.
+
+    `function` acts on each entry separately, and returns its values and their slopes.
+    """
+    ops = backend_of(start)
+    xp, tolerance = ops.xp, float(np.finfo(start.dtype).eps) ** 0.6
 
     def advance(state: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
         x, low, high, _, count = state
-        value, slope = jax.jvp(function, (x,), (jnp.ones_like(x),))
-        low, high = jnp.where(value > 0, x, low), jnp.where(value < 0, x, high)
-        reach = 1 + jnp.abs(x - start)
-        step = jnp.clip(jnp.where(slope < 0, -value / slope, jnp.sign(value) * reach), -reach, reach)
-        small = ~(jnp.abs(step) > tolerance * reach)
+        value, slope = function(x)
+        low, high = xp.where(value > 0, x, low), xp.where(value < 0, x, high)
+        reach = 1 + xp.abs(x - start)
+        step = xp.clip(xp.where(slope < 0, -value / slope, xp.sign(value) * reach), -reach, reach)
+        small = ~(xp.abs(step) > tolerance * reach)
         inside = (x + step > low) & (x + step < high)
-        return jnp.where(inside | small, x + step, (low + high) / 2), low, high, small, count + 1
+        return xp.where(inside | small, x + step, (low + high) / 2), low, high, ~small.all(), count + 1
 
-    far = jnp.full_like(start, jnp.inf)
-    return lax.while_loop(lambda s: ~s[3] & (s[4] < 100), advance, (start, -far, far, False, 0))[0]
-
-
-def _tilt(x: Array, used: Array, order: Array) -> Array:
-    """The shift of `x` that makes `order` the expected number of successes. No result depends on it."""
-    x, count = lax.stop_gradient(x), used.sum()
-    target = jnp.clip(order, 0.25, count - 0.25) * (count > 0)
-    start = jnp.log((order + 0.5) / (count - order + 0.5)) - used @ x / jnp.maximum(count, 1)
-    return find_root(lambda t: target - used @ jax.nn.sigmoid(x + t), start)
+    far = xp.full_like(start, np.inf)
+    return ops.while_loop(lambda state: state[3] & (state[4] < 100), advance, (start, -far, far, True, 0))[0]
 
 
-@standard_promotion()
-def _spectrum(x: Array, used: Array, order: Array, tilt: Array) -> tuple[Array, Array]:
-    """Terms, one for each frequency, whose real parts add up to the chance of `order` successes.
+def _scores(x: Array) -> Array:
+    return backend_of(x).xp.arange(1, x.shape[1] + 1, dtype=x.dtype)[:, None]
 
-    The second array holds, for each term, the slope of its logarithm in each `x_j`.
-    """
-    # Hoeffding bounds the aliased mass by exp(-40). An odd count avoids z = -1, where a factor can vanish.
-    points: Scalar = min(len(x) + 1, math.ceil(math.sqrt(20 * len(x)))) | 1
-    steps, chances = np.arange(min(points, _POINTS) // 2 + 1), used * jax.nn.sigmoid(x + tilt)
-    if points > _POINTS:
+
+def _tilted(x: Array, tilt: Array) -> tuple[Array, Array, Array]:
+    """The chances of scoring zero and of the other scores, and the log of their divisor."""
+    xp, logits = backend_of(x).xp, x + _scores(x) * tilt
+    peak = logits.max(axis=1, initial=0.0)
+    zero, others = xp.exp(-peak), xp.exp(logits - peak[:, None])
+    total = zero + others.sum(axis=1)
+    return zero / total, others / total[:, None], peak + xp.log(total)
+
+
+def _moments(chances: Array) -> tuple[Array, Array]:
+    """The mean and the variance of each unit's total."""
+    means = (chances * _scores(chances)).sum(axis=1)
+    return means.sum(axis=0), ((chances * _scores(chances) ** 2).sum(axis=1) - means**2).sum(axis=0)
+
+
+def _tilt(x: Array, order: Array) -> Array:
+    """A tilt that makes `order` about the mean total. No result depends on it."""
+    xp, possible = backend_of(x).xp, x > -np.inf
+    most = xp.where(possible, _scores(x), 0.0).max(axis=1).sum(axis=0)
+    target = xp.clip(order, 0.25, most - 0.25) * (most > 0)
+    level = xp.where(possible, x / _scores(x), 0.0).sum(axis=(0, 1)) / xp.maximum(possible.sum(axis=(0, 1)), 1)
+
+    def shortfall(tilt: Array) -> tuple[Array, Array]:
+        mean, variance = _moments(_tilted(x, tilt)[1])
+        return xp.where(xp.abs(target - mean) < 0.2, 0.0, target - mean), -variance
+
+    return find_root(shortfall, (xp.log((order + 0.5) / (most - order + 0.5)) - level).astype(x.dtype))
+
+
+def _frequencies(chances: Array) -> tuple[Array, Scalar]:
+    """The multiples of `2 pi / points` at which the characteristic function is needed, and `points`."""
+    xp, (items, top) = backend_of(chances).xp, chances.shape[:2]
+    # Hoeffding bounds the aliased mass by exp(-40). With a small divisor, equal chances could give a factor 0.
+    least = min(items * top + 1, math.ceil(top * math.sqrt(20 * items)))
+    points: Scalar = next(n for n in itertools.count(least) if math.gcd(n, math.factorial(top + 1)) == 1)
+    count = points // 2 + 1
+    if top == 1 and points > _POINTS:
         # Bernstein's bound instead. The terms left out are below exp(-variance (1 - cos w)) < exp(-37).
-        variance = lax.stop_gradient(chances @ (1 - chances))
-        points = jnp.maximum(jnp.ceil(12.3 + jnp.sqrt(152 + 74 * variance)), _POINTS)
+        count, variance = _POINTS // 2 + 1, _moments(chances)[1]
+        points = xp.maximum(xp.ceil(12.3 + xp.sqrt(152 + 74 * variance)), _POINTS)
+    return xp.arange(count, dtype=chances.dtype)[:, None], points
+
+
+class GivenTotal(NamedTuple):
+    """The log of each unit's symmetric function, and its derivatives in `x`.
+
+    The first are the `shares`: the chance of each item's each score, given the total. The second are the
+    covariances of those events. They are sums over frequencies, whose `terms` have real parts that add up to
+    one, and whose logarithms have the `slopes` in `x`.
+    """
+
+    log_total: Array
+    shares: Array
+    terms: Array
+    slopes: Array
+
+    def _factors(self) -> tuple[Array, Array]:
+        """Two arrays whose products, summed over the first axis, are the covariances between items."""
+        xp, centred = backend_of(self.shares).xp, self.slopes - self.shares
+        weighted = self.terms[:, None, None] * centred
+        return xp.concatenate([weighted.real, -weighted.imag]), xp.concatenate([centred.real, centred.imag])
+
+    def times(self, directions: Array) -> Array:
+        """Each unit's covariance times its `directions` (units by items by columns), for scores 0 and 1."""
+        left, right = (factor[:, :, 0] for factor in self._factors())
+        own = (self.shares * (1 - self.shares))[:, 0] - (left * right).sum(axis=0)
+        return own.T[:, :, None] * directions + left.T @ (right.transpose(2, 0, 1) @ directions)
+
+    def covariance(self, weights: Array) -> Array:
+        """The weighted sum of the units' covariances, over items and scores, for NumPy arrays."""
+        (items, top, _), (left, right) = self.shares.shape, self._factors()
+        total, weighted = np.tensordot(left * weights, right, ([0, 3], [0, 3])), self.shares * weights
+        own = weighted.sum(axis=2)[:, None] * np.eye(top) - weighted @ self.shares.swapaxes(1, 2)
+        total[range(items), :, range(items)] = own
+        return total.reshape(items * top, -1)
+
+
+class GivenOne(NamedTuple):
+    """`GivenTotal` for scores 0 and 1 and a total of one, where it is a softmax and costs far less."""
+
+    log_total: Array
+    shares: Array
+
+    @classmethod
+    def of(cls, x: Array) -> "GivenOne":
+        masses = np.exp(x - (peak := x.max(axis=0)))
+        return cls((peak + np.log(total := masses.sum(axis=0)))[0], masses / total)
+
+    def times(self, directions: Array) -> Array:
+        shares = self.shares.T
+        return shares.swapaxes(1, 2) * (directions - shares @ directions)
+
+
+def given_total(x: Array, order: Array, tilt: Array | None = None) -> GivenTotal:
+    """The symmetric functions of several units, with their derivatives."""
+    xp, tilt = backend_of(x).xp, _tilt(x, order) if tilt is None else tilt
+    zero, chances, log_divisors = _tilted(x, tilt)
+    steps, points = _frequencies(chances)
     angle = 2 * math.pi / points
-    success = chances * jnp.exp(1j * angle * jnp.asarray(steps, x.dtype))[:, None]
-    factors = jnp.where(used > 0, jax.nn.sigmoid(-x - tilt), 1.0) + success
-    phase = jnp.exp(-1j * angle * (order * steps.astype(x.dtype) % points))
-    mirrored = jnp.asarray(np.where(steps, 2.0, 1.0), x.dtype) / points
-    slopes = success * factors.conj() / (factors.real**2 + factors.imag**2)
-    return mirrored * phase * factors.prod(axis=1), slopes
+    parts = chances * xp.exp(1j * angle * steps[:, None] * _scores(x))[:, None]
+    factors = zero + (parts[:, :, 0] if x.shape[1] == 1 else parts.sum(axis=2))
+    terms = xp.exp(-1j * angle * (order * steps % points)) * factors.prod(axis=1) * (1 + (steps > 0))
+    total = terms.real.sum(axis=0)
+    terms, slopes = terms / total, parts / factors[:, :, None]
+    log_total = xp.log(total / points) + log_divisors.sum(axis=0) - order * tilt
+    return GivenTotal(log_total, (terms[:, None, None] * slopes).real.sum(axis=0), terms, slopes)
 
 
-@jax.custom_jvp
-def _log_esf(x: Array, used: Array, order: Array, tilt: Array) -> Array:
-    chance = _spectrum(x, used, order, tilt)[0].real.sum()
-    return jnp.log(chance) + used @ jax.nn.softplus(x + tilt) - order * tilt
+def draw_given_total(x: Array, order: Array, rng: np.random.Generator) -> Array:
+    """Scores (items by units) with the totals `order`. About one try in the total's spread succeeds."""
+    above = _tilted(x, _tilt(x, order))[1][:, ::-1].cumsum(axis=1)
+    scores, pending = np.zeros((len(x), len(order)), int), np.arange(len(order))
+    while len(pending):
+        scores[:, pending] = (rng.random((len(x), 1, len(pending))) < above[..., pending]).sum(axis=1)
+        pending = pending[scores[:, pending].sum(axis=0) != order[pending]]
+    return scores
 
 
-@jax.custom_jvp
 @standard_promotion()
-def _shares(x: Array, used: Array, order: Array, tilt: Array) -> Array:
-    """The share of the symmetric function's products that hold each `exp(x_j)`."""
-    terms, slopes = _spectrum(x, used, order, tilt)
-    return (terms[:, None] * slopes).real.sum(axis=0) / terms.real.sum()
+def _one_unit(x: Array, order: Array, tilt: Array) -> GivenTotal:
+    return given_total(x[:, None, None], order, tilt)
+
+
+@jax.custom_jvp
+def _log_esf(x: Array, order: Array, tilt: Array) -> Array:
+    return _one_unit(x, order, tilt).log_total[0]
+
+
+@jax.custom_jvp
+def _shares(x: Array, order: Array, tilt: Array) -> Array:
+    return _one_unit(x, order, tilt).shares.ravel()
 
 
 # The rules turn the second derivative into two matrix products, where autodiff would loop over directions.
@@ -91,21 +194,32 @@ def _log_esf_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tup
 @_shares.defjvp
 @standard_promotion()
 def _shares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    shares, (terms, slopes) = _shares(*primals), _spectrum(*primals)
-    terms, centred = terms[:, None] / terms.real.sum(), slopes - shares
-    own = (terms * slopes * (1 - slopes)).real.sum(axis=0)
-    moved = jnp.concatenate([centred.real, centred.imag]) @ tangents[0]
-    weighted = jnp.concatenate([(terms * centred).real, -(terms * centred).imag])
-    return shares, own * tangents[0] + moved @ weighted
+    return _shares(*primals), _one_unit(*primals).times(tangents[0][None, :, None]).ravel()
 
 
 @standard_promotion()
 def log_esf(x: Array, used: Array, order: Array) -> Array:
     """The log of the sum of all products of `order` distinct `exp(x_j)`, among those in the mask `used`.
 
+    Parameters
+    ----------
+    x : array
+        A vector of logarithms.
+    used : array
+        A mask of the same length.
+    order : int
+        The number of factors in each product. It may be traced.
+
+    Returns
+    -------
+    array
+        The log of the elementary symmetric function.
+
+    Examples
+    --------
     >>> round(float(jnp.exp(log_esf(jnp.log(jnp.array([1.0, 2.0, 3.0])), jnp.ones(3, bool), 2))), 3)
     11.0
     """
-    x = jnp.asarray(x, jnp.result_type(x, float))
-    used, order = jnp.asarray(used, x.dtype), jnp.asarray(order, x.dtype)
-    return _log_esf(x, used, order, _tilt(x, used, order))
+    x = jnp.where(jnp.asarray(used, bool), jnp.asarray(x, jnp.result_type(x, float)), -jnp.inf)
+    order = jnp.asarray(order, x.dtype)[None]
+    return _log_esf(x, order, _tilt(lax.stop_gradient(x)[:, None, None], order))

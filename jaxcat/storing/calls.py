@@ -29,7 +29,7 @@ State = dict[str, Any]
 """A stored call has its `entry` and `arguments`, and what `replay` needs for its formulas."""
 
 WEIGHTS = ("weights", "sampling_weights")
-ROW_COLUMNS = (*WEIGHTS, "trials", "var_weights", "offset")
+ROW_COLUMNS = (*WEIGHTS, "trials", "var_weights", "offset", "groups")
 
 
 def call_of(result: Any) -> Call:

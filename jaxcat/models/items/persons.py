@@ -56,7 +56,7 @@ def _ability_row(link: Link, warm: bool, _: Array, shape: Array, responses: Arra
     if warm:
         grid = rasch.search_grid(difficulty)
         weighted = rasch.loglik_at(link, params, grid, responses) + jnp.log(jax.vmap(totals)(grid)[2]) / 2
-        ability = find_root(corrected_score, grid[jnp.argmax(weighted)])
+        ability = find_root(jax.value_and_grad(corrected_score), grid[jnp.argmax(weighted)])
     else:
         ability = rasch.likeliest_ability(link, params, responses)
     return [ability, totals(ability).information]

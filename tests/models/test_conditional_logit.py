@@ -1,0 +1,151 @@
+"""Conditional logit against survival::clogit and closed forms."""
+
+import pickle
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from reference import close, load, read
+
+import jaxcat as jc
+
+R, INFERT, BACTERIA = load("conditional_logit.json"), read("infert"), read("bacteria")
+FORMULA = "case ~ spontaneous + induced"
+
+
+def same_fit(fit, expected):
+    close(fit.params, np.ravel(expected["coef"]), 1e-8)
+    close(fit.bse, np.ravel(expected["se"]), 1e-7)
+    close([fit.llf, fit.llnull], [expected["loglik"], expected["null"]], 1e-10)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return jc.conditional_logit(FORMULA, INFERT, groups="stratum")
+
+
+def test_a_matched_study(fit):
+    expected = R["matched"]
+    same_fit(fit, expected)
+    close(fit.predict(), expected["chances"])
+    close(fit.residuals(), INFERT.case - expected["chances"])
+    close(fit.odds_ratios()["odds_ratio"], np.exp(expected["coef"]))
+    null = "spontaneous = 0, induced = 0"
+    close([fit.score_test(null).statistic, fit.wald_test(null).statistic], [expected["score"], expected["wald"]])
+    statistic = 2 * (expected["loglik"] - expected["without_induced"])
+    smaller = jc.conditional_logit("case ~ spontaneous", INFERT, "stratum")
+    for table in (fit.drop1(), fit.anova(), jc.anova(smaller, fit)):
+        close(table["statistic"].iloc[-1], statistic)
+    close(fit.conf_int(method="profile").iloc[0], expected["profile"], 1e-6)
+    close(fit.robust().bse, expected["robust"])
+    close(fit.robust(INFERT.stratum // 4).bse, expected["clustered"])
+    assert fit.nobs == 83 and "Sets" in str(fit.summary())
+
+
+def test_offsets_and_sets_of_many_cases():
+    same_fit(jc.conditional_logit("case ~ induced", INFERT, "stratum", offset="spontaneous / 2"), R["offset"])
+    same_fit(jc.conditional_logit(FORMULA + " + age", INFERT, "education"), R["large"])
+
+
+def test_a_panel_names_what_has_no_information():
+    formula = "y ~ week + I(week * (trt != 'placebo'))"
+    with pytest.warns(jc.AliasedWarning, match=r"Constant within each set.*trt\[T.drug\+\], trt\[T.placebo\]"):
+        fit = jc.conditional_logit(formula + " + trt", BACTERIA, "ID")
+    close(fit.params, [*R["panel"]["coef"], np.nan, np.nan], 1e-8)
+    close(fit.bse[:2], R["panel"]["se"])
+    assert sorted(fit.uninformative_sets) == R["panel"]["idle"] and "X01" in str(fit.summary())
+    same_fit(jc.conditional_logit(formula, pl.from_pandas(BACTERIA.sample(frac=1, random_state=0)), "ID"), R["panel"])
+    # One child's chances, from all ways to place its three cases.
+    child = BACTERIA[BACTERIA.ID == "X02"]
+    odds = np.exp(sum(R["panel"]["coef"]) * child.week.to_numpy())
+    ways = np.array([np.isin(range(len(odds)), way) for way in combinations(range(len(odds)), 3)])
+    masses = np.where(ways, odds, 1).prod(axis=1)
+    close(fit.fittedvalues[child.index], masses @ ways / masses.sum())
+    close(fit.predict(child, cases=3), masses @ ways / masses.sum())
+
+
+def test_arrays_unscaled_columns_missing_labels_and_sets_of_one():
+    data = pd.concat([INFERT, INFERT[:2].assign(stratum=np.nan), INFERT[:1].assign(stratum=99)], ignore_index=True)
+    x = data[["spontaneous", "induced"]].to_numpy() * [1e6, 1] + 1.7e9
+    fit = jc.conditional_logit(data.case.to_numpy(), x, data.stratum.to_numpy())
+    close(fit.params * [1e6, 1], R["matched"]["coef"])
+    assert fit.uninformative_sets == [99] and fit.predict().isna().sum() == 2
+    close(fit.predict(x[:248], groups=INFERT.stratum), R["matched"]["chances"])
+    close(pickle.loads(pickle.dumps(fit)).params, fit.params.to_numpy())
+    everything = jc.conditional_logit("case ~ .", INFERT.iloc[:, :4], "stratum")
+    assert everything.names == ["spontaneous", "induced"]
+
+
+def test_weights_count_sets():
+    data = INFERT.assign(w=INFERT.stratum % 3)
+    copies = pd.concat([data[data.w > 0], data[data.w > 1].assign(stratum=lambda d: -d.stratum)])
+    weighted, expanded = (
+        jc.conditional_logit(FORMULA, data, "stratum", weights="w"),
+        jc.conditional_logit(FORMULA, copies, "stratum"),
+    )
+    close([*weighted.params, *weighted.bse, weighted.bic], [*expanded.params, *expanded.bse, expanded.bic])
+    survey = jc.conditional_logit(FORMULA, INFERT, "stratum", sampling_weights=2.5)
+    close(survey.bse, np.array(R["matched"]["robust"]) * np.sqrt(83 / 82))
+
+
+def test_matched_pairs_have_closed_forms():
+    pairs = {"y": [1, 0, 0, 1], "x": [1, 0, 1, 0], "pair": [1, 1, 2, 2], "n": [30, 30, 10, 10]}
+    fit = jc.conditional_logit("y ~ x", pairs, "pair", weights="n")
+    found = fit.predict({"x": [1, 0, None], "pair": ["a", "a", "a"]}, interval=True)
+    close(found["estimate"], [0.75, 0.25, np.nan])
+    close(found["se"][:2], [np.sqrt(0.75 * 0.25 / 40)] * 2)
+    for kind in ("nonparametric", "parametric"):
+        close(jc.bootstrap(fit, 200, kind, seed=0).bse, [np.sqrt(1 / 30 + 1 / 10)], 0.2)
+    b = jc.conditional_logit("y ~ x", pairs, "pair", weights="n", penalty=lambda b: b[0] ** 2).params["x"]
+    close(30 - 40 / (1 + np.exp(-b)), 2 * b)
+
+
+def test_separation_gives_the_limit():
+    # The marked cases are certain in the limit, which leaves the other sets.
+    data = INFERT.assign(marked=INFERT.case * (INFERT.stratum <= 5))
+    with pytest.warns(jc.InfiniteEstimateWarning, match=r"marked \(\+inf\)"):
+        fit = jc.conditional_logit(FORMULA + " + marked", data, "stratum")
+    rest = jc.conditional_logit(FORMULA, INFERT[INFERT.stratum > 5], "stratum")
+    close([*fit.params, *fit.bse, fit.llf], [*rest.params, np.inf, *rest.bse, np.nan, rest.llf])
+    close(fit.predict()[data.stratum <= 5], data.case[data.stratum <= 5])
+    close(fit.fittedvalues[data.stratum > 5], rest.predict().to_numpy())
+    close(fit.lr_test("marked = 0").statistic, 2 * (rest.llf - R["matched"]["loglik"]))
+    lower, upper = fit.conf_int(method="profile", params="marked").iloc[0]
+    assert 0 < lower < 3 and upper == np.inf
+    with pytest.warns(jc.InfiniteEstimateWarning):
+        whole = jc.conditional_logit("y ~ x", {"y": [0, 1, 1, 0, 1], "x": [0, 1, 2, 5, 7]}, [1, 1, 1, 2, 2])
+    close([whole.params["x"], whole.llf], [np.inf, 0], atol=1e-12)
+
+
+def test_many_sets_agree_with_the_logit_of_their_differences():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(45_000, 2, 2))
+    first = rng.logistic(size=len(x)) < (gap := x[:, 0] - x[:, 1]) @ [0.5, -1.0]
+    fit = jc.conditional_logit(np.c_[first, ~first].ravel(), x.reshape(-1, 2), np.arange(90_000) // 2)
+    plain = jc.glm(first, gap)
+    close([*fit.params, *fit.bse, *fit.robust().bse], [*plain.params, *plain.bse, *plain.robust().bse], 1e-6)
+
+
+def test_storing(fit, tmp_path):
+    clustered = jc.conditional_logit(FORMULA, INFERT.assign(site=INFERT.stratum // 4), "stratum").robust("site")
+    close(pickle.loads(pickle.dumps(clustered)).robust("site").bse, R["matched"]["clustered"])
+    fit.save(path := tmp_path / "fit", data=False)
+    close(jc.load(path).predict(INFERT, interval=True), fit.predict(interval=True).to_numpy())
+
+
+def test_bad_input_is_named(fit):
+    for arguments, options, message in [
+        (("induced ~ age", INFERT, "stratum"), {}, "value 2"),
+        (("case ~ 1", INFERT, "stratum"), {}, "no coefficient"),
+        ((FORMULA, INFERT, "case"), {}, "No set has both"),
+        ((FORMULA, INFERT, "strata"), {}, "no column 'strata'"),
+        ((FORMULA, INFERT, "stratum"), {"weights": "1 + case"}, "vary within 83"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jc.conditional_logit(*arguments, **options)
+    with pytest.raises(ValueError, match="divides 83"):
+        fit.robust("case")
+    with pytest.raises(ValueError, match="the groups"):
+        fit.lr_test(jc.conditional_logit("case ~ induced", INFERT, (INFERT.stratum + INFERT.case) % 83))

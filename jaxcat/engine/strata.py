@@ -38,7 +38,9 @@ class Sets(NamedTuple):
 
     def columns(self, directions: Array) -> Array:
         """`x @ directions`, for a vector or a matrix."""
-        return (self.x.reshape(self.offset.size, -1) @ directions).reshape(self.offset.shape + directions.shape[1:])
+        return (self.x.reshape(self.offset.size, -1) @ directions).reshape(
+            self.offset.shape + directions.shape[1:]
+        )
 
     def at(self, theta: Array) -> tuple[Array, GivenTotal | GivenOne]:
         """Each set's log-likelihood, and the law of its cases."""
@@ -72,8 +74,10 @@ class StratifiedLikelihood(Opaque):
     merges_rows = True  # its sweeps are not traced, so refits are made one by one
 
     @classmethod
-    def of(cls, x: Array, cases: Array, sets: Array, offset: Any = None, weights: Array | None = None) -> Self:
-        """From rows in any order. `sets` numbers their sets from zero, and `weights` are those of the sets."""
+    def of(
+        cls, x: Array, cases: Array, sets: Array, offset: Any = None, weights: Array | None = None
+    ) -> Self:
+        """From rows in any order. `sets` numbers their sets from zero. The `weights` are the sets'."""
         sizes, counts = np.bincount(sets), np.bincount(sets, cases)
         order, starts = np.argsort(sets, kind="stable"), np.cumsum(sizes) - sizes
         classes = []
@@ -123,7 +127,9 @@ class StratifiedLikelihood(Opaque):
     def row_scores(self, theta: Array) -> Array:
         scores = np.zeros((self.n_rows, self.size))
         for sets in self.chunks():
-            scores[sets.units] = np.einsum("ij,ijk->ik", sets.cases - sets.at(theta)[1].shares[:, 0].T, sets.x)
+            scores[sets.units] = np.einsum(
+                "ij,ijk->ik", sets.cases - sets.at(theta)[1].shares[:, 0].T, sets.x
+            )
         return scores
 
     def chances(self, theta: Array, certain: Array, root: Array | None = None) -> tuple[Array, Array]:

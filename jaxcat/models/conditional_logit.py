@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _numbered(labels: Array) -> Array:
+def _numbered(labels: Array) -> np.ndarray:
     return row_patterns([np.asarray(labels)], len(labels))
 
 
@@ -61,7 +61,7 @@ class ConditionalLogitFit(Fit):
     )
 
     @property
-    def _sets(self) -> Array:
+    def _sets(self) -> np.ndarray:
         return self._unit_of_row
 
     def _vectors(self) -> dict[str, Array]:
@@ -113,15 +113,16 @@ class ConditionalLogitFit(Fit):
         return self._prepared.rows.align(gap, name=kind)
 
     def _limiting_rows(self, x: Array, sets: Array, cases: int) -> tuple[Array, Array]:
-        """For infinite or aliased estimates: the rows that have no chance, and the sets that have no limit."""
+        """With infinite or aliased estimates: the rows that have no chance, and those with no limit."""
         limit = self._optimum.limit
         if limit is not None and cases > 1:
             raise ValueError("With infinite estimates only cases=1 can be predicted. Fit with a penalty.")
         lead = np.zeros(len(x)) if limit is None else x @ (limit.null @ limit.inner)
         gaps = delta.linear(self, (), x - x[_ranks(sets, lead)[1]]).values
         unknown = np.bincount(sets, ~(gaps < np.inf)) > 0
-        what = f"Predictions for {unknown.sum():,} of the sets are"
-        warn_undetermined(what, unknown.any() and limit is None, unknown.any() and limit is not None)
+        if unknown.any():
+            what = f"Predictions for {unknown.sum():,} of the sets are"
+            warn_undetermined(what, limit is None, limit is not None)
         return gaps == -np.inf, unknown[sets]
 
     def predict(
@@ -169,7 +170,8 @@ class ConditionalLogitFit(Fit):
         given = new_columns(self._prepared, new, {"groups": groups, "offset": offset}, ["groups"])
         designs, columns, rows = self._prepared.encode(new, given)
         x, sets, offset = _matrix(designs["mean"]), _numbered(columns["groups"]), columns.get("offset")
-        ruled_out = unknown = np.zeros(len(x), bool)
+        ruled_out: Array = np.zeros(len(x), bool)
+        unknown = ruled_out
         if len(x) and (self._optimum.limit is not None or self._optimum.aliased.any()):
             ruled_out, unknown = self._limiting_rows(x, sets, cases)
             offset = (0.0 if offset is None else offset) - 1e6 * ruled_out
@@ -235,7 +237,7 @@ def _cases(response: Response) -> tuple[Array, str | None]:
     return codes == 1, str(levels[1])
 
 
-def _set_weights(weights: Array | None, sets: Array, weighting: Weighting) -> Array | None:
+def _set_weights(weights: Array | None, sets: np.ndarray, weighting: Weighting) -> Array | None:
     if weights is None:
         return None
     own = weights[first_rows(sets)]
@@ -298,10 +300,14 @@ def conditional_logit(
         raise TypeError('conditional_logit needs the set of each row, as in groups="pair".')
     response, predictor, frame = split_call(formula, data)
     weighting = Weighting.of(weights, sampling_weights)
-    prepared = read_rows(response, {"mean": predictor}, frame, weighting, {"offset": offset, "groups": groups})
+    prepared = read_rows(
+        response, {"mean": predictor}, frame, weighting, {"offset": offset, "groups": groups}
+    )
     design = prepared.designs["mean"].without_intercept()
     if not design.names:
-        raise ValueError("The model has no coefficient, since each set has its own intercept. Add a variable.")
+        raise ValueError(
+            "The model has no coefficient, since each set has its own intercept. Add a variable."
+        )
     (cases, modelled), sets = _cases(prepared.response), _numbered(prepared.columns["groups"])
     likelihood = StratifiedLikelihood.of(
         _matrix(design),
@@ -320,7 +326,13 @@ def conditional_logit(
     problem = Problem(objective, theta, table, max_iter=max_iter, link=LINKS["logit"])
     title = f"Conditional logit model of {prepared.response.name}"
     fit = ConditionalLogitFit(
-        problem, estimate_in_sets(problem), title, prepared, _unit_of_row=sets, _cases=cases, _modelled=modelled
+        problem,
+        estimate_in_sets(problem),
+        title,
+        prepared,
+        _unit_of_row=sets,
+        _cases=cases,
+        _modelled=modelled,
     )
     fit = fit._design_based() if weighting.sampling else fit
     fit._announce()

@@ -44,7 +44,9 @@ def _limit(problem: Problem) -> Optimum | None:
     if sum(sets.x.size * sets.cases.sum(axis=1).max() for sets in likelihood.classes) > _MOST_NUMBERS:
         return None
     pairs = [_pairs(sets) for sets in likelihood.classes]
-    gaps = np.vstack([s.x[i, j] - s.x[i, k] for s, (i, j, k) in zip(likelihood.classes, pairs, strict=True)])
+    gaps: Array = np.vstack(
+        [s.x[i, j] - s.x[i, k] for s, (i, j, k) in zip(likelihood.classes, pairs, strict=True)]
+    )
     gaps = gaps if model.basis is None else exact_product(gaps, model.basis.matrix)
     lengths = np.abs(gaps).max(axis=0)
     gaps /= lengths

@@ -72,7 +72,9 @@ def _tilt(x: Array, order: Array) -> Array:
     xp, possible = backend_of(x).xp, x > -np.inf
     most = xp.where(possible, _scores(x), 0.0).max(axis=1).sum(axis=0)
     target = xp.clip(order, 0.25, most - 0.25) * (most > 0)
-    level = xp.where(possible, x / _scores(x), 0.0).sum(axis=(0, 1)) / xp.maximum(possible.sum(axis=(0, 1)), 1)
+    level = xp.where(possible, x / _scores(x), 0.0).sum(axis=(0, 1)) / xp.maximum(
+        possible.sum(axis=(0, 1)), 1
+    )
 
     def shortfall(tilt: Array) -> tuple[Array, Array]:
         mean, variance = _moments(_tilted(x, tilt)[1])
@@ -84,7 +86,7 @@ def _tilt(x: Array, order: Array) -> Array:
 def _frequencies(chances: Array) -> tuple[Array, Scalar]:
     """The multiples of `2 pi / points` at which the characteristic function is needed, and `points`."""
     xp, (items, top) = backend_of(chances).xp, chances.shape[:2]
-    # Hoeffding bounds the aliased mass by exp(-40). With a small divisor, equal chances could give a factor 0.
+    # Hoeffding bounds the aliased mass by exp(-40). A small divisor could make a factor vanish.
     least = min(items * top + 1, math.ceil(top * math.sqrt(20 * items)))
     points: Scalar = next(n for n in itertools.count(least) if math.gcd(n, math.factorial(top + 1)) == 1)
     count = points // 2 + 1

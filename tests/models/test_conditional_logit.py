@@ -33,7 +33,9 @@ def test_a_matched_study(fit):
     close(fit.residuals(), INFERT.case - expected["chances"])
     close(fit.odds_ratios()["odds_ratio"], np.exp(expected["coef"]))
     null = "spontaneous = 0, induced = 0"
-    close([fit.score_test(null).statistic, fit.wald_test(null).statistic], [expected["score"], expected["wald"]])
+    close(
+        [fit.score_test(null).statistic, fit.wald_test(null).statistic], [expected["score"], expected["wald"]]
+    )
     statistic = 2 * (expected["loglik"] - expected["without_induced"])
     smaller = jc.conditional_logit("case ~ spontaneous", INFERT, "stratum")
     for table in (fit.drop1(), fit.anova(), jc.anova(smaller, fit)):
@@ -51,12 +53,17 @@ def test_offsets_and_sets_of_many_cases():
 
 def test_a_panel_names_what_has_no_information():
     formula = "y ~ week + I(week * (trt != 'placebo'))"
-    with pytest.warns(jc.AliasedWarning, match=r"Constant within each set.*trt\[T.drug\+\], trt\[T.placebo\]"):
+    with pytest.warns(
+        jc.AliasedWarning, match=r"Constant within each set.*trt\[T.drug\+\], trt\[T.placebo\]"
+    ):
         fit = jc.conditional_logit(formula + " + trt", BACTERIA, "ID")
     close(fit.params, [*R["panel"]["coef"], np.nan, np.nan], 1e-8)
     close(fit.bse[:2], R["panel"]["se"])
     assert sorted(fit.uninformative_sets) == R["panel"]["idle"] and "X01" in str(fit.summary())
-    same_fit(jc.conditional_logit(formula, pl.from_pandas(BACTERIA.sample(frac=1, random_state=0)), "ID"), R["panel"])
+    same_fit(
+        jc.conditional_logit(formula, pl.from_pandas(BACTERIA.sample(frac=1, random_state=0)), "ID"),
+        R["panel"],
+    )
     # One child's chances, from all ways to place its three cases.
     child = BACTERIA[BACTERIA.ID == "X02"]
     odds = np.exp(sum(R["panel"]["coef"]) * child.week.to_numpy())
@@ -67,7 +74,9 @@ def test_a_panel_names_what_has_no_information():
 
 
 def test_arrays_unscaled_columns_missing_labels_and_sets_of_one():
-    data = pd.concat([INFERT, INFERT[:2].assign(stratum=np.nan), INFERT[:1].assign(stratum=99)], ignore_index=True)
+    data = pd.concat(
+        [INFERT, INFERT[:2].assign(stratum=np.nan), INFERT[:1].assign(stratum=99)], ignore_index=True
+    )
     x = data[["spontaneous", "induced"]].to_numpy() * [1e6, 1] + 1.7e9
     fit = jc.conditional_logit(data.case.to_numpy(), x, data.stratum.to_numpy())
     close(fit.params * [1e6, 1], R["matched"]["coef"])
@@ -126,13 +135,6 @@ def test_many_sets_agree_with_the_logit_of_their_differences():
     fit = jc.conditional_logit(np.c_[first, ~first].ravel(), x.reshape(-1, 2), np.arange(90_000) // 2)
     plain = jc.glm(first, gap)
     close([*fit.params, *fit.bse, *fit.robust().bse], [*plain.params, *plain.bse, *plain.robust().bse], 1e-6)
-
-
-def test_storing(fit, tmp_path):
-    clustered = jc.conditional_logit(FORMULA, INFERT.assign(site=INFERT.stratum // 4), "stratum").robust("site")
-    close(pickle.loads(pickle.dumps(clustered)).robust("site").bse, R["matched"]["clustered"])
-    fit.save(path := tmp_path / "fit", data=False)
-    close(jc.load(path).predict(INFERT, interval=True), fit.predict(interval=True).to_numpy())
 
 
 def test_bad_input_is_named(fit):

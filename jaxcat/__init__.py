@@ -12,7 +12,10 @@ from jaxcat.errors import (
 from jaxcat.fitting.bootstrap import bootstrap, bootstrap_test
 from jaxcat.fitting.comparing import anova
 from jaxcat.fitting.components import information_components, principal_components
+from jaxcat.fitting.cross_validation import cross_validate
 from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.lasso import lasso
+from jaxcat.fitting.paths import penalty_path
 from jaxcat.fitting.plain import fit
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.ridge import ridge
@@ -65,6 +68,7 @@ __all__ = [
     "correlation",
     "covariance",
     "cramer_rao",
+    "cross_validate",
     "datasets",
     "families",
     "fit",
@@ -74,6 +78,7 @@ __all__ = [
     "information",
     "information_components",
     "interval",
+    "lasso",
     "least_squares",
     "link_test",
     "links",
@@ -90,6 +95,7 @@ __all__ = [
     "multinomial",
     "ordered",
     "ordinal",
+    "penalty_path",
     "plot",
     "positive",
     "principal_components",

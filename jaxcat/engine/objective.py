@@ -16,12 +16,18 @@ from jaxcat.engine.regression import LARGE
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.freeze import Frozen
 
+NO_TESTS = (
+    "does not hold for a lasso fit, which has chosen its parameters by these very rows. Score it with "
+    "jc.cross_validate, or fit the terms that it chose to other rows, without the penalty."
+)
+
 
 class PenaltyKind(enum.Enum):
     """What the solver and the inference may assume about a penalty."""
 
     QUADRATIC = "quadratic"
     SMOOTH = "smooth"
+    PROXIMAL = "proximal"
     JEFFREYS = "Jeffreys"
 
 
@@ -98,6 +104,11 @@ class Objective:
         return self.penalty is not None and self.penalty.kind is PenaltyKind.JEFFREYS
 
     @property
+    def selects(self) -> bool:
+        """Whether the penalty has kinks that set parameters to zero, so that it needs a proximal solver."""
+        return self.penalty is not None and self.penalty.kind is PenaltyKind.PROXIMAL
+
+    @property
     def shrinks(self) -> bool:
         """Whether a penalty trades bias for variance, and so has a part in the covariance and in the edf."""
         return self.penalty is not None and not self.has_jeffreys
@@ -160,6 +171,8 @@ class Objective:
 
     def restricted(self, matrix: Array, values: Array) -> Self:
         """The objective on `matrix @ w = values` as well. The rows must be independent and consistent."""
+        if self.selects:
+            raise ValueError(f"A fit under a hypothesis {NO_TESTS}")
         size = self.constraints.size
         old = self.subspace or Subspace(np.zeros(size), np.eye(size), np.arange(size), self.constraints)
         matrix, values = matrix @ old.directions, values - matrix @ old.origin

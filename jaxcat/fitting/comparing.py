@@ -76,6 +76,8 @@ class Comparing(Fitted):
     def df_model(self) -> int:
         """How many more parameters the fit has than the null model."""
         submodels.slope_terms(self)
+        if self._selects:
+            return int(np.count_nonzero(self._optimum.theta[self._parameters.positions(Role.SLOPE)]))
         return len(submodels.keeping(self))
 
     @cached_property
@@ -96,6 +98,7 @@ class Comparing(Fitted):
 
     def null_test(self) -> TestResult:
         """The test of all slopes at once: by the likelihood ratio, or by Wald's if the fit is robust."""
+        self._need_no_selection("A test")
         if not self.df_model:
             return chi_square_test("Likelihood-ratio test", 0.0, 0)
         null = null_model(self)

@@ -87,6 +87,7 @@ class Covariances(Fitted):
         strata of a survey, each of which costs one of those. "HC1" also allows for the number of parameters.
         The bread is the fit's kind of `information`, or the one named.
         """
+        self._need_no_selection("The sandwich covariance")
         layers = functools.reduce(crossed, self._codes(strata, "strata")) if strata is not None else None
         fit = self._with_sandwich(
             Sandwich(str(kind).upper(), information, self._codes(cluster), layers, self._sampled)
@@ -101,6 +102,7 @@ class Covariances(Fitted):
 
         With `kind` ("robust", which is "HC0", or "HC1") or `cluster`, it is the sandwich of `robust`.
         """
+        self._need_no_selection("The covariance")
         if kind is not None or cluster is not None:
             return self.robust(
                 cluster, "HC0" if kind in (None, "robust") else str(kind), information

@@ -85,6 +85,7 @@ class Estimating(Fitted):
         A "profile" interval holds the values that `lr_test` does not reject. It is open-ended where the
         likelihood is, and exists for infinite and boundary estimates too.
         """
+        self._need_no_selection("A confidence interval")
         return self._parameter_table(self._named_positions(params), alpha, method, None)[["lower", "upper"]]
 
     def profile(

@@ -158,6 +158,11 @@ class Fit(Comparing, Estimating, Covariances, Storable):
         source = f"the {'penalised ' if self._shrunken else ''}{information} information"
         how = f"from {source}" if self._sandwich is None else f"{self._sandwich}, with {source} as bread"
         notes = [f"Standard errors are {how}."]
+        if self._selects:
+            notes = [
+                f"The lasso has set {(self.params == 0).sum():,} of the {len(self.names):,} parameters to "
+                "zero. Since it chose them by these rows, the others have no standard errors or p-values."
+            ]
         if self._problem.objective.penalty is not None and not self._shrunken:
             notes.append("The estimates maximise Firth's penalised likelihood.")
         if self._prepared is not None and self._prepared.rows.n_missing:
@@ -190,5 +195,6 @@ class Fit(Comparing, Estimating, Covariances, Storable):
             f"The intervals are from the profile likelihood, and {letter} is the signed root of the "
             "likelihood-ratio statistic."
         )
+        table = table.loc[table["estimate"] != 0, ["estimate"]] if self._selects else table
         intervals = [profiled] if method == "profile" else []
         return Summary(self._title, self._facts(), table, [*self._overall(), *intervals, *self._notes()])

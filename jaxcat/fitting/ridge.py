@@ -1,4 +1,4 @@
-"""`jc.ridge`: the quadratic penalty, which knows what to leave alone."""
+"""`jc.ridge`: the quadratic penalty, and how it and the lasso know what to leave alone."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,9 +41,35 @@ def named(wanted: Iterable[str], names: Sequence[str]) -> Array:
     return mask
 
 
+def table_of(params: PyTree) -> ParameterTable:
+    """The entries of a pytree of parameters, under the names by which a penalty knows them."""
+    names = (
+        jax.tree_util.keystr(path, simple=True, separator=".") + (str(list(at)) if at else "")
+        for path, leaf in jax.tree.leaves_with_path(params)
+        for at in np.ndindex(np.shape(leaf))
+    )
+    return ParameterTable(tuple(map(Parameter, names)))
+
+
+def checked_strength(strength: Any, penalty: str) -> Any:
+    """A number, an array or a dict of numbers, as the `penalty` of that name stores it."""
+    if hasattr(strength, "keys"):
+        return {name: checked_strength(value, penalty) for name, value in strength.items()}
+    if isinstance(strength, jax.core.Tracer):
+        return strength
+    strength = np.array(strength, float)
+    if not (np.isfinite(strength) & (strength >= 0)).all():
+        raise ValueError(f"The {penalty} strength must be finite and not negative, but it is {strength}.")
+    return strength
+
+
+def as_names(exclude: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if exclude is None else (exclude,) if isinstance(exclude, str) else (*exclude,)
+
+
 @dataclass(frozen=True, eq=False)
-class Ridge:
-    """See `ridge`."""
+class Shrinkage:
+    """What the ridge and the lasso share: a strength, and the parameters that it applies to."""
 
     strength: Any
     exclude: tuple[str, ...] | None = None
@@ -56,50 +82,47 @@ class Ridge:
             strength = self.strength
         else:
             raise ValueError(
-                f"The ridge strength has shape {np.shape(self.strength)}. Give one number, one for each of "
-                f"the {len(names)} parameters, or a dict by name."
+                f"The {type(self).__name__.lower()} strength has shape {np.shape(self.strength)}. Give one "
+                f"number, one for each of the {len(names)} parameters, or a dict by name."
             )
         if self.exclude is not None:
             return strength * ~named(self.exclude, names)
         return strength if np.ndim(strength) else strength * ~exempt
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge(Shrinkage):
+    """See `ridge`."""
 
     def on(self, theta: Array, names: Sequence[str], exempt: Array) -> Array:
         return jnp.sum(self.strengths(names, exempt) * theta[: len(names)] ** 2) / 2
 
     @standard_promotion()
     def __call__(self, params: PyTree) -> Array:
-        leaves = jax.tree.leaves_with_path(params)
-        names = [
-            jax.tree_util.keystr(path, simple=True, separator=".") + (str(list(at)) if at else "")
-            for path, leaf in leaves
-            for at in np.ndindex(np.shape(leaf))
-        ]
-        exempt = no_slopes(ParameterTable(tuple(map(Parameter, names))))
-        return self.on(jnp.concatenate([jnp.ravel(leaf) for _, leaf in leaves]), names, exempt)
+        table, theta = table_of(params), jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(params)])
+        return self.on(theta, table.names, no_slopes(table))
 
 
 def ridge(strength: Any, exclude: str | Iterable[str] | None = None) -> Ridge:
     """The penalty `strength / 2 * sum(params ** 2)`, for `penalty=`. Columns are not standardised.
 
-    One number leaves intercepts, thresholds and shapes alone; `exclude` names the parameters to leave alone
-    instead, so `exclude=()` penalises all. A dict gives strengths by name, and a vector by position. A
-    factor's or an array's name stands for all of its entries. Under `jc.mle` the strength may be traced.
+    Parameters
+    ----------
+    strength : float, array or dict
+        One number leaves intercepts, thresholds and shapes alone. A dict gives strengths by name, and a
+        vector by position. Under `jc.mle` it may be traced.
+    exclude : str or list of str, default None
+        The parameters to leave alone instead, so `exclude=()` penalises all. A factor's or an array's name
+        stands for all of its entries.
 
+    Returns
+    -------
+    Ridge
+        The penalty. Called on parameters, it gives its value.
+
+    Examples
+    --------
     >>> float(ridge(2.0)({"intercept": 5.0, "beta": jnp.array([1.0, 2.0])}))  # 2 / 2 * (1 + 4)
     5.0
     """
-
-    def checked(value: Any) -> Any:
-        if isinstance(value, jax.core.Tracer):
-            return value
-        value = np.array(value, float)
-        if not (np.isfinite(value) & (value >= 0)).all():
-            raise ValueError(f"The ridge strength must be finite and not negative, but it is {value}.")
-        return value
-
-    strength = (
-        {k: checked(v) for k, v in strength.items()} if hasattr(strength, "keys") else checked(strength)
-    )
-    return Ridge(
-        strength, None if exclude is None else (exclude,) if isinstance(exclude, str) else (*exclude,)
-    )
+    return Ridge(checked_strength(strength, "ridge"), as_names(exclude))

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.objective import ParameterPenalty, PenaltyKind
+from jaxcat.engine.objective import ParameterPenalty, Penalty, PenaltyKind
 from jaxcat.engine.parameters import ParameterTable
-from jaxcat.fitting.ridge import Ridge, no_slopes
+from jaxcat.fitting.lasso import Lasso
+from jaxcat.fitting.ridge import Ridge, no_slopes, table_of
 from jaxcat.frames.prepare import split_formula
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.freeze import freeze
@@ -30,15 +31,17 @@ def frozen_penalty(
     theta: Array,
     unravel: Callable[[Array], PyTree],
     table: ParameterTable | None = None,
-) -> ParameterPenalty | None:
+) -> Penalty | None:
     """The user's `penalty(params)`, as a function of the flat parameters.
 
-    A regression gives its `table`, so that a ridge can tell the slopes from the rest.
+    A regression gives its `table`, so that a ridge or a lasso can tell the slopes from the rest.
     """
     if penalty is None:
         return None
     if not callable(penalty):
         raise TypeError(f"penalty must be a function of the parameters, such as jc.ridge({penalty!r}).")
+    if isinstance(penalty, Lasso):
+        return penalty.bound(table_of(unravel(theta)) if table is None else table, theta)
     if isinstance(penalty, Ridge) and table is not None:
         names = table.names[: table.n_shown]
         return ParameterPenalty(

@@ -288,6 +288,7 @@ def monte_carlo(
                 solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
                 estimates, se, _, _, status, _ = solve(draws)
                 covered = np.abs(estimates - theta) <= reach * se
+                covered = covered + np.nan if solve.refitter.model.selects else covered  # it has no intervals
             else:
                 estimates, covered = out["estimate"], np.full_like(out["estimate"], np.nan)
                 status = np.where(np.isfinite(estimates).all(axis=1), OK, "estimate not finite")

@@ -13,7 +13,9 @@ from jaxcat.engine.constraints import PytreeLayout, flatten, without_constraints
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.plain import Snapshot, row_wise
 from jaxcat.engine.point import Sweep
+from jaxcat.engine.sparsity import SparsePenalty
 from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, row_function
+from jaxcat.fitting.lasso import check_traced
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import TRACED, Array, ArrayLike, PyTree, known
@@ -132,6 +134,8 @@ def mle(
     check_information(information)
     init = init.as_init() if isinstance(init, Solution) else init
     objective, theta, layout, tree = traced_objective(loglik, init, data, weights, penalty, **hooks)
+    if isinstance(objective.penalty, SparsePenalty):
+        check_traced(objective.penalty, layout, optimizer)
     guide = _guide(loglik, objective.likelihood, theta, layout, tree)
     flat = solve(objective, guide, theta, optimizer, information == "expected", max_iter)
     return replace(

@@ -45,6 +45,7 @@ class _Submodel(Fitted):
 
 def choose(fit: Fitted, test: str | None) -> tuple[str, float | None]:
     """The method that `test` names, and the degrees of freedom of the denominator if it is an F test."""
+    fit._need_no_selection("A test")
     key = ("lr" if fit._sandwich is None else "wald") if test is None else str(test).lower()
     if isinstance(test, Fitted):
         raise TypeError(

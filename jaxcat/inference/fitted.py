@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.engine.likelihood import natural
+from jaxcat.engine.objective import NO_TESTS
 from jaxcat.engine.parameters import ParameterTable, Role
 from jaxcat.errors import AliasedWarning, BoundaryWarning, InfiniteEstimateWarning, listed, warn
 from jaxcat.frames.prepare import Prepared
@@ -16,7 +17,7 @@ from jaxcat.inference.sandwich import Sandwich
 from jaxcat.links import LINKS
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.precision import EagerResult
-from jaxcat.solve.estimation import Optimum, Problem, check_information
+from jaxcat.solve.estimation import Optimum, Problem, SparseOptimum, check_information
 
 
 class MissingHookError(AttributeError, ValueError):
@@ -146,10 +147,22 @@ class Fitted(EagerResult):
         """Whether a penalty trades bias for variance. Firth's does not."""
         return self._problem.objective.shrinks
 
+    @property
+    def _selects(self) -> bool:
+        """Whether a lasso has chosen the parameters, which leaves no standard errors or tests."""
+        return self._problem.objective.selects
+
+    def _need_no_selection(self, what: str) -> None:
+        if self._selects:
+            raise ValueError(f"{what} {NO_TESTS}")
+
     @cached_property
     def edf(self) -> float:
         """The effective number of parameters: the trace of the information over the penalised information."""
         optimum, penalty = self._optimum, self._problem.objective.penalty
+        if isinstance(optimum, SparseOptimum):
+            self._check_data()
+            return optimum.edf
         if penalty is None or not self._shrunken:
             return optimum.rank
         curvature = penalty.sweep(optimum.likelihood, optimum.w, optimum.objective.basis).information
@@ -203,6 +216,7 @@ class Fitted(EagerResult):
         )
 
     def _need_likelihood(self, what: str) -> None:
+        self._need_no_selection(what)
         if self._sampled:
             raise ValueError(f"{what} does not hold under sampling weights. Use Wald tests and intervals.")
         if self._sandwich is not None:
@@ -230,6 +244,8 @@ class Fitted(EagerResult):
     def _root(self, information: str | None = None) -> Array:
         """`R` with `R R'` the covariance of all parameters, from either kind of information."""
         optimum, sandwich = self._optimum, self._sandwich
+        if self._selects:
+            return np.full((len(optimum.theta), 1), np.nan)
         information = information or (sandwich and sandwich.information) or self.information
         if information not in self._roots:
             root = self._inverse_root(information)
@@ -247,7 +263,10 @@ class Fitted(EagerResult):
     def _reported(self) -> tuple[np.ndarray, np.ndarray]:
         """All parameters as they are reported, and which of them have ordinary Wald inference."""
         optimum = self._optimum
-        if optimum.limit is None and not optimum.bounds:
+        if self._selects:
+            values, regular = optimum.theta.copy(), np.zeros(len(optimum.theta), bool)
+            values[list(optimum.bounds)] = list(optimum.bounds.values())
+        elif optimum.limit is None and not optimum.bounds:
             values, regular = optimum.theta, np.full(len(optimum.theta), not optimum.on_edge)
         else:
             values, regular = optimum.evaluate(np.eye(len(optimum.theta)))

@@ -61,6 +61,9 @@ class Null:
     known_maximum: float | None = None
     known_identified: bool = False
 
+    def __post_init__(self) -> None:
+        self.fit._need_no_selection("A test")
+
     @property
     def df(self) -> int:
         return len(self.matrix)

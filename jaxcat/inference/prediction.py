@@ -194,6 +194,8 @@ def warn_undetermined(what: str, aliased: bool, open_limit: bool) -> None:
 def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | None = None) -> Array:
     """The values, and with `alpha` also the standard errors, lower and upper ends; each outputs by rows."""
     fit = surface.fit
+    if alpha is not None:
+        fit._need_no_selection("A confidence interval")
     if not rows.n_rows:
         return np.zeros((1 if alpha is None else 4, surface.outputs, 0))
     root, critical = (None, 0.0) if alpha is None else (fit._root(), critical_value(alpha, fit._wald_df))

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
+from jaxcat.engine.columns import with_parameters
 from jaxcat.engine.design import Block, Term
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.parameters import Role
+from jaxcat.engine.parameters import ParameterTable, Role
 from jaxcat.errors import ConvergenceError
 from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.runtime.backend import Array
-from jaxcat.solve.estimation import Optimum
+from jaxcat.solve.estimation import Optimum, Problem, solve_from
 from jaxcat.solve.newton import Status
 from jaxcat.solve.restricted import estimate_restricted
 
@@ -156,9 +157,31 @@ def refit(
     return restricted_optimum(thinned, matrix, values, near)
 
 
+def _null_of_lasso(fit: Fitted, every_shape: bool) -> Optimum:
+    """The null model on its own columns alone, since a lasso may have too many for a matrix of all."""
+    fit._check_data()
+    problem, table = fit._problem, fit._parameters
+    held = table.positions(Role.LINK_SHAPE, *[Role.SHAPE] * every_shape)
+    spans = [np.flatnonzero(constant) for constant in table.constants]
+    wanted = np.isin(np.arange(len(table)), np.concatenate([fit._null_positions, *spans]))
+    if (regression := problem.objective.likelihood.regression) is None:
+        likelihood, at = problem.objective.likelihood, np.arange(len(table))
+    else:
+        likelihood, at = with_parameters(regression, wanted | (np.arange(len(table)) == 0))
+    start = np.where(wanted, problem.start, 0.0)
+    start[held] = fit._optimum.theta[held]
+    model, unit = Objective(likelihood, problem.objective.constraints.subset(at)), np.eye(len(at))
+    equal = [unit[np.searchsorted(at, span)] for span in spans]
+    matrix = np.vstack([unit[~wanted[at] | np.isin(at, held)], *(rows[1:] - rows[:1] for rows in equal)])
+    smaller = Problem(model, start[at], ParameterTable(tuple(table[j] for j in at)))
+    return solve_from(smaller, model.restricted(matrix, matrix @ start[at]), start[at], False)
+
+
 def null_optimum(fit: Fitted, every_shape: bool = False) -> Optimum:
     """The unpenalised fit of the null model. It keeps the offset, and holds the link's shapes."""
     slope_terms(fit)  # refuses a model that has no terms
+    if fit._selects:
+        return _null_of_lasso(fit, every_shape)
     matrix, held = keeping(fit), fit._parameters.positions(Role.LINK_SHAPE, *[Role.SHAPE] * every_shape)
     values = np.append(np.zeros(len(matrix)), fit._optimum.theta[held])
     start = fit._optimum.model.to_working(fit._problem.start)

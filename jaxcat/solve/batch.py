@@ -239,6 +239,8 @@ class Batcher:
         objective, first, information = self.objective, members[0], self.information
         if first.n_rows > _MOST_ROWS or len(members) < 2 or not objective.bounds.size:
             return None
+        if objective.selects:
+            return None
         if first.merges_rows:  # its own sweep visits only the distinct kinds of row
             return None
         if first.regression is not None and first.regression.has_sparse_matrix:  # a batch is dense

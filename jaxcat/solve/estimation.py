@@ -9,15 +9,18 @@ import numpy as np
 
 from jaxcat.engine.information import DenseInformation
 from jaxcat.engine.likelihood import Likelihood, along, natural
-from jaxcat.engine.objective import Objective
+from jaxcat.engine.objective import NO_TESTS, Objective
 from jaxcat.engine.parameters import ParameterTable
-from jaxcat.engine.point import Point
+from jaxcat.engine.point import UNASKED, Point, Sweep
+from jaxcat.engine.sparsity import OWN_SOLVER, SparsePenalty
+from jaxcat.errors import ConvergenceError
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.chunks import CHUNK
 from jaxcat.solve.existence import Limit
 from jaxcat.solve.failures import failure
 from jaxcat.solve.newton import Status
+from jaxcat.solve.path import PathSolver, effective_df
 from jaxcat.solve.remedies import REMEDIES, is_known_finite, retreat
 from jaxcat.solve.search import Search
 
@@ -191,8 +194,51 @@ class Optimum:
         return np.where(length > 0, length, 1.0)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseOptimum(Optimum):
+    """The maximum under a lasso. `penalty` is the model's, with the scales of its columns filled in."""
+
+    penalty: SparsePenalty
+
+    @cached_property
+    def loglik(self) -> float:
+        return self.value + float(self.penalty.value(self.theta))
+
+    @cached_property
+    def edf(self) -> float:
+        return effective_df(self.objective, self.penalty, self.z)
+
+    def root_from(self, expected: bool) -> Array:
+        raise ValueError(f"Inference from the information matrix {NO_TESTS}")
+
+
+def _sparse_optimum(problem: Problem, objective: Objective, theta: Array) -> SparseOptimum:
+    if problem.optimizer != "newton":
+        raise ValueError(OWN_SOLVER)
+    solver = PathSolver(objective, theta, problem.parameters, problem.max_iter)
+    try:
+        found = solver.maximum()
+    except ConvergenceError as error:
+        if problem.unravel is not None and error.last_iterate is not None:
+            error.last_iterate = problem.unravel(error.last_iterate)
+        raise
+    value = found.value - solver.penalty.value(found.z)
+    point = Point(found.z, Sweep(value), 0 * found.z, 0.0, UNASKED, np.nan)
+    return SparseOptimum(
+        objective,
+        objective,
+        point,
+        found.z,
+        bounds=found.limits,
+        sweeps=solver.sweeps,
+        penalty=solver.penalty,
+    )
+
+
 def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
     """Maximise `objective` from the working coordinates `w`."""
+    if objective.selects:
+        return _sparse_optimum(problem, objective, w)
     search = Search(problem, expected)
     search.begin(objective, w)
     while not search.has_maximum or retreat(search):

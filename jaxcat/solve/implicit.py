@@ -19,6 +19,7 @@ from jaxcat.engine.point import Point, Sweep, examine
 from jaxcat.runtime.backend import Array, PyTree, known
 from jaxcat.solve.maximise import checked, maximise, run_optimizer, subsample
 from jaxcat.solve.newton import Control, Result, Status, newton
+from jaxcat.solve.proximal import traced_maximum
 
 T = TypeVar("T")
 
@@ -127,6 +128,9 @@ def _search(
             return None
         return subsample(objective if guide is None else replace(objective, likelihood=guide))
 
+    if objective.selects:
+        theta, inverse, status, sweeps = traced_maximum(objective, theta, max_iter)
+        return _Found(theta, jnp.nan * theta.sum(), inverse, jnp.nan * inverse, status, sweeps)
     objective, w, back = _condition(objective, sampled(objective) or objective, theta)
     z, control, sample = objective.free(w), Control(max_iter), sampled(objective)
     rows = objective.likelihood.regression
@@ -205,5 +209,6 @@ def solve(
         loglik = known(found.value, loglik) if objective.penalty is None else loglik
         information = objective.sweep_working(theta, 2, expected).information
         cov = _solved(lambda x: information @ x, found.cov, jnp.eye(len(theta), dtype=theta.dtype))
+        cov = found.cov if objective.selects else cov  # a lasso has none
         theta, loglik, cov = (jnp.where(converged, x, jnp.nan) for x in (theta, loglik, cov))
         return Solution(theta, loglik, cov, converged, found.status, found.theta, found.sweeps)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 def with_basis(objective: Objective, sample: Objective | None, theta: Array) -> Objective:
     """The objective in coordinates that keep their digits, without its aliased columns."""
+    if objective.selects:  # its zeros are those of the parameters themselves
+        return objective
     keep: Array = np.zeros(len(theta), bool)
     if objective.penalty is not None and objective.shrinks:  # a penalty identifies what it curves
         keep = objective.penalty.sweep(objective.likelihood, theta, None).information.diagonal() > 0

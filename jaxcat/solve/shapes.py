@@ -171,9 +171,14 @@ def estimate_with_link(problem: Problem) -> Optimum:
     link = problem.link
     if link is None or not (link.shape or link.is_plain):
         return estimate(problem)
-    rounded = _rounded_tails(link)
+    selects, rounded = problem.objective.selects, _rounded_tails(link)
+    if selects and link.singular:
+        raise ValueError(
+            f"The shape of the {link.name} link may have a maximum on each side of a singular point, and a "
+            "lasso searches only one. Hold the shape with the link's method fixed()."
+        )
     try:
-        optimum = _search(problem, link) if link.shape else estimate(problem)
+        optimum = _search(problem, link) if link.shape and not selects else estimate(problem)
     except ConvergenceError as error:
         if rounded:
             error.args = (f"{error} This may be the cause: {_rounding_advice(link)}",)

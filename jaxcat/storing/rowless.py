@@ -249,6 +249,7 @@ def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
         "root": fit._root(),
         "bread": getattr(fit._sandwich, "information", None) or fit.information,
         "wald_df": fit._wald_df,
+        "selects": fit._selects,
         "ratios": fit._ratio_kinds,
         "figures": figures,
         "summary": summary and {"facts": fit._facts(), "overall": fit._overall(), "notes": _notes(fit)},
@@ -276,7 +277,11 @@ class FitWithoutRows(Fit):
             self._message,
             parameters=table,
             names=table.names,
-            objective=_Absent(self._message, constraints=Constraints(*state["constraints"])),
+            objective=_Absent(
+                self._message,
+                constraints=Constraints(*state["constraints"]),
+                selects=state.get("selects", False),
+            ),
             link=SimpleNamespace(singular=state["singular"], range_of=ranges.get),
             unravel=None if state["estimate"] is None else flatten(state["estimate"])[1].unravel,
         )
@@ -352,7 +357,7 @@ class FitWithoutRows(Fit):
             with np.errstate(all="ignore"):
                 fit = replay(model, {"start": start}, prepare=prepare, solve=self._optimum_of)
         fit = replace(fit, _optimum=self._optimum_of(fit._problem))
-        stored = {"_root": staticmethod(self._root), "_wald_df": self._wald_df}
+        stored = {"_root": staticmethod(self._root), "_wald_df": self._wald_df, "_selects": self._selects}
         fit.__class__ = type(type(fit).__name__, (type(fit),), stored)
         return fit
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxcat.engine import sparse
 from jaxcat.engine.constraints import Constrained
+from jaxcat.fitting.lasso import Lasso
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.ridge import Ridge
 from jaxcat.frames.coding import Coding
@@ -39,6 +40,7 @@ RECORDS: dict[str, Any] = {
     "family": Family,
     "frame": StoredFrame,
     "frequencies": Frequencies,
+    "lasso": Lasso,
     "marked": Marked,
     "regression": Regression,
     "response": Response,

@@ -33,7 +33,7 @@ def _some_columns(block: Block, wanted: Array) -> tuple[Block, Array]:
     return block, np.repeat(contrasts, block.depth)
 
 
-def with_parameters(likelihood: RegressionLikelihood, wanted: Array) -> tuple[RegressionLikelihood, Array]:
+def with_parameters(likelihood: RegressionLikelihood, wanted: Array) -> tuple[RegressionLikelihood, Any]:
     """The likelihood of the parameters in the mask `wanted`, with the others at zero, and their positions.
 
     It also has the shapes, and the parameters that share a column with one that is wanted.
@@ -43,7 +43,7 @@ def with_parameters(likelihood: RegressionLikelihood, wanted: Array) -> tuple[Re
         if not wanted[term.index].any():
             continue
         index = term.index.reshape(-1, term.block.width, term.index.shape[1])
-        block, columns = _some_columns(term.block, wanted[index].any(axis=(0, 2)))
+        block, columns = _some_columns(term.block, np.asarray(wanted[index].any(axis=(0, 2))))
         terms.append(replace(term, block=block, index=index[:, columns].reshape(-1, index.shape[2])))
         kept[terms[-1].index] = True
     moved = np.cumsum(kept) - 1

@@ -50,7 +50,7 @@ def _held_out(fit: Fit, folds: Any, groups: Any, seed: Any) -> list[Array]:
         what = "observations" if groups is None else "groups"
         raise ValueError(f"folds must be from 2 to the number of {what}, {counts.sum():,.0f}, not {folds}.")
     if counts.max() > 1:  # the observations of a row go their own ways, as they would in rows of their own
-        return _split_counts(counts.astype(np.int64), folds, rng)
+        return _split_counts(counts.astype(np.int64), int(folds), rng)
     order, regression = rng.permutation(len(counts)), fit._problem.objective.likelihood.regression
     if are_counts and regression is not None and regression.model.categories:
         order = order[np.argsort(regression.data["y"][order], kind="stable")]  # so that no fold lacks a level
@@ -63,9 +63,9 @@ def _split_counts(counts: Array, folds: int, rng: np.random.Generator) -> list[A
     """Divide frequencies at random among folds of equal size."""
     if counts.sum() >= 1e9:  # beyond NumPy's draws without replacement, and no different from those with
         return list(rng.multinomial(counts, np.full(folds, 1 / folds)).T * 1.0)
-    held = []
+    held: list[Array] = []
     for left in range(folds, 0, -1):
-        drawn = rng.multivariate_hypergeometric(counts, counts.sum() // left)
+        drawn = rng.multivariate_hypergeometric(counts, int(counts.sum()) // left)
         held.append(drawn * 1.0)
         counts = counts - drawn
     return held
@@ -85,7 +85,7 @@ def _fold(fit: Fit, held: Array) -> _Fold:
     rows, others = np.flatnonzero(held), np.flatnonzero(kept)
     train = likelihood.take(others)
     train = train if likelihood.weights is None else train.reweighted(kept[others])
-    return _Fold(train, masses(train).sum() / masses(likelihood).sum(), rows, held[rows])
+    return _Fold(train, float(masses(train).sum() / masses(likelihood).sum()), rows, held[rows])
 
 
 def _refitted(fit: Fit, fold: _Fold, number: int) -> Array:
@@ -103,8 +103,9 @@ def _refitted(fit: Fit, fold: _Fold, number: int) -> Array:
             "or a penalty, or pool rare levels."
         )
     if (lost := np.flatnonzero(optimum.aliased & ~fit._optimum.aliased)).size:
+        names = listed(problem.names[j] for j in lost.tolist())
         warn(
-            f"The rows outside fold {number} say nothing about {listed(problem.names[j] for j in lost)}, "
+            f"The rows outside fold {number} say nothing about {names}, "
             "which is taken as zero there. Pool rare levels, or fit with a penalty.",
             AliasedWarning,
         )

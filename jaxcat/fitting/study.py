@@ -287,8 +287,8 @@ def monte_carlo(
                 draws = [jax.tree.unflatten(shape, each) for each in zip(*leaves, strict=True)][: n - first]
                 solve = solve or _MaximumLikelihood(simulation, draws[0], penalty, n)
                 estimates, se, _, _, status, _ = solve(draws)
-                covered = np.abs(estimates - theta) <= reach * se
-                covered = covered + np.nan if solve.refitter.model.selects else covered  # it has no intervals
+                unknown = np.nan if solve.refitter.model.selects else 0.0  # a lasso has no intervals
+                covered = (np.abs(estimates - theta) <= reach * se) + unknown
             else:
                 estimates, covered = out["estimate"], np.full_like(out["estimate"], np.nan)
                 status = np.where(np.isfinite(estimates).all(axis=1), OK, "estimate not finite")

@@ -173,7 +173,7 @@ def _null_of_lasso(fit: Fitted, every_shape: bool) -> Optimum:
     model, unit = Objective(likelihood, problem.objective.constraints.subset(at)), np.eye(len(at))
     equal = [unit[np.searchsorted(at, span)] for span in spans]
     matrix = np.vstack([unit[~wanted[at] | np.isin(at, held)], *(rows[1:] - rows[:1] for rows in equal)])
-    smaller = Problem(model, start[at], ParameterTable(tuple(table[j] for j in at)))
+    smaller = Problem(model, start[at], ParameterTable(tuple(table[j] for j in at.tolist())))
     return solve_from(smaller, model.restricted(matrix, matrix @ start[at]), start[at], False)
 
 

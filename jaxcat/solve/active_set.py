@@ -69,7 +69,7 @@ class ActiveSetSearch:
     def __init__(self, model: Expansion, penalty: SparsePenalty, free: Array, negligible: Scalar) -> None:
         self.model, self.penalty, self.free, self.negligible = model, penalty, free, negligible
         self.ops = backend_of(model.z)
-        size = abs(model.curvature.diagonal)
+        size = self.ops.xp.abs(model.curvature.diagonal)
         self.size = self.ops.xp.where(size > 0, size, 1.0)
         self.kinked, self.squares, self.ridge = penalty.thresholds > 0, penalty.scales**2, penalty.curvature
 

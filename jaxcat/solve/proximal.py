@@ -62,7 +62,7 @@ class ProximalNewton:
     def _resolution(self, base: Expansion) -> Scalar:
         """The decrement under which one more step gives all digits, or is mere rounding."""
         scale = abs(base.value)
-        rounding = (10 * self.eps) ** 2 * (abs(base.curvature.diagonal) @ base.z**2 + scale)
+        rounding = (10 * self.eps) ** 2 * (self.ops.xp.abs(base.curvature.diagonal) @ base.z**2 + scale)
         return self.eps**0.8 * self.ops.xp.minimum(scale, 1.0) + rounding
 
     def _is_finite(self, point: Expansion) -> Scalar:
@@ -78,8 +78,8 @@ class ProximalNewton:
         """Plan the step from `base`, and judge whether that is the maximum."""
         xp, penalty, settings = self.ops.xp, self.penalty, self.settings
         proposal = self.propose(base, base.z, damping)
-        step = abs(proposal.x - base.z)
-        is_far = (step * settings.units > self.eps**0.2) & (step > 1e-3 * abs(base.z))
+        step = xp.abs(proposal.x - base.z)
+        is_far = (step * settings.units > self.eps**0.2) & (step > 1e-3 * xp.abs(base.z))
         drifting = is_far & (penalty.thresholds == 0) & (penalty.ridge == 0)
         decrement, resolution = 2 * proposal.gain * (1 + proposal.damping), self._resolution(base)
         at_noise_floor = (decrement <= 1e3 * resolution) & (proposal.gain >= state.proposal.gain)

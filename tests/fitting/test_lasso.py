@@ -1,4 +1,4 @@
-"""The lasso, its paths and cross-validation: against glmnet, a convex solver, and the optimality conditions."""
+"""The lasso, paths and cross-validation, against glmnet, a convex solver and the optimality conditions."""
 
 import pickle
 

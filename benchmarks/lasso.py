@@ -34,7 +34,7 @@ def glmnet(x, y, lambdas, threshold):
         found = run_r(f"""
             suppressMessages(library(glmnet))
             file <- file("{path.as_posix()}", "rb")
-            v <- lapply(c({", ".join(str(len(part)) for part in parts)}), function(k) readBin(file, "double", k))
+            v <- lapply(c{tuple(map(len, parts))}, function(k) readBin(file, "double", k))
             close(file)
             n <- length(v[[1]]); x <- {design}
             invisible(glmnet(x[1:500, ], v[[1]][1:500], "binomial", nlambda = 2))

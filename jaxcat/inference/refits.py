@@ -105,6 +105,8 @@ class Refitter:
         starts = np.broadcast_to(starts, (count, starts.shape[-1]))
         params, se = np.full((2, count, len(self.needed)), np.nan)
         w, value, status = starts.copy(), np.full(count, np.nan), np.full(count, OK, object)
+        link = self.problem.link
+        batched &= link is None or not (link.shape and link.is_density)  # each member needs its own table
         found, done, optima = (
             self.batcher.solve(members, starts) if batched else None,
             np.zeros(count, bool),

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.constraints import Constrained
-from jaxcat.links import quadrature, quantiles
+from jaxcat.links import quantiles
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
+from jaxcat.links.quadrature import Tabulated
 from jaxcat.links.support import level_outside
+from jaxcat.links.tabulation import is_accurate
 from jaxcat.runtime.backend import Array, Scalar, known
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
@@ -95,6 +97,11 @@ class Link:
         """Whether the link is given as a mean or a cdf, which rounds to 1 in the upper tail."""
         return bool({"inverse", "cdf"} & set(self.functions))
 
+    @property
+    def is_density(self) -> bool:
+        """Whether the link is given by its density, so that its tails are read from a table."""
+        return "logpdf" in self.functions
+
     def range_of(self, name: str) -> tuple[float, float]:
         """The bounds of a shape."""
         value = self.shape[name]
@@ -136,7 +143,7 @@ class Link:
                 "A link must be written with jax.numpy, not numpy or math, and with jnp.where in place of "
                 'if. It maps the predictor to the mean. For a standard link give its name, as link="log".'
             ) from error
-        if "logpdf" in link.functions:
+        if link.is_density:
             if problem := link.integration_problem(link.start):
                 raise ValueError(problem)
         elif not link.shape and len(link.functions) == 1 and "log_tails" not in link.functions:
@@ -161,18 +168,26 @@ class Link:
 
     def integration_problem(self, shape: Mapping[str, float]) -> str | None:
         """Why a pure link's density gives no distribution at these shapes, if it does not."""
-        mesh, table = _surveyed(self.functions["logpdf"], tuple(shape.items()), jnp.result_type(float))
-        if not -1e6 < table[0, 2] < 1e6:
+        error = self._tabulated(shape).table.error
+        if np.isnan(error):
             return (
                 f"The {self.name} link's density has no finite, positive integral. "
                 "logpdf= takes the logarithm of a density, which must fall to -inf in both tails."
             )
-        if mesh.error @ np.exp(mesh.mass - table[0, 2]) > np.finfo(table.dtype).eps ** 0.5:
+        if not is_accurate(error):
             return (
                 f"The {self.name} link's density has too many kinks, jumps or poles to be integrated "
                 "accurately. Give its logcdf= or logsf= instead."
             )
         return None
+
+    def _tabulated(self, shape: Mapping[str, Any]) -> Tabulated:
+        """A density's distribution. Held shapes are passed like the others, so they share a compilation."""
+        logpdf = self.functions["logpdf"]
+        while isinstance(logpdf, _Held):
+            shape = {**dict(logpdf.held), **shape}
+            logpdf = logpdf.function
+        return Tabulated.of(logpdf, shape, self.pure)
 
     def _call(self, kind: str, eta: Array, shape: Mapping[str, Array]) -> Any:
         return self.functions[kind](jnp.asarray(eta, float), **shape)
@@ -188,16 +203,13 @@ class Link:
         kinds, eta = self.functions, jnp.asarray(eta, float)
         if "log_tails" in kinds:
             return self._call("log_tails", eta, shape)
-        if "logpdf" in kinds:
-            constant = self.pure and not self.shape
-            table = _surveyed(kinds["logpdf"], (), eta.dtype) if constant else None
-            low, high = quadrature.log_tails(kinds["logpdf"], eta, shape, table)
-            return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
+        if self.is_density:
+            return self.tails_at(**shape)(eta, lower, upper)
         if self.symmetric:
             return self._reflected(eta, jnp.where(eta < 0, lower, upper))
         if "logcdf" in kinds and "logsf" in kinds:
-            low, high = jnp.where(lower, eta, 0.0), jnp.where(upper, eta, 0.0)
-            low, high = level_outside(kinds["logcdf"], low, shape), level_outside(kinds["logsf"], high, shape)
+            low = level_outside(kinds["logcdf"], jnp.where(lower, eta, 0.0), shape)
+            high = level_outside(kinds["logsf"], jnp.where(upper, eta, 0.0), shape)
             return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
         if "logcdf" in kinds:
             return _with_complement(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
@@ -205,6 +217,12 @@ class Link:
             high, low = _with_complement(self._without_flat_slopes(eta, shape, upper, lower), upper, lower)
             return low, high
         return _logs(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
+
+    def tails_at(self, **shape: Array) -> Callable[..., tails.Tails]:
+        """`log_tails` at these shapes, for several calls. A density is then integrated only once."""
+        if self.is_density:
+            return self._tabulated(shape).log_tails
+        return functools.partial(self.log_tails, **shape)
 
     def _without_flat_slopes(
         self, eta: Array, shape: Mapping[str, Array], own: Scalar, other: Scalar
@@ -272,6 +290,10 @@ class Link:
             mean, shape = np.array(mean, float), {name: float(value) for name, value in shape.items()}
             if self.forward is not None:
                 return np.asarray(self.forward(mean, **shape))
+            if self.is_density:
+                law = self._tabulated(shape)
+                found = quantiles.search(lambda eta: np.exp(law.host_tails(eta)[0]), mean.ravel())
+                return found.reshape(mean.shape)
             row, values = static(_mean_of_row, self.frozen()), np.array([shape[name] for name in self.shape])
             found = quantiles.search(
                 lambda eta: run_rows(row, eta[None], values, {}, None, SMALL_CHUNK)[0], mean.ravel()
@@ -305,15 +327,6 @@ def _mean_of_row(link: Link, eta: Array, shape: Array, data: Any) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _curves(link: Link, eta: Array, shape: Mapping[str, Array]) -> tuple[Array, Array]:
     return jax.jvp(jax.vmap(lambda x: link.mean(x, **shape)), (eta,), (jnp.ones_like(eta),))
-
-
-@functools.lru_cache(maxsize=64)
-def _surveyed(logpdf: Function, shape: tuple[tuple[str, float], ...], dtype: Any) -> Any:
-    """The quadrature's table as NumPy arrays, so that a density without shapes is integrated only once."""
-    values = {name: np.asarray(value, dtype) for name, value in shape}
-    return jax.device_get(
-        jax.jit(functools.partial(quadrature.survey, logpdf)).lower(values).compile()(values)
-    )
 
 
 def _logs(p: Array, own: Scalar, other: Scalar) -> tails.Tails:

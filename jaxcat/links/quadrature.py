@@ -1,195 +1,257 @@
-"""Both log tails of a distribution from its log-density, which need not be normalised.
+"""A distribution from its log-density, which need not be normalised.
 
-The line is cut into panels that widen geometrically from 0, and a panel is halved for as long as it is not
-resolved. That finds a peak or a kink wherever it is. The panels' masses, summed from either end, make a
-table that depends on the shapes alone, so a row adds only the stretch from its own point to the next knot.
+For each value of the shapes one table holds the log of the nearer tail and its first two derivatives, as
+polynomials (see `tabulation`). A row only reads that table, so its code is the same for every density.
 """
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
-from jaxcat.runtime.backend import Array, PyTree
-from jaxcat.runtime.precision import standard_promotion
-from jaxcat.special.elementary import log1mexp
+from jaxcat.links.tabulation import PANELS, REACH, SIDE, Table, table_like, table_on, tabulate
+from jaxcat.runtime.backend import Array, PyTree, Scalar, backend_of
+from jaxcat.runtime.freeze import Frozen, freeze
+from jaxcat.runtime.kernels import QUICK_TO_COMPILE
+from jaxcat.runtime.precision import callers_precision
+from jaxcat.runtime.shared import shared
+from jaxcat.runtime.traces import digest
+from jaxcat.special.panels import log_zero
 from jaxcat.special.tails import Tails, by_side
 
-Density = Callable[[Array], Array]
-Shape = dict[str, Array]
-
-# JAX remembers the precision of a captured array by its identity, so each use takes a copy.
-_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(20)
-_NODES, _WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
-_POSITIVE = np.r_[1.0, 4.0, 16.0, 64 * 7.0 ** np.arange(21)]
-_KNOTS = np.r_[-_POSITIVE[::-1], 0.0, _POSITIVE]
-_PANELS = 208
-_FALL = 36.0  # a log-density that has fallen by this much adds nothing more
+_BLOCK = 3072  # the points in one call of a compiled density, which are enough for the first panels
+_NEGLIGIBLE = -36.0
+_one_at_a_time = threading.Lock()  # the threads of a sweep all ask for the same table
 
 
-def _floor() -> float:
-    """The stand-in for `log(0)`, which can still be squared."""
-    return -(float(jnp.finfo(jnp.result_type(float)).max) ** (1 / 3))
+def is_traced(*values: PyTree) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values))
 
 
-def _floored(logpdf: Callable[..., Array], shape: Shape) -> Density:
-    """The log-density of an array of points. NaN, as from overflow or outside a support, is no mass."""
+def _evaluate(logpdf: Frozen, values: Array, points: Array) -> Array:
+    """The fields of `panels.Density` at an array of `points`."""
 
-    def density(x: Array) -> Array:
-        value = jax.vmap(lambda x: logpdf(x, **shape))(x.ravel()).reshape(x.shape)
-        return jnp.where(value > _floor(), value, _floor())
+    def slopes(values: Array, x: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        value, (slope, first) = jax.value_and_grad(logpdf, (0, 1))(x, values)
+        return first, (value, slope, first)
 
-    return density
+    def at(x: Array) -> Array:
+        second, (value, slope, first) = jax.jacfwd(slopes, has_aux=True)(values, x)
+        return jnp.concatenate([value[None], slope[None], first, *(second[j, j:] for j in range(len(first)))])
 
-
-def _stretch(density: Density, a: Array, b: Array) -> tuple[Array, Array]:
-    """The part of `[a, b]` that holds its mass, as a start and a signed length. Far out it is one end."""
-    low, high = lax.stop_gradient((a, b))
-    inward = jnp.array([1.0, -1.0])
-    ends = jnp.where(inward > 0, low, high) + 1e-6 * (high - low) * inward
-    heights, slopes = jax.jvp(density, (ends,), (inward,))
-    first = heights[0] >= heights[1]
-    end, height, rate, sign = (jnp.where(first, v[0], v[1]) for v in (ends, heights, -slopes, inward))
-    reach, drop = _FALL / jnp.where(rate > 0, rate, 1.0), rate * (high - low)
-    steep = (drop > _FALL) & ((density(end + sign * reach) < height - 0.8 * _FALL) | (drop > 1e8))
-    return jnp.where(first, a, b), sign * jnp.where(steep, lax.stop_gradient(reach), b - a)
+    return jax.vmap(at, out_axes=1)(points.ravel()).reshape(-1, *points.shape)
 
 
-def _log_integral(values: Array, length: Array) -> Array:
-    """Gauss-Legendre, from the logarithms at the nodes of each stretch."""
-    top = lax.stop_gradient(values.max(axis=1))
-    total = jnp.exp(values - top[:, None]) @ jnp.array(_WEIGHTS.copy())
-    return jnp.where(length != 0, top + jnp.log(total) + jnp.log(jnp.abs(length)), _floor())
+_compiled = jax.jit(_evaluate, compiler_options=QUICK_TO_COMPILE)
 
 
-def _nodes(start: Array, length: Array) -> Array:
-    return start[..., None] + length[..., None] * jnp.array(_NODES.copy())
+@dataclass(frozen=True)
+class _ByValue:
+    """A density at some shapes, as the key of a cache."""
+
+    key: Any
+    logpdf: Frozen = jax.tree.static(compare=False)
+    values: Array = jax.tree.static(compare=False)
 
 
-class Mesh(NamedTuple):
-    """Panels from `lower` to `upper` in order, each with its stretch, log `mass` and the `error` of that."""
+@functools.lru_cache(maxsize=32)
+def _host_table(density: _ByValue) -> Table:
+    def evaluate(points: Array) -> Array:
+        blocks = np.resize(points, (math.ceil(points.size / _BLOCK), _BLOCK))
+        found = np.hstack([_compiled(density.logpdf, density.values, block) for block in blocks])
+        return found[:, : points.size].reshape(-1, *points.shape)
 
-    lower: Array
-    upper: Array
-    start: Array
-    length: Array
-    mass: Array
-    error: Array
-
-
-def _mesh(density: Density) -> Mesh:
-    def urgency(panels: Array) -> Array:
-        # The root makes a light panel count for more than its mass, since tails need relative accuracy.
-        mesh = Mesh(*panels.T)
-        return jnp.where(mesh.error > 1, 2.0, mesh.error * jnp.exp((mesh.mass - mesh.mass.max()) / 2))
-
-    def split(state: PyTree) -> PyTree:
-        panels, urgent, used = state
-        worst = urgent.argmax()
-        # The two halves, their left halves, and their right halves.
-        shares = np.array([[0, 2, 0, 2, 1, 3], [2, 4, 1, 3, 2, 4]]) / 4
-        a, b = panels[worst, 0] * (1 - shares) + panels[worst, 1] * shares
-        start, length = jax.vmap(functools.partial(_stretch, density))(a, b)
-        mass = _log_integral(density(_nodes(start, length)), length)
-        error = jnp.minimum(jnp.abs(jnp.logaddexp(mass[2:4], mass[4:]) - mass[:2]), 1.0)
-        halves = jnp.stack([a[:2], b[:2], start[:2], length[:2], mass[:2], error], axis=1)
-        panels = jnp.where(np.arange(_PANELS)[:, None] > worst, jnp.roll(panels, 1, axis=0), panels)
-        panels = lax.dynamic_update_slice_in_dim(panels, halves, worst, 0)
-        return panels, urgency(panels), used + 1
-
-    # The first panels have not been assessed, which an error of 2 marks. The spare ones are empty.
-    edges, count = np.pad(_KNOTS, (0, _PANELS + 1 - len(_KNOTS)), "edge"), len(_KNOTS) - 1
-    error = 2.0 * (np.arange(_PANELS) < count)
-    panels = jnp.array(
-        np.c_[edges[:-1], edges[1:], np.zeros((_PANELS, 2)), np.full(_PANELS, _floor()), error]
-    )
-    tolerance = 50 * jnp.finfo(panels.dtype).eps
-    panels, _, _ = lax.while_loop(
-        lambda state: (state[1].max() > tolerance) & (state[2] < _PANELS),
-        split,
-        (panels, jnp.array(error), count),
-    )
-    return Mesh(*panels.T)
+    with jax.core.eval_context(), np.errstate(all="ignore"):
+        return tabulate(evaluate, len(density.values), density.values)
 
 
-def _table(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh) -> Array:
-    """For each panel, the log masses below it and above it, and the log of the whole mass."""
-    edges = np.repeat([[_KNOTS[0] / 2, _KNOTS[0]], [_KNOTS[-1] / 2, _KNOTS[-1]]], 10, axis=1)
-    values = _floored(logpdf, shape)(jnp.concatenate([_nodes(mesh.start, mesh.length), edges]))
-    # Beyond the last knots only a power law has any mass left.
-    inner, outer = values[-2:, 0], values[-2:, -1]
-    power = jnp.where(outer > _floor(), (inner - outer) / math.log(2) - 1, 1.0)
-    beyond = outer + math.log(_KNOTS[-1]) - jnp.log(jnp.where(power > 1e-4, power, jnp.nan))
-    masses = jnp.concatenate([beyond[:1], _log_integral(values[:-2], mesh.length), beyond[1:]])
-    # Each sum is relative to its own largest term. As one matrix, the sums serve every derivative.
-    i, j = jnp.arange(2 * _PANELS + 1)[:, None], jnp.arange(_PANELS + 2)
-    level = lax.stop_gradient(masses)
-    terms = jnp.where(
-        jnp.where(i < _PANELS, j <= i, (j > i - _PANELS + 1) | (i == 2 * _PANELS)), level, -jnp.inf
-    )
-    top = terms.max(axis=1)
-    sums = top + jnp.log(jnp.exp(terms - top[:, None]) @ jnp.exp(masses - level))
-    return jnp.stack([sums[:_PANELS], sums[_PANELS:-1], jnp.full(_PANELS, sums[-1])], axis=1)
+def _table(logpdf: Frozen, values: Array) -> Table:
+    if isinstance(values, np.ndarray):
+        with _one_at_a_time:
+            return _host_table(_ByValue((logpdf, digest(values)), logpdf, values.copy()))
+    return tabulate(functools.partial(_evaluate, logpdf, values), len(values), values)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-@standard_promotion()
-def _look_up(table: Callable[[Array, Mesh], Array], values: Array, mesh: Mesh, row: Array) -> Array:
-    """A row of a table. Its derivatives are tables too; reverse mode would build one for each row of data."""
-    return table(values, mesh)[row]
+def _panel(table: Table, x: Array) -> Array:
+    """The number of the panel that holds each `x`, in two steps."""
+    knots, x = table.knots.reshape(SIDE, SIDE), x[..., None]
+    coarse = (knots[1:, 0] <= x).sum(axis=-1, dtype=np.uint32)
+    return coarse * SIDE + (knots[:, 1:][coarse] <= x).sum(axis=-1, dtype=np.uint32)
 
 
-@_look_up.defjvp
-@standard_promotion()
-def _look_up_jvp(table: Callable[[Array, Mesh], Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _look_up(table, *primals), (_look_up(jax.jacfwd(table), *primals) * tangents[0]).sum(axis=-1)
+def _jets(table: Table, panel: Array, x: Array) -> Array:
+    """The polynomials of a `panel` at `x`."""
+    frame, terms = table.frames[panel], table.powers[panel]
+    t = ((x - frame[..., 0]) * frame[..., 1])[..., None, None]
+    while terms.shape[-2] > 1:  # Estrin's scheme
+        pairs = terms.reshape(*terms.shape[:-2], -1, 2, terms.shape[-1])
+        terms, t = pairs[..., 0, :] + t * pairs[..., 1, :], t * t
+    return terms[..., 0, :]
 
 
-@standard_promotion()
-def survey(logpdf: Callable[..., Array], shape: Shape) -> tuple[Mesh, Array]:
-    """The mesh and the table at these shapes, without derivatives in them."""
-    shape = lax.stop_gradient(shape)
-    mesh = lax.stop_gradient(_mesh(_floored(logpdf, shape)))
-    return mesh, _table(logpdf, shape, mesh)
+class _Place(NamedTuple):
+    """All that the derivatives at one point need, besides that point and the shapes."""
+
+    logpdf: Any
+    table: Table
+    panel: Array
+    jets: Array
 
 
-def _tails_at(logpdf: Callable[..., Array], shape: Shape, mesh: Mesh, table: Array, x: Array) -> Tails:
-    fixed, heaviest = _floored(logpdf, lax.stop_gradient(shape)), mesh.mass.argmax()
-    inside = (mesh.lower[heaviest] + mesh.upper[heaviest]) / 2
-    side = x - mesh.lower[(table[:, 0] < table[:, 1]).sum()]
-    below, given, x = side < 0, x, jnp.clip(x, _KNOTS[0] * 0.99, _KNOTS[-1] * 0.99)
-    # The stretch towards the nearer tail is never empty, so a kink at a knot has one-sided derivatives.
-    row = jnp.where(below, mesh.upper < x, mesh.upper <= x).sum(dtype="int32")
-    if shape:
-        values = jnp.stack(list(shape.values()))
-        entry = _look_up(lambda v, m: _table(logpdf, dict(zip(shape, v, strict=True)), m), values, mesh, row)
-    else:
-        entry = table[row]
-    alive = fixed(lax.stop_gradient(x)) > _floor()
-    ends = jnp.where(below, mesh.lower[row], x), jnp.where(below, x, mesh.upper[row])
-    start, length = _stretch(fixed, *(jnp.where(alive, end, inside) for end in ends))
-    part = jnp.where(alive, _floored(logpdf, shape)(_nodes(start, length)), _floor())
-    rest = jnp.where(below, entry[0], entry[1])
-    top = lax.stop_gradient(jnp.maximum(part.max(), rest))
-    mass = jnp.exp(rest - top) + jnp.abs(length) * (jnp.exp(part - top) * jnp.array(_WEIGHTS.copy())).sum()
-    near = top + jnp.log(mass) - entry[2]
-    # Past the last knot, a tail that still has mass is unknown.
-    unknown = jnp.isnan(x) | ((given != x) & (near > -_FALL))
-    near = jnp.where(jnp.isinf(given), _floor(), near + jnp.where(unknown, jnp.nan, 0.0))
-    return by_side(side, jnp.where(near < _floor() / 2, -jnp.inf, near), log1mexp(near))
+def _entries(count: int, in_x: int, in_shapes: int) -> Array:
+    """Where the jets have the derivatives of these orders, which add up to two at most."""
+    size = count + 1
+    hessian = np.zeros((size, size), np.int32)
+    hessian[np.triu_indices(size)] = 1 + size + np.arange(size * (size + 1) // 2)
+    all_of_order: Any = [np.int32(0), np.arange(1, 1 + size, dtype=np.int32), np.maximum(hessian, hessian.T)]
+    return all_of_order[in_x + in_shapes][(0,) * in_x + (slice(1, None),) * in_shapes]
 
 
-@standard_promotion()
-def log_tails(logpdf: Callable[..., Array], x: Array, shape: Shape, known: Any = None) -> Tails:
-    """`log F(x)` and `log(1 - F(x))` for the density proportional to `exp(logpdf(x, **shape))`.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@callers_precision()
+def _derivative(in_x: int, in_shapes: int, x: Array, values: Array, place: _Place) -> Array:
+    """A derivative of the tabulated function, with an axis for each order in the shapes `values`.
 
-    `known` is the `survey`, if the caller has it.
+    Beyond the second, those in `x` are the polynomials' own, and those in the shapes differentiate the table.
     """
-    shape = {name: jnp.asarray(value, float) for name, value in shape.items()}
-    mesh, table = survey(logpdf, shape) if known is None else jax.tree.map(jnp.array, known)
-    return jnp.vectorize(functools.partial(_tails_at, logpdf, shape, mesh, table))(x)
+    held_shapes = min(in_shapes, 2)
+    held_x = min(in_x, 2 - held_shapes)
+    entries = _entries(len(values), held_x, held_shapes)
+    if in_x + in_shapes <= 2:
+        return jnp.stack([place.jets[j] for j in entries.ravel().tolist()]).reshape(entries.shape)
+
+    def read(x: Array, values: Array) -> Array:
+        table = place.table
+        if in_shapes > 2:
+            table = table_on(table.knots, functools.partial(_evaluate, place.logpdf, values), len(values))
+        return _jets(table, place.panel, x)[entries]
+
+    for argument in [0] * (in_x - held_x) + [1] * (in_shapes - held_shapes):
+        read = jax.jacfwd(read, argument)
+    return read(x, values)
+
+
+@functools.partial(_derivative.defjvp, symbolic_zeros=True)
+@callers_precision()
+def _derivative_jvp(in_x: int, in_shapes: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value, terms = _derivative(in_x, in_shapes, *primals), []
+    if not isinstance(tangents[0], SymbolicZero):
+        terms.append(_derivative(in_x + 1, in_shapes, *primals) * tangents[0])
+    if not isinstance(tangents[1], SymbolicZero) and tangents[1].size:
+        terms.append((_derivative(in_x, in_shapes + 1, *primals) * tangents[1]).sum(axis=-1))
+    return value, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(value)
+
+
+def _look_up(table: Table, x: Array) -> tuple[Array, Array, Array, Array]:
+    """The panel of `x`, its sign, the jets there, and whether the nearer tail is zero."""
+    xp, inside = backend_of(x).xp, x.clip(-0.99 * REACH, 0.99 * REACH)
+    panel = _panel(table, inside)
+    jets = _jets(table, panel, inside)
+    # Past the last knot, a tail that still has mass is unknown.
+    unknown = (inside != x) & ~xp.isinf(x) & ~(jets[..., 0] < _NEGLIGIBLE)
+    # XLA would evaluate the polynomials again for each use, but it never repeats a division.
+    jets = jets / xp.where(unknown, np.nan, 1.0)[..., None]
+    return panel, table.frames[panel][..., 2], jets, xp.isinf(x) | (jets[..., 0] < log_zero(x.dtype) / 2)
+
+
+_look_up_once = jax.jit(_look_up)
+
+
+def _freeze(
+    logpdf: Callable[..., Array], layout: tuple[tuple[str, tuple[int, ...]], ...], dtype: Any
+) -> Frozen:
+    """`logpdf` as a function of a point and of one vector, which holds the shapes of the `layout`."""
+    ends = np.cumsum([0, *(math.prod(dims) for _, dims in layout)]).tolist()
+
+    def flat(x: Array, values: Array) -> Array:
+        shape = {name: values[a:b].reshape(dims) for (name, dims), a, b in zip(layout, ends, ends[1:])}  # noqa: B905
+        return jnp.asarray(logpdf(x, **shape), dtype)
+
+    return freeze(flat, np.zeros((), dtype), np.zeros(ends[-1], dtype))
+
+
+_freeze_pure = functools.lru_cache(maxsize=64)(_freeze)
+
+
+def _with_closure_as_shapes(logpdf: Frozen, values: Array) -> tuple[Frozen, Array]:
+    """Move the traced numbers that a density closes over to the end of its shapes."""
+    traced = {
+        i: x for i, x in enumerate(logpdf.consts) if is_traced(x) and jnp.issubdtype(x.dtype, jnp.floating)
+    }
+    if not traced:
+        return logpdf, values
+    joined, split = ravel_pytree((values, traced))
+
+    def opened(x: Array, joined: jax.Array) -> Array:
+        values, given = split(joined)
+        return replace(logpdf, consts=tuple(given.get(i, c) for i, c in enumerate(logpdf.consts)))(x, values)
+
+    return freeze(opened, np.zeros((), joined.dtype), joined), joined
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated:
+    """The distribution whose density is proportional to `exp(logpdf(x, values))`, with its `table`."""
+
+    logpdf: Frozen
+    values: Array
+    table: Table
+
+    @classmethod
+    @callers_precision()
+    def of(cls, logpdf: Callable[..., Array], shape: Mapping[str, Any], pure: bool) -> Self:
+        """That of `logpdf(x, **shape)`. The table is in NumPy, unless something is traced."""
+        dtype, names, xp = jnp.result_type(float), sorted(shape), jnp if is_traced(shape) else np
+        arrays = [xp.asarray(shape[name], dtype) for name in names]
+        layout = tuple((name, x.shape) for name, x in zip(names, arrays, strict=True))
+        values = xp.concatenate([np.zeros(0, dtype), *(x.ravel() for x in arrays)])
+        frozen = (_freeze_pure if pure else _freeze)(logpdf, layout, dtype)
+        frozen, values = _with_closure_as_shapes(frozen, values)
+        if is_traced(frozen, values):
+            return cls(frozen, values, shared(_table, table_like(len(values), dtype), frozen, values))
+        table, count = _table(frozen, np.asarray(values)), len(values)
+        in_x_alone = [int(_entries(count, order, 0)) for order in range(3)]
+        return cls(frozen, values, table._replace(powers=table.powers[..., in_x_alone]))
+
+    def _at(self, x: Array, panel: Scalar, jets: Array) -> Array:
+        """The tabulated function with all its derivatives, given its `jets`."""
+        if isinstance(self.table.powers, np.ndarray):  # there are no shapes to differentiate in
+            return _derivative(0, 0, x, np.zeros(0, x.dtype), _Place(None, self.table, panel, jets))
+        place = _Place(lax.stop_gradient(self.logpdf), self.table, panel, jets)
+        return _derivative(0, 0, x, self.values, place)
+
+    def _tails_at(self, x: Array) -> Tails:
+        panel, sign, jets, empty = _look_up_once(self.table, lax.stop_gradient(x))
+        near = self._at(x, panel, jets)
+        small, large = jnp.where(empty, -jnp.inf, near), jnp.where(empty, 0.0, jnp.log1p(-jnp.exp(near)))
+        return by_side(-sign, small, large)
+
+    @callers_precision()
+    def log_tails(self, x: Array, lower: Scalar = True, upper: Scalar = True) -> Tails:
+        """`log F(x)` and `log(1 - F(x))`, with zero for a tail that the masks do not ask for."""
+        x = jnp.asarray(x, float)
+        low, high = jnp.vectorize(self._tails_at)(x) if x.ndim else self._tails_at(x)
+        return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
+
+    @callers_precision()
+    def log_density(self, x: Array) -> Array:
+        """The normalised log-density, which is minus infinity outside the support."""
+        total = self._at(jnp.zeros((), x.dtype), np.uint32(PANELS), self.table.powers[PANELS, 0])
+        log = jnp.vectorize(lambda x: self.logpdf(x, self.values))(x)
+        return jnp.where(jnp.isnan(log) & ~jnp.isnan(x), -jnp.inf, log) - total
+
+    def host_tails(self, x: Array) -> Tails:
+        """`log_tails` in NumPy, which compiles nothing."""
+        _, sign, jets, empty = _look_up(self.table, x)
+        small = np.where(empty, -np.inf, jets[..., 0])
+        large = np.log1p(-np.exp(small))
+        return np.where(sign > 0, small, large), np.where(sign > 0, large, small)

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxcat.runtime.backend import RUNS, Array, PyTree
 from jaxcat.runtime.chunks import CHUNK, aligned, chunks_of
 from jaxcat.runtime.logarithms import with_quick_logs
 from jaxcat.runtime.row_functions import RowFunction, row_parts
+from jaxcat.runtime.shared import sharing_on_host
 from jaxcat.runtime.threads import jit_in_thread
 
 SMALL_CHUNK = 512
@@ -21,7 +23,7 @@ SMALL_CHUNK = 512
 _BLOCK = 256
 _CACHED_VALUES = 480_000
 # On small data the compilation is the whole cost, and JAX 0.10 has settings that halve it.
-_QUICK_TO_COMPILE = (
+QUICK_TO_COMPILE = (
     {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
     if jax.__version_info__ < (0, 11)
     else None
@@ -60,7 +62,7 @@ def _kernel(
         weights = packed[slots] if weighted else None
         return row_parts(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), weights)
 
-    def in_blocks(packed: Array, *shape: Array) -> list[Array]:
+    def in_blocks(parts: Callable[..., list[Array]], packed: Array, *shape: Array) -> list[Array]:
         # Each output has its cost, but XLA does not vectorise many that it has fused into a concatenation.
         block = jax.jit(lambda *args: [jnp.concatenate(parts(*args))] if slots < 4 else parts(*args))
 
@@ -73,7 +75,12 @@ def _kernel(
         outs = [jnp.zeros((out.shape[0], packed.shape[1]), out.dtype) for out in like]
         return lax.fori_loop(np.int32(0), packed[-1, 0].astype(np.int32), fill, outs)
 
-    return jit_in_thread(in_blocks, _QUICK_TO_COMPILE) if small else jit_in_thread(with_quick_logs(parts))
+    def compiled(parts: Callable[..., list[Array]]) -> Any:
+        if small:
+            return jit_in_thread(functools.partial(in_blocks, parts), QUICK_TO_COMPILE)
+        return jit_in_thread(with_quick_logs(parts))
+
+    return sharing_on_host(parts, compiled, _BLOCK if small else None)
 
 
 class Runner:

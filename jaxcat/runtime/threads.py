@@ -88,7 +88,7 @@ def _limit_in_environment() -> int:
     return max(int(text), 1) if text.isdigit() else CORES
 
 
-def _caches_on_disk() -> bool:
+def caches_on_disk() -> bool:
     """Whether the user has turned JAX's persistent compilation cache on."""
     settings = jax.config.values
     return bool(settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"])
@@ -103,7 +103,7 @@ def jit_in_thread(function: Callable[..., list[Array]], options: dict[str, Any] 
     """
 
     def in_thread(*args: Any) -> list[Array]:
-        if _caches_on_disk():
+        if caches_on_disk():
             return function(*args)
         first, *rest = function(*args)
         nothing = np.zeros(0, first.dtype)

@@ -31,8 +31,9 @@ def interval_loglik(
     both = ~first & ~last
     # A plain cdf knows no more of the upper tail than of the lower, and rounds it to zero much sooner.
     high = last if link.is_plain and not link.symmetric else last | (both & (lower + upper > 0))
+    log_tails = link.tails_at(**shape)
     near, far = (
-        jnp.where(high, *link.log_tails(end, ~high, high, **shape)[::-1])
+        jnp.where(high, *log_tails(end, ~high, high)[::-1])
         for end in (jnp.where(high, lower, upper), jnp.where(high, upper, lower))
     )
     if link.support_may_end:  # beyond its end there is nothing to take away

@@ -85,6 +85,117 @@ def test_categories():
     close(jc.plot.categories(fit, stacked=True).collections[-1].get_paths()[0].vertices[:, 1].max(), 1)
 
 
+def test_categories_by_one_variable_and_at_others():
+    cells = {
+        "x": np.repeat([0, 1], 12),
+        "g": np.tile(np.repeat(["a", "b"], 6), 2),
+        "h": [0, 0, 0, 1, 1, 1] * 4,
+    }
+    frame = pd.DataFrame(cells | {"y": [1, 2, 3] * 8})
+    cumulative = special.expit(np.log(3) * (frame["y"] - 1 - frame["x"] + (frame["g"] == "b") - frame["h"]))
+    cumulative = np.where(frame["y"] == 3, 1, cumulative).reshape(8, 3)
+    shares = np.diff(cumulative, prepend=0).reshape(2, 2, 2, 3)
+    fit = jc.ordinal("y ~ x + g + h", frame, weights=jc.frequencies(shares.ravel()))
+    axes = jc.plot.categories(fit, by="g", at={"h": 1})
+    assert [ax.get_title() for ax in axes] == ["h = 1, g = a", "h = 1, g = b"]
+    for k, ax in enumerate(axes):
+        close([line.get_ydata()[[0, -1]] for line in ax.lines], shares[:, k, 1].T)
+        close([points.get_offsets()[:, 1] for points in ax.collections[1::2]], shares[:, k, 1].T)
+    between = jc.plot.categories(fit, "g", by="x", at={"x": [0.5]})
+    assert not len(between.collections[1].get_offsets())
+    with pytest.raises(ValueError, match="add by='h'"):
+        jc.plot.categories(fit, "x", at={"h": [0, 1]})
+    with pytest.raises(ValueError, match="on the horizontal axis"):
+        jc.plot.categories(fit, "x", by="x")
+
+
+def labels_of(ax):
+    return [text.get_text() for text in ax.get_yticklabels()]
+
+
+def test_forest_of_several_fits_with_their_reference_levels():
+    frame = pd.DataFrame({"g": list("abc") * 2, "x": [0] * 3 + [1] * 3, "y": [1, 2, 4, 2, 3, 3], "n": 5})
+    fits = {
+        "crude": jc.glm("y ~ g", frame, trials="n"),
+        BROKEN: jc.glm("y ~ x * C(g, Treatment('b'))", frame, trials="n"),
+    }
+    ax = jc.plot.forest(fits, ratios=True, labels={"x": "Sex", "g[T.c]": "last"})
+    products = [f"Sex \N{MULTIPLICATION SIGN} g: {level}" for level in "ac"]
+    assert labels_of(ax) == ["g: a", "g: b", "last", "Sex", *products] and BROKEN in texts(ax)
+    (crude, crude_reference), (full, full_reference) = ax.lines[0:4:3], ax.lines[4:8:3]
+    close(crude.get_xdata(), [7 / 3, 49 / 9])
+    close(full.get_xdata()[:3], [9 / 4, 3 / 8, 6])
+    assert [np.round(line.get_ydata()).tolist() for line in (crude_reference, full_reference)] == [[0], [1]]
+    assert labels_of(jc.plot.forest(list(fits.values()), ["g", "x"])) == [
+        "g: a (reference)",
+        "g: b",
+        "g: c",
+        "x",
+    ]
+
+
+def test_forest_has_a_heading_for_each_category():
+    fit = jc.multinomial("result ~ age", jc.datasets.breathing(), weights="count")
+    first, second = jc.datasets.breathing()["age"].cat.categories
+    rows = [f"age: {first} (reference)", f"age: {second}"]
+    assert labels_of(jc.plot.forest(fit)) == [fit.levels[1], *rows, fit.levels[2], *rows]
+
+
+def area(chance, events, others):
+    """By Mann and Whitney's statistic on single cases."""
+    test = stats.mannwhitneyu(np.repeat(chance, events), np.repeat(chance, others))
+    return test.statistic / np.sum(events) / np.sum(others)
+
+
+def test_roc_and_calibration(births):
+    groups = caesarean_groups()
+    design = np.column_stack([np.ones(7), groups[["not_planned", "risk_factor", "antibiotics"]]])
+    chance = special.expit(design @ numbers(LOGIT["coef"]))
+    ax = jc.plot.roc(births)
+    false, true = ax.lines[1].get_data()
+    close(np.trapezoid(true, false), expected := area(chance, groups["yes"], groups["no"]))
+    assert f"AUC {expected:.3f}" in texts(ax)
+
+    ax, order = jc.plot.calibration(births), np.argsort(chance)
+    close(ax.lines[1].get_xydata(), np.column_stack([chance, groups["yes"] / groups["n"]])[order], 1e-6)
+    wilson = [
+        stats.binomtest(*pair).proportion_ci(method="wilson") for pair in groups[["yes", "n"]].to_numpy()
+    ]
+    close(np.array(ax.collections[0].get_segments())[..., 1], np.array(wilson)[order], atol=1e-12)
+
+    new = groups.assign(yes=groups["no"]).astype(float)
+    new.loc[0, "yes"] = np.nan
+    false, true = jc.plot.roc(births, new).lines[1].get_data()
+    close(np.trapezoid(true, false), area(chance[1:], groups["no"][1:], groups["yes"][1:]))
+
+
+def test_roc_of_text_and_of_categories_in_other_rows():
+    tonsils = jc.datasets.tonsils().assign(
+        big=lambda frame: np.where(frame["size"].cat.codes == 2, "Yes", "no")
+    )
+    fits = [
+        jc.glm("big ~ carrier", tonsils, weights="count"),
+        jc.ordinal("size ~ carrier", tonsils, weights="count"),
+    ]
+    counts = jc.Table.from_counts(tonsils, axes=["carrier", "size"]).counts.astype(int)
+    expected = area([0, 1], counts[:, 2], counts[:, :2].sum(axis=1))
+    for new in (None, tonsils[::-1].astype({"size": str})):
+        lines = jc.plot.roc(fits, new).lines
+        close([np.trapezoid(*lines[k].get_data()[::-1]) for k in (1, 4)], [expected] * 2)
+    with pytest.raises(ValueError, match="never saw"):
+        jc.plot.calibration(fits[0], tonsils.assign(big="maybe"))
+    with pytest.raises(TypeError, match="binomial, ordinal or multinomial"):
+        jc.plot.roc(jc.glm("count ~ carrier", tonsils, "poisson"))
+
+
+def test_legends_lie_beside_the_data_and_inside_the_figure(births):
+    for axes in (jc.plot.curve(births, by="antibiotics"), jc.plot.links(), jc.plot.roc(births)):
+        figure = np.ravel(axes)[0].figure
+        figure.canvas.draw()
+        (box,) = (ax.get_legend().get_window_extent() for ax in np.ravel(axes) if ax.get_legend())
+        assert max(ax.get_window_extent().x1 for ax in np.ravel(axes)) < box.x0 and box.x1 < figure.bbox.x1
+
+
 def test_forest(births):
     ax, slopes = jc.plot.forest(births, ratios=True), numbers(LOGIT["coef"])[1:]
     close(ax.lines[0].get_xdata(), np.exp(slopes))
@@ -98,7 +209,7 @@ def test_forest_marks_an_infinite_estimate():
         fit = jc.glm("y ~ g", pd.DataFrame({"g": list("abc"), "y": [2, 0, 3], "n": 5}), trials="n")
     points, left, right = jc.plot.forest(fit).lines[:3]
     close(points.get_xdata(), [np.nan, np.log(9 / 4)])
-    assert list(left.get_ydata()) == [0] and not len(right.get_ydata())
+    assert list(left.get_ydata()) == [1] and not len(right.get_ydata())
 
 
 def test_profile_of_a_proportion(births):
@@ -137,6 +248,14 @@ def test_mosaic():
     }
 
 
+def test_mosaic_of_a_model_for_a_square_table():
+    fit = jc.loglinear([[50, 40], [4, 50]], "symmetric(a, b)")
+    ax = jc.plot.mosaic(fit)
+    shades = [matplotlib.colors.to_hex(tile.get_facecolor()) for tile in ax.patches]
+    assert shades == ["#e8e8e8", "#92c5de", "#f4a582", "#e8e8e8"]  # the residuals are 18 / sqrt(22)
+    assert any(text.startswith("symmetry of a and b") for text in texts(ax))
+
+
 def test_rasch_plots():
     responses = read("rasch_complete").filter(regex=r"\d")
     fit = jc.rasch(responses.rename(columns={responses.columns[0]: BROKEN}))
@@ -163,12 +282,14 @@ def test_matplotlib_is_imported_on_first_use():
     )
 
 
-def test_circles_allow_for_the_exposure():
+def test_curves_of_counts_with_an_exposure_are_rates():
     data = {"y": [1, 3, 40, 60], "g": list("aabb"), "t": [1.0, 3.0, 150.0, 250.0]}
-    ax = jc.plot.curve(jc.glm("y ~ g", data, "poisson", offset="log(t)"), "g")
-    expected = np.array([4 / 4, 100 / 400]) * 101
-    close(ax.collections[-1].get_offsets()[:, 1], expected)
-    close(ax.lines[0].get_ydata(), expected)
+    fit = jc.glm("y ~ g", data, "poisson", offset="log(t)")
+    for options, exposure in (({}, 1), ({"per": "mean"}, 101), ({"per": 1000}, 1000)):
+        ax, expected = jc.plot.curve(fit, "g", **options), np.array([4 / 4, 100 / 400]) * exposure
+        close(ax.collections[-1].get_offsets()[:, 1], expected)
+        close(ax.lines[0].get_ydata(), expected)
+    assert ax.get_ylabel() == "rate of y per 1,000 units of exposure"
     own = jc.plot.curve(jc.glm("y ~ offset(log(t))", data, "poisson"), "t")
     close(own.collections[-1].get_offsets()[:, 1], data["y"])
 

@@ -1,6 +1,6 @@
 """What the plots share: axes, text that stays text, and bins."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,11 +51,27 @@ def ticks(axis: Any, at: Any, names: Iterable[Any], **style: Any) -> None:
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Iterable[Any], title: Any = None, **options: Any) -> None:
+    """A legend to the right of the axes, where it covers no data."""
+    options = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} | options
     # The names go in afterwards, since a legend takes a leading underscore to mean "leave out".
     box = ax.legend(handles, ["-"] * len(handles), title=title, frameon=False, **options)
     box.get_title().set(**LITERAL)
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=str(name), **LITERAL)
+
+
+def named_fits(fits: Any) -> dict[Any, Any]:
+    """One fit, a list or a dict of them, as a dict by name."""
+    if isinstance(fits, list | tuple):
+        fits = {f"model {k + 1}": fit for k, fit in enumerate(fits)}
+    if not (named := dict(fits) if isinstance(fits, Mapping) else {"": fits}):
+        raise ValueError("There is no fit to plot.")
+    return named
+
+
+def top_right(axes: Sequence[Axes]) -> Axes:
+    """The panel beside which the legend of several goes."""
+    return max(axes, key=lambda ax: (round(ax.get_window_extent().x1), ax.get_window_extent().y1))
 
 
 def choice(option: str, value: Any, known: Iterable[Any]) -> None:

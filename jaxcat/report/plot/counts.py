@@ -16,7 +16,26 @@ def rootogram(fit: Any, largest: int | None = None, *, ax: Axes = None) -> Axes:
     """A hanging rootogram: how often each count occurs, hung from how often the fit expects it.
 
     Both are on the scale of square roots. A bar that reaches below zero is a count that the model gives too
-    seldom. The counts run up to `largest`, by default that below which 99.5% of the responses lie.
+    seldom.
+
+    Parameters
+    ----------
+    fit : Fit
+        A regression of counts.
+    largest : int, optional
+        The last count to show, by default that below which 99.5% of the responses lie.
+    ax : Axes, optional
+        Where to draw, by default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> ax = jc.plot.rootogram(fit, 60)
     """
     canvas.require(fit, "leverage", "a regression of counts")
     distribution, weights = fit._diagnostics.distribution, fit._weights

@@ -1,88 +1,33 @@
-"""Curves: links with their densities, and fitted means or probabilities over the observed ones."""
+"""Fitted means and probabilities along a variable, over the observed ones."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.parameters import Role
 from jaxcat.frames.scenarios import Scenarios
-from jaxcat.inference.fitted import Fitted
-from jaxcat.links import LINKS, Link, as_link
+from jaxcat.links import LINKS
 from jaxcat.report.plot import canvas
 from jaxcat.report.plot.canvas import Axes
-from jaxcat.runtime.backend import Array, ArrayLike
+from jaxcat.runtime.backend import Array
 from jaxcat.runtime.precision import float64
 
-_SPAN = np.sinh(np.linspace(-18, 18, 401)) / 4
-
-
-def _with_shapes(item: Any) -> tuple[Link, dict[str, float]]:
-    """A link at its starting shapes, or a fit's link at its estimates."""
-    if not isinstance(item, Fitted) or (link := item._problem.link) is None:
-        return (link := as_link(item)), link.start
-    return link, {
-        name: float(item._optimum.theta[j]) for name, j in item._parameters.shapes(Role.LINK_SHAPE).items()
-    }
-
-
-def _quartiles(link: Link, shape: Mapping[str, float]) -> Array:
-    grid = _SPAN
-    for _ in range(2):
-        p = np.fmax.accumulate(np.nan_to_num(link.curves(grid, **shape)[0], nan=-1.0))
-        if not p[0] <= 0.25 < 0.75 <= p[-1]:
-            raise ValueError(f"The {link.name} link has no quartiles, so it cannot be standardized.")
-        found, first, last = np.interp([0.25, 0.5, 0.75], p, grid), (p <= 0.25).sum() - 1, (p < 0.75).sum()
-        grid = np.linspace(grid[first], grid[last], len(grid))
-    return found
-
-
-def links(
-    items: Any = ("logit", "probit", "cloglog", "loglog", "cauchit"),
-    *,
-    kind: str = "both",
-    standardized: bool = False,
-    limits: tuple[float, float] = (-5.0, 5.0),
-    ax: Axes = None,
-) -> Axes:
-    """Inverse links ("cdf") and their latent densities ("density"), by default side by side.
-
-    `items` are links, their names, or fits, which show their estimated shapes; a mapping gives them labels.
-    `standardized` gives each the standard normal's median and interquartile range, leaving only its shape.
-    """
-    canvas.choice("kind", kind, ("both", "cdf", "density"))
-    items = [items] if isinstance(items, str) or not isinstance(items, Iterable) else items
-    given = items.items() if isinstance(items, Mapping) else [(None, item) for item in items]
-    x, drawn = np.linspace(*limits, len(_SPAN)), []
-    for name, item in given:
-        link, shape = _with_shapes(item)
-        low, centre, high = _quartiles(link, shape) if standardized else (0.0, 0.0, 0.0)
-        scale = (high - low) / 1.3489795 if standardized else 1.0
-        cdf, density = link.curves(centre + scale * x, **shape)
-        values = ", ".join(f"{key}={value:.3g}" for key, value in shape.items())
-        own = f"{link.name}({values})" if shape else link.name
-        drawn.append((own if name is None else name, {"cdf": cdf, "density": density * scale}))
-    parts = ["cdf", "density"] if kind == "both" else [kind]
-    ax, axes = canvas.panels(ax, len(parts))
-    for part, panel in zip(parts, axes, strict=True):
-        lines = [panel.plot(x, curves[part])[0] for _, curves in drawn]
-        across = "standardized predictor" if standardized else "linear predictor"
-        canvas.label(panel, across, "probability" if part == "cdf" else "latent density")
-        if panel is axes[0]:
-            canvas.legend(panel, lines, [name for name, _ in drawn], loc="upper left")
-    return ax
+_MOST_GROUPS = 10
 
 
 class _Axis:
     """A variable of a fit along the horizontal axis: its `grid`, and each row's `position` and bin."""
 
-    def __init__(self, fit: Any, name: str | None, weights: Array, bins: int) -> None:
+    def __init__(self, fit: Any, name: str | None, weights: Array, bins: int, taken: Collection[str]) -> None:
         self.rows = rows = Scenarios(fit._prepared)
         if name is None:
-            varying = [k for k, v in rows.levels.items() if v is None and np.ptp(rows.values(k)) > 0]
-            if (name := next(iter(varying or rows.levels), None)) is None:
+            free = [name for name in rows.levels if name not in taken]
+            varying = [k for k in free if rows.levels[k] is None and np.ptp(rows.values(k)) > 0]
+            if (name := next(iter(varying or free), None)) is None:
                 raise ValueError("The model has no variable to plot against.")
         rows.check(name)
+        if name in taken:
+            raise ValueError(f"{name!r} is on the horizontal axis, so by= and at= need other variables.")
         self.name, self.levels = name, rows.levels.get(name)
         self.grid: Any
         if self.levels is None:
@@ -92,6 +37,11 @@ class _Axis:
         else:
             self.position = self.codes = rows.codes(name)
             self.grid, self.at = list(self.levels), np.arange(len(self.levels))
+
+    def means(self, fit: Any, group: "_Group", alpha: float) -> Any:
+        """The marginal means along the grid, at the values of a group."""
+        at = {name: [value] for name, value in group.at.items()}
+        return fit.marginal_means({self.name: self.grid} | at, alpha=alpha)
 
     def draw(self, ax: Axes, table: Any, observed: tuple[Array, Array, Array], share: float) -> Any:
         """One fitted series with its intervals, over `(weight, position, value)`. `share` dodges levels."""
@@ -109,13 +59,69 @@ class _Axis:
         return line
 
 
-def _exposure(fit: Any, axis: _Axis, by: str | None) -> ArrayLike:
-    """Each row's exposure over the mean one, where the curve averages over an offset of a log link."""
+class _Group(NamedTuple):
+    """One curve or panel: its `name`, the values that it fixes, and which rows have those."""
+
+    name: str
+    at: dict[str, Any]
+    rows: np.ndarray
+
+
+def _shown(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _having(rows: Scenarios, name: str, value: Any) -> np.ndarray:
+    """Which rows have this value of a variable."""
+    if (levels := rows.levels.get(name)) is None:
+        return rows.values(name) == value
+    canvas.choice(f"The level of {name!r}", value, levels)
+    return rows.codes(name) == levels.index(value)
+
+
+def _fixed(by: str | None, at: Any) -> list[str]:
+    """The variables that `by` and `at` name."""
+    if not isinstance(at, Mapping | None):
+        raise TypeError(f'at must be a dict such as {{"age": 30}}, not {at!r}.')
+    if not isinstance(by, str | None):
+        raise TypeError(f"by is the name of one variable, not {by!r}. Fix any others with at=.")
+    return [*(at or {}), *([] if by is None else [by])]
+
+
+def _groups(rows: Scenarios, by: str | None, at: Mapping[str, Any] | None) -> list[_Group]:
+    """A group for each value of `by`, which are those in `at` or else all that it has."""
+    held, chosen = dict(at or {}), np.ones(rows.n, bool)
+    for name in _fixed(by, at):
+        rows.check(name)
+    values = None if by is None else held.pop(by, rows.levels.get(by))
+    for name, value in held.items():
+        if np.ndim(value):
+            raise ValueError(f"at= has several values of {name!r}. To draw each of them, add by={name!r}.")
+        chosen &= _having(rows, name, value)
+    if by is None:
+        return [_Group("", held, chosen)]
+    values = np.unique(rows.values(by)).tolist() if values is None else values
+    if len(values := list(values) if np.ndim(values) else [values]) > _MOST_GROUPS:
+        raise ValueError(
+            f"by needs a variable with at most {_MOST_GROUPS} values, but {by!r} has {len(values):,}. Choose "
+            f"some with at={{{by!r}: [...]}}."
+        )
+    return [_Group(_shown(value), held | {by: value}, chosen & _having(rows, by, value)) for value in values]
+
+
+def _name_values(ax: Axes, at: Mapping[str, Any]) -> None:
+    """Say above a panel which values it holds fixed."""
+    if at:
+        title = ", ".join(f"{name} = {_shown(value)}" for name, value in at.items())
+        ax.set_title(title, fontsize="medium", **canvas.LITERAL)
+
+
+def _exposures(fit: Any, rows: Scenarios, changed: Collection[str]) -> np.ndarray | None:
+    """Each row's exposure, if a curve averages over the offset of a log link."""
     offset = fit._prepared.columns.get("offset")
-    if offset is None or fit._problem.link != LINKS["log"] or axis.rows.in_offset(axis.name, by):
-        return 1.0
-    exposure = np.exp(offset - offset.max())
-    return exposure / np.average(exposure, weights=fit._unit_counts)
+    if offset is None or fit._problem.link != LINKS["log"] or fit._law.support.trials:
+        return None
+    return None if rows.in_offset(*changed) else np.exp(offset)
 
 
 @float64()
@@ -124,91 +130,168 @@ def curve(
     x: str | None = None,
     by: str | None = None,
     *,
+    at: Mapping[str, Any] | None = None,
+    per: float | str = 1,
     bins: int = 15,
     alpha: float = 0.05,
     ax: Axes = None,
 ) -> Axes:
-    """A GLM's fitted mean against the variable `x`, with a confidence band, over the observed means.
+    """A regression's fitted mean or rate along a variable, with a confidence band, over the observed ones.
 
-    The curve is that of `marginal_means`: it averages over the other variables. Observations are pooled in
-    up to `bins` groups, whose circles grow with their size. `by` gives a curve for each level of a variable.
-    With an offset and the log link, a circle is its group's rate times the mean exposure.
+    The curve is that of `marginal_means`: it averages over the other variables. The circles pool the rows
+    in bins, and grow with their size. With the log link and an offset, both are rates.
+
+    Parameters
+    ----------
+    fit : Fit
+        A GLM or a `jc.Regression`.
+    x : str, optional
+        The variable on the horizontal axis, by default the first numeric one. A factor gives points.
+    by : str, optional
+        A variable with a curve for each of its values.
+    at : dict, optional
+        A value at which to hold each of some other variables, and the values to draw of `by`. The circles
+        then show only the rows that have those values.
+    per : float or "mean", default 1
+        The exposure that rates refer to, such as 1000, or the mean one.
+    bins : int, default 15
+        The most circles of one curve.
+    alpha : float, default 0.05
+        The band has the level `1 - alpha`.
+    ax : Axes, optional
+        Where to draw, by default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> ax = jc.plot.curve(fit, "tnf", by="ifn")
     """
     canvas.require(fit, "leverage", "a regression (for several categories use jc.plot.categories)")
-    weights, data = fit._unit_counts, fit._likelihood.data
-    axis, y = _Axis(fit, x, weights, bins), data["y"] / data.get("trials", 1.0)
-    levels, groups = [None], np.zeros(len(y), int)
-    if by is not None:
-        axis.rows.check(by)
-        if (known := axis.rows.levels.get(by)) is None:
-            distinct, groups = np.unique(axis.rows.values(by), return_inverse=True)
-            levels = distinct.tolist()
-        else:
-            levels, groups = list(known), axis.rows.codes(by)
-        if len(levels) > 10 or by == axis.name:
-            raise ValueError(f"by needs a second variable with at most 10 values, which {by!r} is not.")
-    exposure = _exposure(fit, axis, by)
-    weights, y = weights * exposure, y / exposure
-    ax, (panel,) = canvas.panels(ax)
-    lines, largest = [], np.bincount(axis.codes * len(levels) + groups, weights).max()
-    for k, level in enumerate(levels):
-        table = fit.marginal_means(
-            {axis.name: axis.grid} | ({} if by is None else {by: [level]}), alpha=alpha
-        )
-        size, position, mean = canvas.means(axis.codes, weights * (groups == k), axis.position, y)
-        lines.append(axis.draw(panel, table, (size / largest, position, mean), (k + 0.5) / len(levels)))
-    measure = "probability" if fit._law.support.trials else "mean"
+    weights, data, fixed = fit._unit_counts, fit._likelihood.data, _fixed(by, at)
+    axis, y = _Axis(fit, x, weights, bins, fixed), data["y"] / data.get("trials", 1.0)
+    groups, exposures = _groups(axis.rows, by, at), _exposures(fit, axis.rows, [axis.name, *fixed])
     outcome = fit._prepared.response.name + ("" if fit._modelled is None else f" = {fit._modelled}")
-    canvas.label(panel, axis.name, f"{measure} of {outcome}")
+    measure, factor = f"{'probability' if fit._law.support.trials else 'mean'} of {outcome}", 1.0
+    if per != "mean" and (isinstance(per, str) or not 0 < per < np.inf or (exposures is None and per != 1)):
+        raise ValueError(
+            f'per is an amount of exposure above zero, or "mean", but it is {per!r}. It is for a fit with '
+            "the log link and an offset, whose variables are not among x, by and at."
+        )
+    if exposures is not None:
+        usual = np.average(exposures, weights=weights)
+        unit = usual if isinstance(per, str) else per
+        weights, y, factor = weights * exposures, unit * y / exposures, unit / usual
+        amount = "unit" if per == 1 else f"{unit:,.10g} units"
+        measure = (
+            f"{measure} at the mean exposure"
+            if per == "mean"
+            else f"rate of {outcome} per {amount} of exposure"
+        )
+
+    ax, (panel,) = canvas.panels(ax)
+    observed = [canvas.means(axis.codes, weights * group.rows, axis.position, y) for group in groups]
+    lines, largest = [], max(size.max(initial=0) for size, _, _ in observed)
+    for k, (group, (size, position, mean)) in enumerate(zip(groups, observed, strict=True)):
+        table = axis.means(fit, group, alpha)[["estimate", "lower", "upper"]] * factor
+        lines.append(axis.draw(panel, table, (size / largest, position, mean), (k + 0.5) / len(groups)))
+    canvas.label(panel, axis.name, measure)
+    _name_values(panel, {name: value for name, value in groups[0].at.items() if name != by})
     if by is not None:
-        canvas.legend(panel, lines, [f"{v:g}" if isinstance(v, float) else v for v in levels], by)
+        canvas.legend(panel, lines, [group.name for group in groups], by)
     return ax
+
+
+def _stack(ax: Axes, axis: _Axis, tables: list[Any]) -> list[Any]:
+    """The probabilities on top of each other."""
+    handles, below = [], np.zeros(len(axis.at))
+    for table in tables:
+        height = table["estimate"].to_numpy(float)
+        if axis.levels is None:
+            handles.append(ax.fill_between(axis.at, below, below + height, linewidth=0))
+        else:
+            handles.append(ax.bar(axis.at, height, bottom=below))
+            canvas.ticks(ax.xaxis, axis.at, axis.levels)
+        below = below + height
+    ax.margins(0)
+    return handles
 
 
 @float64()
 def categories(
     fit: Any,
     x: str | None = None,
+    by: str | None = None,
     *,
+    at: Mapping[str, Any] | None = None,
     stacked: bool = False,
     bins: int = 10,
     alpha: float = 0.05,
     ax: Axes = None,
 ) -> Axes:
-    """The probability of each category against `x`, drawn as in `curve`, or else `stacked` up to one."""
+    """The probability of each category along a variable, with confidence bands, over the observed shares.
+
+    The curves are those of `marginal_means`: they average over the other variables.
+
+    Parameters
+    ----------
+    fit : Fit
+        An ordinal or multinomial fit.
+    x : str, optional
+        The variable on the horizontal axis, by default the first numeric one. A factor gives points.
+    by : str, optional
+        A variable with a panel for each of its values.
+    at : dict, optional
+        A value at which to hold each of some other variables, and the values to draw of `by`. The circles
+        then show only the rows that have those values.
+    stacked : bool, default False
+        Whether to stack the probabilities up to one, without bands or circles.
+    bins : int, default 10
+        The most circles of one curve.
+    alpha : float, default 0.05
+        The bands have the level `1 - alpha`.
+    ax : Axes or array of them, optional
+        Where to draw, by default on a new figure. One is divided if several are needed.
+
+    Returns
+    -------
+    Axes or array of them
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+    >>> ax = jc.plot.categories(fit, "carrier", stacked=True)
+    """
     canvas.require(fit, "levels", "an ordinal or multinomial fit")
-    counts = fit._outcomes.table(np.arange(fit._prepared.rows.n_used))
+    counts = fit._row_counts()
     weights = counts.sum(axis=1)
-    axis = _Axis(fit, x, weights, bins)
-    means = fit.marginal_means({axis.name: axis.grid}, alpha=alpha)
-    tables = [means[means["category"] == level] for level in fit.levels]
-    ax, (panel,) = canvas.panels(ax)
-    handles, below = [], np.zeros(len(axis.at))
-    for k, table in enumerate(tables):
-        if not stacked:
-            share = counts[:, k] / np.where(weights > 0, weights, 1.0)
-            size, position, mean = canvas.means(axis.codes, weights, axis.position, share)
-            handles.append(
-                axis.draw(panel, table, (size / size.max(), position, mean), (k + 0.5) / len(tables))
-            )
-            continue
-        height = table["estimate"].to_numpy(float)
-        if axis.levels is None:
-            handles.append(panel.fill_between(axis.at, below, below + height, linewidth=0))
+    shares = (counts / np.where(weights > 0, weights, 1.0)[:, None]).T
+    axis = _Axis(fit, x, weights, bins, _fixed(by, at))
+    groups = _groups(axis.rows, by, at)
+    observed = [canvas.means(axis.codes, weights * group.rows, axis.position, *shares) for group in groups]
+    largest = max(each[0].max(initial=0) for each in observed)
+
+    ax, axes = canvas.panels(ax, len(groups))
+    for panel, group, (size, position, *seen) in zip(axes, groups, observed, strict=True):
+        means = axis.means(fit, group, alpha)
+        tables = [means[means["category"] == level] for level in fit.levels]
+        if stacked:
+            handles = _stack(panel, axis, tables)
         else:
-            handles.append(panel.bar(axis.at, height, bottom=below))
-            canvas.ticks(panel.xaxis, axis.at, axis.levels)
-        below = below + height
-    if stacked:
-        panel.margins(0)
-    canvas.label(panel, axis.name, "probability")
+            handles = [
+                axis.draw(panel, table, (size / largest, position, seen[k]), (k + 0.5) / len(tables))
+                for k, table in enumerate(tables)
+            ]
+        canvas.label(panel, axis.name, "probability")
+        _name_values(panel, group.at)
+    ends = np.array([panel.get_ylim() for panel in axes])
+    for panel in axes:
+        panel.set_ylim(ends.min(), ends.max())
     order = slice(None, None, -1 if stacked else 1)
-    canvas.legend(
-        panel,
-        handles[order],
-        fit.levels[order],
-        fit._prepared.response.name,
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-    )
+    canvas.legend(canvas.top_right(axes), handles[order], fit.levels[order], fit._prepared.response.name)
     return ax

@@ -17,11 +17,35 @@ _SEED = 904_611_873  # not a seed that made the data too, whose draws the residu
 def diagnostics(
     fit: Any, which: str | None = None, *, kind: str = "deviance", seed: Any = _SEED, ax: Axes = None
 ) -> Axes:
-    """The four plots of standardized residuals, or the one that `which` names.
+    """The four plots of standardized residuals.
 
     They are against the "fitted" mean, against normal quantiles ("qq"), their "scale" against the mean, and
-    against "leverage", where the three largest Cook's distances are labelled. For binary data and small
-    counts choose `kind="quantile"`, whose randomised residuals are normal if the model is true.
+    against "leverage", where the three largest Cook's distances are labelled.
+
+    Parameters
+    ----------
+    fit : Fit
+        A GLM or a `jc.Regression`.
+    which : {"fitted", "qq", "scale", "leverage"}, optional
+        One plot alone.
+    kind : str, default "deviance"
+        The kind of residual. For binary data and small counts choose "quantile", whose randomised residuals
+        are normal if the model is true.
+    seed : int, optional
+        For quantile residuals. The default is fixed, so that a plot repeats.
+    ax : Axes or array of them, optional
+        Where to draw, by default on a new figure. One is divided if several are needed.
+
+    Returns
+    -------
+    Axes or array of them
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> jc.plot.diagnostics(fit).shape
+    (2, 2)
     """
     canvas.require(fit, "leverage", "a GLM or a jc.Regression")
     canvas.choice("which", which, (None, *_PANELS))
@@ -68,10 +92,30 @@ def diagnostics(
 def binned_residuals(
     fit: Any, bins: int | None = None, *, x: Any = None, alpha: float = 0.05, ax: Axes = None
 ) -> Axes:
-    """Mean residuals of a binomial fit, in `bins` of the fitted probability or of the values `x`.
+    """Mean residuals of a binomial fit in bins, with the band in which they should stay.
 
-    If the model is true, about `1 - alpha` of them lie in the band. `x` is a column's name, or has a value
-    for each row given.
+    Parameters
+    ----------
+    fit : Fit
+        A binomial GLM.
+    bins : int, optional
+        The most bins, by default the root of the number of observations, up to 60.
+    x : str or array, optional
+        What to bin by: a column's name, or a value for each row given. By default, the fitted probability.
+    alpha : float, default 0.05
+        If the model is true, about `1 - alpha` of the points lie in the band.
+    ax : Axes, optional
+        Where to draw, by default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
+    >>> ax = jc.plot.binned_residuals(fit)
     """
     canvas.require(fit, "leverage", "a binomial GLM")
     if not fit._law.support.trials and fit._diagnostics.variance_function != "binomial":

@@ -1,5 +1,6 @@
 """Mosaic plots."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -52,16 +53,35 @@ def _name_levels(ax: Axes, table: Any, depth: int, corner: Array, size: Array) -
 
 
 def mosaic(table: Any, *, ax: Axes = None) -> Axes:
-    """The cells of a `jc.Table` as tiles, with areas for their counts and shades for their Pearson residuals.
+    """The cells of a table as tiles, with areas for their counts and shades for their Pearson residuals.
 
-    The residuals are from mutual independence; pass a log-linear fit for those of its model. A circle marks
-    an empty cell. Up to four variables fit; choose and order them with `table.marginal(...)`.
+    The variables cut across and down in turn. A circle marks an empty cell.
+
+    Parameters
+    ----------
+    table : Table or log-linear fit
+        Of up to four variables; choose and order them with `table.marginal(...)`. A table's residuals are
+        from mutual independence, and a fit's from its model, which is named below the tiles.
+    ax : Axes, optional
+        Where to draw, by default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> table = jc.Table.from_counts(jc.datasets.death_penalty())
+    >>> ax = jc.plot.mosaic(table)
     """
     if hasattr(type(table), "fitted_table"):
+        caption = f"{textwrap.fill(table.meaning, 70)}\nG2 = {table.g2:.1f} on {table.df_resid:g} df"
         table, expected = table.table, table.fitted_table.counts
         residuals = pearson_residuals(table.counts, expected)
     else:
         canvas.require(table, "marginal", "a jc.Table or a log-linear fit")
+        caption = None
         residuals = np.asarray(table.residuals("pearson"), float).reshape(table.shape)
     if table.ndim > 4:
         raise ValueError(
@@ -87,7 +107,17 @@ def mosaic(table: Any, *, ax: Axes = None) -> Axes:
     panel.set(xlim=(-0.005, 1.005), ylim=(1.005, -0.005), xticks=[], yticks=[], frame_on=False)
     for depth in range(table.ndim):
         _name_levels(panel, table, depth, corner, size)
+    if caption is not None:
+        # A third variable has its names along the bottom, and the caption goes below those.
+        above = panel.child_axes[2].xaxis.label if table.ndim > 2 else panel.transAxes
+        place = {
+            "xycoords": (panel.transAxes, above),
+            "textcoords": "offset points",
+            "annotation_clip": False,
+        }
+        panel.annotate(caption, (0.5, 0), (0, -8), ha="center", va="top", **place, **canvas.LITERAL)
     handles = [Patch(facecolor=shade, edgecolor="0.3", linewidth=0.6) for shade in _SHADES.values()]
-    place = (1.18 if table.ndim == 4 else 1.01, 0.5)
-    canvas.legend(panel, handles, _SHADES, "Pearson\nresidual", loc="center left", bbox_to_anchor=place)
+    canvas.legend(
+        panel, handles, _SHADES, "Pearson\nresidual", bbox_to_anchor=(1.18 if table.ndim == 4 else 1.01, 0.5)
+    )
     return ax

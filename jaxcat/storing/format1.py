@@ -17,6 +17,7 @@ from jaxcat.fitting.bootstrap import bootstrap
 from jaxcat.fitting.components import principal_components
 from jaxcat.fitting.ridge import ridge
 from jaxcat.frames.captured import Lost
+from jaxcat.frames.clusters import labels_by_row
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
 from jaxcat.frames.items import Responses
@@ -281,7 +282,7 @@ def _results(old: Any) -> State:
 
 def _by_row(codes: Any, old: Any) -> Any:
     rows = _rows(old.responses.rows if old.was == "RaschFit" else old.prepared.rows)
-    return whole.labels_by_row(codes, getattr(old, "origin", None), rows)
+    return labels_by_row(codes, getattr(old, "origin", None), rows)
 
 
 def _table(old: Any) -> Table:

@@ -25,6 +25,7 @@ from jaxcat.frames.source import is_scalar
 from jaxcat.frames.stored import Rowless, coding_expressions, learnt, made_up_row
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.nulls import Lost, Null
+from jaxcat.models.conditional_logit import ConditionalLogitFit
 from jaxcat.models.items import entry as rasch_entry
 from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.items.linkage import LinkedOptimum
@@ -130,6 +131,8 @@ def _made_up_response(fit: Any) -> Response:
     if hasattr(fit, "levels") or not response.is_numeric:
         levels = fit.levels if hasattr(fit, "levels") else response.categories()[1]
         values = [Column(np.arange(len(levels)), None, levels, True, True, verbatim=True)]
+    elif isinstance(fit, ConditionalLogitFit):
+        values = [Column(np.array([0.0, 1.0]))]
     elif response.is_matrix:
         values = [Column(each) for each in np.eye(2) * response.numeric().sum(axis=1).max()]
     elif fit._model._values is not None:
@@ -218,7 +221,7 @@ def _notes(fit: Any) -> list[str]:
     if isinstance(fit, RaschFit):
         nobody, fit = fit.extreme_persons()[:0], copy.copy(fit)
         fit.extreme_persons = lambda: nobody
-    return fit._notes()
+    return [note for note in fit._notes() if note not in fit._row_notes()]
 
 
 def _as_init(fit: Any) -> Any:

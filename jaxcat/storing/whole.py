@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxcat.errors import ConvergenceError
 from jaxcat.frames.columns import Column
-from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import StoredFrame
 from jaxcat.models.items.fit import RaschFit
 from jaxcat.models.loglinear.entry import fit_association
@@ -64,22 +63,12 @@ def table_fit(state: State, solve: Any = None) -> TableFit:
     return fit
 
 
-def labels_by_row(codes: Any, origin: Any, rows: Rows | None) -> np.ndarray:
-    """The `codes` of a likelihood's rows, which come from the `origin` among `rows`, for all rows given."""
-    if rows is None:
-        return codes
-    labels = np.zeros(rows.total, np.intp)
-    labels[rows.numbers if origin is None else rows.numbers[origin]] = codes
-    return labels
-
-
 def _robust_state(fit: Any) -> State | None:
     """The arguments of `robust`, with codes for labels."""
     if (sandwich := fit._sandwich) is None:
         return None
     *clusters, strata = (
-        None if codes is None else labels_by_row(codes, fit._origin, fit._rows_given)
-        for codes in (*sandwich.clusters, sandwich.strata)
+        None if codes is None else fit._codes_by_row(codes) for codes in (*sandwich.clusters, sandwich.strata)
     )
     return {"cluster": clusters, "strata": strata, "kind": sandwich.kind, "information": sandwich.information}
 
@@ -88,7 +77,7 @@ def _add_cluster_columns(frame: Any, fit: Any) -> None:
     """Give a stored frame the columns that `robust` named, but with codes in place of their labels."""
     for name in fit._cluster_names if isinstance(frame, StoredFrame) else ():
         if name not in frame.columns and name in fit._prepared._source.keys:
-            frame.columns[name] = Column(labels_by_row(fit._codes(name)[0], fit._origin, fit._rows_given))
+            frame.columns[name] = Column(fit._codes_by_row(fit._codes(name)[0]))
             frame.named.append(name)
 
 

@@ -137,6 +137,15 @@ def test_many_sets_agree_with_the_logit_of_their_differences():
     close([*fit.params, *fit.bse, *fit.robust().bse], [*plain.params, *plain.bse, *plain.robust().bse], 1e-6)
 
 
+def test_storing(fit, tmp_path):
+    clustered = jc.conditional_logit(FORMULA, INFERT.assign(site=INFERT.stratum // 4), "stratum").robust(
+        "site"
+    )
+    close(pickle.loads(pickle.dumps(clustered)).robust("site").bse, R["matched"]["clustered"])
+    fit.save(path := tmp_path / "fit", data=False)
+    close(jc.load(path).predict(INFERT, interval=True), fit.predict(interval=True).to_numpy())
+
+
 def test_bad_input_is_named(fit):
     for arguments, options, message in [
         (("induced ~ age", INFERT, "stratum"), {}, "value 2"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -17,10 +17,14 @@ from jaxcat.errors import ConvergenceError, listed
 from jaxcat.fitting.binding import Hooks, bind, parameter_table
 from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.setup import frozen_penalty
+from jaxcat.fitting.sharded.parts import Held
+from jaxcat.fitting.sharded.plain import fit_sharded
+from jaxcat.fitting.sharded.solve import give_up, unsupported
 from jaxcat.fitting.to_jax.model import JaxModel
 from jaxcat.fitting.to_jax.plain import of_loglik
 from jaxcat.frames.prepare import prepare
 from jaxcat.frames.rows import Rows
+from jaxcat.frames.shards import Shards
 from jaxcat.frames.trees import DataTree
 from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
@@ -232,6 +236,28 @@ def _without_missing(
     )
 
 
+def _held(
+    bound: Callable[[DataTree], Likelihood],
+    theta: Array,
+    hooks: Hooks,
+    title: str,
+    arrays: Any,
+    index: Any = None,
+) -> Held | None:
+    """Some rows of a sharded call's data and weights, less those with missing values."""
+    weights, tree = arrays[1], DataTree(arrays[0], True, drops_rows=True)
+    if weights is not None and not np.any(np.asarray(tree.weights(weights))):
+        return None
+    likelihood, tree.index = bound(tree), index
+    rows = Rows(likelihood.n_rows)
+    if likelihood.independent:
+        likelihood, rows = _weighted(likelihood, weights, tree)
+        if not np.isfinite(likelihood.sweep(theta).value):
+            likelihood, rows = _without_missing(likelihood, rows, tree, theta)
+    own = {"_guard": tree.check_unchanged, "_hooks": hooks, "_tree": tree, "_rows": rows}
+    return Held(likelihood, rows, partial(PlainFit, _title=title, **own))
+
+
 @float64()
 @recorded("fit", copied=("weights", "sampling_weights"), dropped=("data",))
 def fit(
@@ -273,13 +299,23 @@ def fit(
     theta, layout = flatten(init.as_init() if isinstance(init, Solution) else init)
     if not len(theta) or not np.isfinite(theta).all():
         raise ValueError("init must hold a finite starting value for each parameter.")
+    penalised = frozen_penalty(penalty, theta, layout.unravel)
+    title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
+
+    def problem_of(likelihood: Likelihood) -> Problem:
+        objective, table = Objective(likelihood, layout.constraints, penalised), parameter_table(layout)
+        return Problem(objective, theta, table, information, optimizer, max_iter, None, layout.unravel)
+
+    if shards := Shards.of([*jax.tree.leaves(data, lambda x: isinstance(x, list)), weighting.given]):
+        read = partial(_held, partial(bind, loglik, theta, layout, hooks=hooks), theta, hooks, title)
+        if cause := unsupported(optimizer, firth, weighting.sampling):
+            give_up(shards, cause)
+        elif sharded := fit_sharded(shards, (data, weighting.given), read, problem_of, title):
+            return sharded
     tree = data if isinstance(data, DataTree) else DataTree(data, True, drops_rows=True)
     likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weighting.given, tree)
     likelihood = _rescaled(likelihood, weighting)
-    objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
-    problem = Problem(
-        objective, theta, parameter_table(layout), information, optimizer, max_iter, None, layout.unravel
-    )
+    problem = problem_of(likelihood)
     if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:
         likelihood.sweep(theta, 2, True)  # raises, with the reason
     problem = with_firth(problem) if firth else problem
@@ -293,7 +329,6 @@ def fit(
         likelihood, rows = _without_missing(likelihood, rows, tree, theta)
         likelihood = _rescaled(likelihood, weighting)
         problem = replace(problem, objective=replace(problem.objective, likelihood=likelihood))
-    title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
     result = PlainFit(
         problem, optimum, title, _guard=tree.check_unchanged, _hooks=hooks, _tree=tree, _rows=rows
     )

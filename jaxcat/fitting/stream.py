@@ -12,7 +12,7 @@ from jaxcat.engine.plain import NEEDS_ROWS
 from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, parameter_table
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.fitting.stream_fit import StreamedFit
-from jaxcat.fitting.stream_solve import Parts, solve_stream
+from jaxcat.fitting.stream_solve import StreamedParts, solve_stream
 from jaxcat.frames.readers import Part, tree_stream
 from jaxcat.frames.trees import DataTree
 from jaxcat.runtime.backend import Array, PyTree
@@ -94,7 +94,7 @@ def fit(
     objective = Objective(likelihood, layout.constraints, frozen_penalty(penalty, theta, layout.unravel))
     table = parameter_table(layout)
     small = Problem(objective, theta, table, information, "newton", max_iter, None, layout.unravel)
-    problem, optimum = solve_stream(small, Parts(stream, of_part), estimate)
+    problem, optimum = solve_stream(small, StreamedParts(stream, of_part), estimate)
     title = f"Streamed fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
     result = StreamedFit(problem, optimum, title)
     result._announce()

@@ -3,42 +3,87 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from jaxcat.engine.streamed import NEEDS_MEMORY
+from jaxcat.engine.streamed import NEEDS_MEMORY, NeedsRowsError
 from jaxcat.fitting.categories.fit import CategoricalFit
 from jaxcat.fitting.categories.ordinal_fit import OrdinalFit
 from jaxcat.fitting.fit import Fit, MissingHookError
 from jaxcat.fitting.regression.fit import RegressionFit
+from jaxcat.frames.clusters import ways_of
 from jaxcat.inference.derived import DiscreteLaw
 from jaxcat.inference.nulls import Null
+from jaxcat.inference.summed_sandwich import SummedSandwich
+
+_TAKE_A_PASS = ("deviance", "pearson_chi2", "_saturated_kernel", "_constants")
 
 
 def _refuse(*args: Any, **named: Any) -> NoReturn:
-    raise ValueError(NEEDS_MEMORY)
+    raise NeedsRowsError(NEEDS_MEMORY)
 
 
 class StreamedFit(Fit):
     """The exact fit of all rows of a stream."""
 
-    _weights = property(_refuse)
-    robust = _to_jax = _resampler = _draw = residuals = predict = _refuse
+    _weights = _unit_counts = property(_refuse)
+    _to_jax = _resampler = _draw = residuals = predict = _refuse
 
     @property
     def _streamed(self) -> Any:
         return self._problem.objective.likelihood
 
+    @property
+    def _total_weight(self) -> float:
+        return self._streamed.total_weight
+
     @cached_property
-    def nobs(self) -> float:
-        total = self._streamed.total_weight
-        return int(total) if total.is_integer() else total
+    def deviance(self) -> float:
+        raise MissingHookError(NEEDS_MEMORY)
 
     @property
     def passes(self) -> int:
         """How often the source has been read so far."""
-        return self._streamed.parts.stream.batches.passes
+        return self._streamed.parts.passes
+
+    def robust(
+        self, cluster: Any = None, kind: str = "HC0", information: str | None = None, *, strata: Any = None
+    ) -> Self:
+        """This fit with the sandwich covariance, which takes one more pass over the rows.
+
+        Parameters
+        ----------
+        cluster : str, array or a list of those, optional
+            A column of the batches, or for arrays a label for each of their rows. Several are crossed.
+        kind : {"HC0", "HC1"}, default "HC0"
+            "HC1" also allows for the number of parameters.
+        information : {"observed", "expected"}, optional
+            That of the bread, if it is not the fit's own.
+        strata : None
+            Strata need all rows in one place.
+
+        Returns
+        -------
+        Fit
+            Its errors, Wald tests and predictions use that covariance.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> batches = [{"y": [1, 3], "g": ["a", "b"]}, {"y": [1, 3], "g": ["a", "b"]}]
+        >>> round(float(jc.stream.glm("y ~ 1", batches, "poisson").robust("g").bse.iloc[0]), 4)
+        0.5
+        """
+        self._need_no_selection("The sandwich covariance")
+        if strata is not None:
+            _refuse()
+        optimum, ways = self._optimum, ways_of(cluster, self._streamed.n_rows)
+        fit = self._with_sandwich(
+            SummedSandwich.of(optimum.objective, optimum.w, ways, str(kind).upper(), information)
+        )
+        vars(fit).update({name: vars(self)[name] for name in _TAKE_A_PASS if name in vars(self)})
+        return fit
 
     def _as_restriction(self, hypothesis: Any) -> Any:
         """A smaller fit as the hypothesis that the parameters it lacks are zero, which one pass checks."""
@@ -56,9 +101,9 @@ class StreamedFit(Fit):
         lacking = ~np.isin(names, hypothesis.names) & ~self._optimum.aliased[: len(names)]
         same = hypothesis.nobs == self.nobs and np.isclose(value, hypothesis._optimum.value, 1e-10, 1e-9)
         if not same or not 0 < lacking.sum() == self._optimum.rank - hypothesis._optimum.rank:
-            raise ValueError(
+            raise NeedsRowsError(
                 "The other fit is not this one with some parameters at zero, on the same rows. For a "
-                'streamed fit, state any other hypothesis as text, such as "x1 = x2".'
+                'streamed or sharded fit, state any other hypothesis as text, such as "x1 = x2".'
             )
         return np.eye(len(names))[lacking], np.zeros(lacking.sum())
 
@@ -69,7 +114,7 @@ class StreamedFit(Fit):
         return []  # a summary should not take the passes of a second fit
 
     def _notes(self) -> list[str]:
-        missing = self._streamed.parts.stream.n_missing
+        missing = self._streamed.parts.n_missing
         return super()._notes() + [f"Rows dropped for missing values: {missing}."] * bool(missing)
 
 
@@ -92,10 +137,6 @@ class StreamedCategoricalFit(_PredictingNewRows, CategoricalFit):
     _pattern = property(_refuse)
     _curves = _row_counts = _refuse
     df_resid, _facts = Fit.df_resid, Fit._facts
-
-    @cached_property
-    def deviance(self) -> float:
-        raise MissingHookError(NEEDS_MEMORY)
 
 
 class StreamedOrdinalFit(StreamedCategoricalFit, OrdinalFit):

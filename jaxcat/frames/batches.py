@@ -5,6 +5,7 @@ import mmap
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -43,7 +44,8 @@ def _release(leaf: Any) -> None:
 class Batches:
     """The batches of a source, as often as they are asked for. See `jaxcat.stream` for the kinds of source.
 
-    `columns`, once it is set, names all that need be read from a file.
+    `columns`, once it is set, names all that need be read from a file. `current` has the positions, within
+    the pass, of the rows that were read last.
     """
 
     def __init__(self, source: Any, size: int | None = None, progress: bool = True) -> None:
@@ -62,7 +64,16 @@ class Batches:
         self.sliced = isinstance(source, tuple | Mapping) or hasattr(type(source), "shape")
         self.columns: list[str] | None = None
         self.n_rows = _arrays(source)[2] if self.sliced else None
-        self.passes, self._spent = 0, 0.0
+        self.passes, self._spent, self.current = 0, 0.0, slice(0)
+
+    @contextmanager
+    def reading(self, columns: list[str] | None) -> Iterator[None]:
+        """Inside, these `columns` are read from a file, or all of them."""
+        before, self.columns = self.columns, columns
+        try:
+            yield
+        finally:
+            self.columns = before
 
     def _slices(self, rng: np.random.Generator | None) -> Iterator[Any]:
         leaves, tree, n = _arrays(self.source)
@@ -115,6 +126,7 @@ class Batches:
         with tqdm(desc=f"Pass {self.passes}", total=self.n_rows, disable=not self.progress, **look) as bar:
             for batch in self._read(rng):
                 if n := _arrays(batch)[2]:
+                    self.current = slice(seen, seen + n)
                     yield batch
                     seen += n
                     bar.update(n)

@@ -57,6 +57,17 @@ def column_names(cluster: Any) -> list[str]:
     return [name for name in (cluster if several else [cluster]) if isinstance(name, str)]
 
 
+def ways_of(cluster: Any, n_rows: int) -> list[Any]:
+    """The name or the labels of each way of clustering."""
+    if cluster is None:
+        return []
+    if is_frame(cluster):
+        frame = Source(cluster)
+        return [frame.raw(name) for name in frame.keys]
+    are_several = isinstance(cluster, list | tuple) and 0 < len(cluster) <= 4 and len(cluster) != n_rows
+    return list(cluster) if are_several else [cluster]
+
+
 def cluster_codes(
     cluster: Any, prepared: Prepared | None, rows: Rows | None, n: int, label: str = "cluster"
 ) -> list[np.ndarray]:
@@ -64,14 +75,5 @@ def cluster_codes(
 
     Without `prepared`, the labels belong to `rows`, or else to the `n` rows in use.
     """
-    if cluster is None:
-        return []
     rows = prepared.rows if prepared is not None else rows or Rows(n)
-    if is_frame(cluster):
-        frame = Source(cluster)
-        specs = [frame.raw(name) for name in frame.keys]
-    elif isinstance(cluster, list | tuple) and 0 < len(cluster) <= 4 and len(cluster) != rows.total:
-        specs = list(cluster)
-    else:
-        specs = [cluster]
-    return [_codes(spec, prepared, rows, label) for spec in specs]
+    return [_codes(spec, prepared, rows, label) for spec in ways_of(cluster, rows.total)]

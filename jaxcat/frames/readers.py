@@ -27,13 +27,18 @@ _WITNESSES = 32  # the sample has at least this many rows of each level, if ther
 
 
 class Part(NamedTuple):
-    """The `n` usable rows of a batch. `checksums` add up over batches, whatever the order of the rows."""
+    """The `n` usable rows of a batch. `checksums` add up over batches, whatever the order of the rows.
+
+    `kept` numbers them in the `batch`, and is None if they are all of it.
+    """
 
     rows: Any
     n: int
     weights: np.ndarray | None
     missing: int
     checksums: list[int]
+    batch: Any = None
+    kept: np.ndarray | None = None
 
 
 class Weighted(NamedTuple):
@@ -105,8 +110,8 @@ class TreeReader:
         return [x.astype({"f": float, "b": bool}.get(x.dtype.kind, np.int64), copy=False) for x in leaves]
 
     def read(self, batch: PyTree) -> Part:
-        batch, weights = self._split(batch)
-        found = DataTree(batch, False, drops_rows=True)
+        data, weights = self._split(batch)
+        found = DataTree(data, False, drops_rows=True)
         rows, weights = self._leaves(found), found.weights(weights)
         n, gaps = len(rows[0]), np.zeros(len(rows[0]), bool)
         for position, leaf in zip(self.tree.positions, rows, strict=True):
@@ -125,7 +130,8 @@ class TreeReader:
             gaps, kept = gaps | np.isnan(weights), kept & _positive(weights, "weights")
         *rows, weights = (x if x is None or kept.all() else x[kept] for x in (*rows, weights))
         checksums = [_checksum(x) for x in (*rows, weights) if x is not None]
-        return Part(tuple(rows), len(rows[0]), weights, int(gaps.sum()), checksums)
+        numbers = None if kept.all() else np.flatnonzero(kept)
+        return Part(tuple(rows), len(rows[0]), weights, int(gaps.sum()), checksums, batch, numbers)
 
     def pick(self, part: Part, rows: Array) -> list[Any]:
         return [x[rows] for x in (*part.rows, np.ones(part.n) if part.weights is None else part.weights)]
@@ -181,7 +187,8 @@ class FrameReader:
         weights = (
             used.numbers(self.specs["weights"], "weights") if "weights" in self.specs and used.n else None
         )
-        return Part(used, used.n, weights, missing, [self._checksum(used.columns[name]) for name in store])
+        checksums = [self._checksum(used.columns[name]) for name in store]
+        return Part(used, used.n, weights, missing, checksums, batch, used.kept)
 
     @staticmethod
     def _checksum(column: Column) -> int:

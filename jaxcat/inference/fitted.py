@@ -106,6 +106,10 @@ class Fitted(EagerResult):
         return np.ones(likelihood.n_rows) if likelihood.weights is None else np.asarray(likelihood.weights)
 
     @property
+    def _total_weight(self) -> float:
+        return float(self._weights.sum())
+
+    @property
     def _sampled(self) -> bool:
         """Whether the weights are sampling weights."""
         return self._sandwich is not None and self._sandwich.sampled
@@ -139,7 +143,7 @@ class Fitted(EagerResult):
     @cached_property
     def nobs(self) -> float:
         """The number of observations, which is the sum of the frequency weights."""
-        total = float(self._weights.sum())
+        total = self._total_weight
         return round(total) if abs(total - round(total)) < 1e-12 * total else total
 
     @property
@@ -254,7 +258,7 @@ class Fitted(EagerResult):
             elif np.isfinite(root).all():
                 self._check_data()
                 root = sandwich.root(
-                    optimum.objective, optimum.w, root, self._weights.sum(), self.edf - self._hidden
+                    optimum.objective, optimum.w, root, self._total_weight, self.edf - self._hidden
                 )
             self._roots[information] = natural(optimum.objective.basis, root)
         return self._roots[information].copy()

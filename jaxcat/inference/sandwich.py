@@ -31,7 +31,7 @@ class _Outer:
         return [value, score, *(score[i] * score[i:] for i in range(len(score)))]
 
 
-def _weights(part: Any) -> Array:
+def row_weights(part: Any) -> Array:
     return np.ones(part.n_rows) if part.weights is None else np.asarray(part.weights)
 
 
@@ -47,7 +47,7 @@ def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Arra
 
     def one(rows: slice) -> list[Array]:
         part = likelihood.take(rows)
-        scores, weights = _finite(part.row_scores(natural(basis, w))), _weights(part)
+        scores, weights = _finite(part.row_scores(natural(basis, w))), row_weights(part)
         scores = scores if basis is None else scores @ basis.matrix
         return [weights @ scores, scores.T @ (scores * weights[:, None])]
 
@@ -55,12 +55,12 @@ def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Arra
     return score, products
 
 
-def _cluster_scores(part: Any, theta: Array, clusters: Block) -> Array:
+def cluster_scores(part: Any, theta: Array, clusters: Block) -> Array:
     """Each cluster's total score over some rows. A regression needs no score of a single row for that."""
     if part.regression is None:
-        scores, weights = _finite(part.row_scores(theta)), _weights(part)
+        scores, weights = _finite(part.row_scores(theta)), row_weights(part)
         return HOST.segment_sum(clusters.codes, clusters.levels, weights[None], scores)[0]
-    slopes = _finite(part.map_rows(Derivatives(part.model, 1), theta)) * _weights(part)
+    slopes = _finite(part.map_rows(Derivatives(part.model, 1), theta)) * row_weights(part)
     totals = np.zeros((part.size, clusters.levels))
     for term in part.resolved_terms() + part.shape_terms():
         mix = score_mix(term.loading)
@@ -81,10 +81,10 @@ def _cluster_products(likelihood: Any, w: Array, basis: Basis | None, codes: Arr
 
         def one(at: slice) -> list[Array]:
             part = take(at if rows is None else rows[at])
-            totals = _cluster_scores(part, theta, Block(None, labels[at], int(levels)))
+            totals = cluster_scores(part, theta, Block(None, labels[at], int(levels)))
             totals = totals if basis is None else totals @ basis.matrix
             if mean.any():
-                totals -= np.outer(np.bincount(labels[at], _weights(part), levels), mean)
+                totals -= np.outer(np.bincount(labels[at], row_weights(part), levels), mean)
             return [totals]
 
         (totals,) = sum_chunks(one, chunks_of(len(labels), 4 * CHUNK if likelihood.has_design else CHUNK))
@@ -119,8 +119,13 @@ class Sandwich:
             raise ValueError("Strata go with one cluster=, the primary sampling unit, and not with several.")
         if self.strata is not None and self.clusters:  # labels may start afresh in each stratum
             object.__setattr__(self, "clusters", [crossed(self.strata, self.clusters[0])])
-        if any(codes.max() < 1 for codes in self.clusters):
+        if any(count < 2 for count in self.counts):
             raise ValueError("All rows are in one cluster. Cluster-robust errors need many clusters.")
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of clusters in each way of clustering."""
+        return tuple(int(codes.max()) + 1 for codes in self.clusters)
 
     @property
     def _is_survey(self) -> bool:
@@ -131,7 +136,7 @@ class Sandwich:
         return 1 if self.strata is None else int(self.strata.max()) + 1
 
     def __str__(self) -> str:
-        counts = " by ".join(f"{codes.max() + 1:,}" for codes in self.clusters)
+        counts = " by ".join(f"{count:,}" for count in self.counts)
         if self._is_survey:
             parts = [f"{counts} clusters"] * bool(counts) + [f"{self._n_strata:,} strata"] * (
                 self._n_strata > 1
@@ -141,13 +146,13 @@ class Sandwich:
 
     def df(self, n: float) -> float | None:
         """The units that were drawn less the strata, or None where Wald tests keep the fit's own law."""
-        if not self.clusters and not self._is_survey:
+        if not self.counts and not self._is_survey:
             return None
-        return min((int(codes.max()) + 1 for codes in self.clusters), default=n) - self._n_strata
+        return min(self.counts, default=n) - self._n_strata
 
     def _survey_meat(self, likelihood: Any, w: Array, basis: Basis | None) -> Array:
         """The spread of the units' total scores about their stratum's mean, times `n / (n - 1)` in each."""
-        weights, centre = _weights(likelihood), np.zeros(len(w))
+        weights, centre = row_weights(likelihood), np.zeros(len(w))
         strata = np.zeros(len(weights), np.intp) if self.strata is None else self.strata
         if self.clusters:
             units = np.bincount(strata[np.unique(self.clusters[0], return_index=True)[1]])
@@ -170,6 +175,8 @@ class Sandwich:
 
     def _meat(self, objective: Any, w: Array, n: float) -> Array:
         likelihood, basis = objective.likelihood, objective.basis
+        if not likelihood.independent:
+            raise ValueError(f"There is no robust covariance for this fit. {NEEDS_ROWS}")
         if self._is_survey:
             return self._survey_meat(likelihood, w, basis)
         # The scores of a shrunken estimate do not sum to zero, and it is their spread that counts.
@@ -186,10 +193,8 @@ class Sandwich:
 
     def root(self, objective: Any, w: Array, bread: Array, n: float, rank: float) -> Array:
         """The root of the covariance in working coordinates, given that of the inverse information."""
-        if not objective.likelihood.independent:
-            raise ValueError(f"There is no robust covariance for this fit. {NEEDS_ROWS}")
         spread, axes = np.linalg.eigh(bread.T @ self._meat(objective, w, n) @ bread)
         spread = np.where(spread > 1e-13 * spread.max(initial=0.0), spread, 0.0)
         if self.kind == "HC1":
-            spread = spread * ((n - bool(self.clusters)) / (n - rank) if n > rank else np.nan)
+            spread = spread * ((n - bool(self.counts)) / (n - rank) if n > rank else np.nan)
         return bread @ (axes * np.sqrt(spread))

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from jaxcat.runtime.placement import host_device
+from jaxcat.runtime.placement import host_device, without_mesh
 from jaxcat.runtime.threads import refuse_if_forked, serial_blas
 
 P = ParamSpec("P")
@@ -64,6 +64,7 @@ def _eager(was_inside: bool) -> Iterator[None]:
     with (
         jax.enable_x64(True),
         standard_promotion(),
+        without_mesh(),
         jax.default_device(host_device()),
         np.errstate(all="ignore"),
         serial_blas(),

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
+from jaxcat.engine.streamed import StreamedLikelihood
 from jaxcat.errors import ConvergenceError
 from jaxcat.links.check import GRID
 from jaxcat.links.link import Link
@@ -147,19 +148,17 @@ def _rounded_tails(link: Link) -> list[float]:
     return [1.0, 0.0] if not lower_exact else [] if link.symmetric else [0.0]
 
 
-def _rests_on_rounding(optimum: Optimum, outcomes: list[float]) -> bool:
+def _rests_on_rounding(theta: Array, outcomes: list[float], likelihood: Any) -> bool:
     """Whether some observed outcome has a probability too small for the link to resolve."""
-    likelihood, trials = optimum.likelihood, optimum.likelihood.data.get("trials")
+    trials = likelihood.data.get("trials")
     counts = 1.0 if likelihood.weights is None else likelihood.weights > 0
     if likelihood.model.categories is not None:
-        return bool((likelihood.row_values(optimum.theta) * counts < _FEW_DIGITS).any())
+        return bool((likelihood.row_values(theta) * counts < _FEW_DIGITS).any())
     y, ones = likelihood.data["y"], np.ones(likelihood.n_rows)
     for outcome in outcomes:
         single = {**likelihood.data, "y": outcome * ones} | ({} if trials is None else {"trials": ones})
         seen = y > 0 if outcome else y < (1.0 if trials is None else trials)
-        if (
-            replace(likelihood, data=single).row_values(optimum.theta)[seen & (counts > 0)] < _FEW_DIGITS
-        ).any():
+        if (replace(likelihood, data=single).row_values(theta)[seen & (counts > 0)] < _FEW_DIGITS).any():
             return True
     return False
 
@@ -183,6 +182,8 @@ def estimate_with_link(problem: Problem) -> Optimum:
         if rounded:
             error.args = (f"{error} This may be the cause: {_rounding_advice(link)}",)
         raise
-    if rounded and _rests_on_rounding(optimum, rounded):
-        raise ValueError(_rounding_advice(link))
+    if rounded:
+        check, rows = functools.partial(_rests_on_rounding, optimum.theta, rounded), optimum.likelihood
+        if rows.total(check) if isinstance(rows, StreamedLikelihood) else check(rows):
+            raise ValueError(_rounding_advice(link))
     return optimum

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from jaxcat.fitting.bootstrap import Bootstrap
 from jaxcat.fitting.components import ComponentFit, principal_components
 from jaxcat.fitting.many import ManyFits
+from jaxcat.fitting.sharded.fit import ShardedFit
 from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import read_column
 from jaxcat.models.loglinear.table_fit import TableFit
@@ -74,9 +75,9 @@ def _bootstrap(state: State) -> Bootstrap:
 
 
 def _stream_state(fit: Any, call: Call, data: bool) -> State:
-    """A streamed fit keeps no rows. It keeps its call if the source is Parquet paths."""
-    state, paths = rowless.state_of(fit, call), fit._streamed.parts.stream.batches.paths
-    if data and paths:
+    """A streamed fit keeps no rows. It keeps its call if the source is Parquet paths, unless it is robust."""
+    state, paths = rowless.state_of(fit, call), fit._streamed.parts.paths
+    if data and paths and fit._sandwich is None:
         source = {"entry": call.entry, "arguments": call.arguments | {"source": paths}}
         source |= {} if fit._prepared is None else surroundings(fit._prepared)
         state["source"] = whole.with_estimates(source, fit)
@@ -114,6 +115,8 @@ def _components_state(result: ComponentFit, data: bool, columns: Sequence[str]) 
 @float64()
 def state_of(result: Any, data: bool = True, columns: Sequence[str] = ()) -> State:
     """The state of a result, with the rows that it uses and further `columns`, or without any `data`."""
+    if data and isinstance(result, ShardedFit) and result._parts.shards.alone:
+        result = result.gather()
     has_no_rows = hasattr(result, "_state") or isinstance(result, StreamedFit | Bootstrap)
     if columns and (has_no_rows or not data):
         raise StoringError("columns= names further columns to keep, but no rows are kept here. Leave it out.")

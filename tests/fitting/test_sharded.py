@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from fitting import sharded_program
-from fitting.sharded_program import GRADE, WEIGHTS, X, Y
+from fitting.sharded_program import GRADE, WEIGHTS, N, X, Y, eager_fits, results
 
 import jaxcat as jc
 
@@ -36,19 +36,38 @@ def check(found, fit, order=slice(None)):
     assert found["collectives"] == ["all-reduce"] and found["largest"] <= len(fit.params) ** 2
 
 
-def test_four_devices_exchange_only_sums_of_the_size_of_the_parameters():
-    (found,) = run([])
+@pytest.fixture(scope="module")
+def in_memory():
+    fits = eager_fits(np.asarray)
+    return fits["glm"].robust(), {name: results(fit, np.asarray) for name, fit in fits.items()}
+
+
+def test_four_devices_exchange_only_sums_of_the_size_of_the_parameters(in_memory):
+    (found,), (robust, wanted) = run([]), in_memory
+    for name in wanted:
+        np.testing.assert_allclose(found["eager"][name], wanted[name], rtol=1e-6, err_msg=name)
+    np.testing.assert_allclose(found["eager"]["effects"], [robust.marginal_effects().se] * 2, rtol=1e-6)
+    np.testing.assert_allclose(found["eager"]["survey"], jc.glm(Y, X, sampling_weights=WEIGHTS).bse)
     check(found["plain"], jc.glm(Y, X, weights=jc.frequencies(WEIGHTS)))
     check(found["ordinal"], jc.ordinal(GRADE, X[:, 1:], weights=jc.frequencies(WEIGHTS)), [2, 3, 0, 1])
 
 
-def test_two_processes_that_each_hold_half_of_the_rows():
+def test_two_processes_that_each_hold_half_of_the_rows(in_memory):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     first, second = run([address, "0"], [address, "1"])
     fit = jc.glm(Y, X, weights=jc.frequencies(WEIGHTS))
+    (robust, wanted), alone = in_memory, [each["eager"].pop("alone") for each in (first, second)]
     assert first == second
+    for name in wanted:
+        np.testing.assert_allclose(first["eager"][name], wanted[name], rtol=1e-6, err_msg=name)
+    assert first["eager"]["largest message"] < X.nbytes / 10
+    for own, start in zip(alone, (0, N // 2), strict=True):
+        residuals = {str(row): value for row, value in robust.residuals("pearson")[start : start + 3].items()}
+        assert own["residuals"] == pytest.approx(residuals)
+    assert "robust (HC0)" in alone[0]["summary"] and "missing values: 1." in alone[0]["summary"]
+    assert alone[0]["se"] == pytest.approx(robust.predict(np.ones((1, 4)), interval=True).se[0])
     check(first["built_in"], fit)
     shrinkage = (
         -fit.cov_params().to_numpy() @ fit.params.to_numpy()

@@ -51,13 +51,49 @@ def test_a_formula_has_the_levels_of_all_batches_and_the_three_tests():
         streamed.predict,
         streamed.residuals,
         streamed.marginal_effects,
-        streamed.robust,
+        streamed.to_jax,
         streamed.gof,
     ):
         with pytest.raises(ValueError, match="streamed fit keeps none"):
             call()
     copied = pickle.loads(pickle.dumps(streamed))
     assert str(copied.summary()) == str(streamed.summary())
+
+
+def test_robust_and_clustered_errors_take_one_pass(tmp_path):
+    frame = FRAME.assign(firm=[f"firm {i % 23}" for i in range(N)], day=np.arange(N) // 70)
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    options = {"family": "poisson", "weights": "w", "penalty": jc.ridge(20.0)}
+    streamed, whole = (
+        jc.stream.glm("count ~ x + g", path, batch_size=100, **options),
+        jc.glm("count ~ x + g", frame, **options),
+    )
+    for arguments in ((), ("firm",), (["firm", "day"], "HC1")):
+        passes, wanted = streamed.passes, whole.robust(*arguments)
+        robust = streamed.robust(*arguments)
+        pd.testing.assert_frame_equal(robust.to_frame(), wanted.to_frame(), rtol=1e-6)
+        assert streamed.passes == passes + 1
+    stored = pickle.loads(pickle.dumps(robust))
+    assert stored.wald_test("x = 0").pvalue == pytest.approx(wanted.wald_test("x = 0").pvalue)
+    assert "cluster-robust (HC1, 23 by 13 clusters)" in str(stored.summary())
+    for cluster, message in (("frim", "frim"), (frame.day, "must name a column")):
+        with pytest.raises(ValueError, match=message):
+            streamed.robust(cluster)
+    with pytest.raises(ValueError, match="likelihood is right"):
+        robust.lr_test("x = 0")
+
+
+def test_the_clusters_of_arrays_are_an_array():
+    def logit(beta, data):
+        return -jnp.logaddexp(0.0, (1 - 2 * data[1]) * (data[0] @ beta))
+
+    weights, firm = FRAME.w.to_numpy(), np.arange(N) % 23
+    streamed = jc.stream.fit(logit, np.zeros(3), (X, Y), weights, batch_size=200)
+    np.testing.assert_allclose(
+        streamed.robust(firm).bse, jc.glm(Y, X, weights=weights).robust(firm).bse, 1e-6
+    )
+    with pytest.raises(ValueError, match="missing in some of the rows"):
+        streamed.robust(np.where(firm == 3, np.nan, firm))
 
 
 def test_nested_streamed_fits_can_be_compared():

@@ -10,6 +10,8 @@ from jaxcat.fitting.categories.pipeline import ONLY_FOR_CATEGORIES, set_up_categ
 from jaxcat.fitting.regression import traced
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, split_predictors
+from jaxcat.fitting.sharded.regression import fit_sharded
+from jaxcat.frames.shards import Shards
 from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.calls import recorded
@@ -130,10 +132,15 @@ class Regression(Declarations, StructuredLoglik):
         weighting = Weighting.of(weights, sampling_weights)
         columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
         options = Options(penalty, firth, information, optimizer, start, max_iter)
-        if self._is_categorical:
-            sides = split_predictors(self, formula, data)
-            return set_up_categories(self, *sides, weighting, columns, options, levels, reference).fit()
-        if levels is not None or reference is not None:
+        sides = split_predictors(self, formula, data)
+        if not self._is_categorical and (levels is not None or reference is not None):
             raise ValueError(ONLY_FOR_CATEGORIES)
-        prepared = read_rows(*split_predictors(self, formula, data), weighting, columns)
+        shards = Shards.of([sides[0], *sides[1].values(), sides[2], weighting.given, *columns.values()])
+        if shards and (
+            fit := fit_sharded(self, shards, sides, weighting, columns, options, levels, reference)
+        ):
+            return fit
+        if self._is_categorical:
+            return set_up_categories(self, *sides, weighting, columns, options, levels, reference).fit()
+        prepared = read_rows(*sides, weighting, columns)
         return Setup(self, prepared, weighting, options).fit()

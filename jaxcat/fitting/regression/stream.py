@@ -15,7 +15,7 @@ from jaxcat.fitting.categories.pipeline import (
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, split_predictors
 from jaxcat.fitting.stream_fit import StreamedCategoricalFit, StreamedOrdinalFit, StreamedRegressionFit
-from jaxcat.fitting.stream_solve import Parts, solve_stream
+from jaxcat.fitting.stream_solve import StreamedParts, solve_stream
 from jaxcat.fitting.surveys import survey_arrays, survey_frames
 from jaxcat.frames.batches import Batches
 from jaxcat.frames.outcomes import outcomes_of
@@ -91,7 +91,7 @@ def regression(
         kind: Any = StreamedOrdinalFit if model.support == "ordered" else StreamedCategoricalFit
     else:
         setup, kind = Setup(model, sample, weighting, options), StreamedRegressionFit
-    parts = Parts(stream, _LikelihoodOfPart(code, setup))
+    parts = StreamedParts(stream, _LikelihoodOfPart(code, setup))
     fit = setup.fit_of(*solve_stream(setup.problem(), parts, estimate_with_link), kind)
     if categorical and not model.pure:
         check_total(setup.fit_of(fit._problem, fit._optimum))  # in the rows of the sample

@@ -34,7 +34,7 @@ class JaxModel:
     init : pytree
         The estimates with their constraints, or the fit's starting values if some estimate is at a limit.
     data : pytree
-        The rows that the fit used. None for a fit that does not hold its rows in one place.
+        The rows that the fit used.
     weights : array
         The weight of each of those rows, which is one if the fit had none.
     predict : callable

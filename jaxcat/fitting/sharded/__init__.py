@@ -1,0 +1,1 @@
+"""Eager fits of sharded arrays. Each shard is swept where it lies, and only sums are exchanged."""

@@ -254,8 +254,10 @@ def _held(
         likelihood, rows = _weighted(likelihood, weights, tree)
         if not np.isfinite(likelihood.sweep(theta).value):
             likelihood, rows = _without_missing(likelihood, rows, tree, theta)
-    own = {"_guard": tree.check_unchanged, "_hooks": hooks, "_tree": tree, "_rows": rows}
-    return Held(likelihood, rows, partial(PlainFit, _title=title, **own))
+    fit_of = partial(
+        PlainFit, _title=title, _guard=tree.check_unchanged, _hooks=hooks, _tree=tree, _rows=rows
+    )
+    return Held(likelihood, rows, fit_of)
 
 
 @float64()

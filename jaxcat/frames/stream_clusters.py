@@ -12,11 +12,11 @@ from jaxcat.frames.source import Source, is_frame
 
 def labels_in_use(column: Column, kept: np.ndarray | None, label: str) -> np.ndarray:
     """The labels of the rows `kept`, none of which may be missing."""
-    if (column := column.take(kept)).missing is not None and column.missing.any():
+    if column.missing is not None and (column.missing if kept is None else column.missing[kept]).any():
         raise ValueError(
             f"{label!r} is missing in some of the rows used. Fill it in, or fit without those rows."
         )
-    return column.array()
+    return column.take(kept).array()
 
 
 def _frame(batch: Any) -> Source:

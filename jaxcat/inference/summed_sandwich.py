@@ -17,7 +17,8 @@ from jaxcat.runtime.chunks import CHUNK, chunks_of, map_chunks
 
 def _numbered(labels: Sequence[Array]) -> tuple[Array, Array]:
     """The first row of each combination of `labels`, and each row's combination."""
-    codes = functools.reduce(crossed, (np.unique(each, return_inverse=True)[1] for each in labels))
+    ways: list[Array] = [np.unique(each, return_inverse=True)[1] for each in labels]
+    codes = functools.reduce(crossed, ways)
     return np.unique(codes, return_index=True)[1], codes
 
 
@@ -40,8 +41,8 @@ def _added(parts: Iterable[_Totals]) -> _Totals:
     """The totals over all `parts`, which are merged as they come, so that memory follows the clusters."""
 
     def merged(waiting: list[_Totals]) -> _Totals:
-        labels, scores, weights = zip(*waiting, strict=True)
-        labels = [np.concatenate(way) for way in zip(*labels, strict=True)]
+        by_part, scores, weights = zip(*waiting, strict=True)
+        labels: list[Array] = [np.concatenate(way) for way in zip(*by_part, strict=True)]
         return _Totals(labels, np.vstack(scores), np.concatenate(weights)).merged(range(len(labels)))
 
     waiting: list[_Totals] = []

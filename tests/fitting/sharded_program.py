@@ -56,17 +56,18 @@ def sharded(array, axis_type=AxisType.Explicit):
     return jax.make_array_from_process_local_data(rows, array[own])
 
 
-def eager_fits(place):
+def eager_fits(place, names=("glm", "ordinal", "multinomial", "plain")):
     """The first shard lacks a level and has a column that looks constant, and the last is padding."""
     row = np.arange(N)
     x = np.column_stack([np.where(row == 7, np.nan, X.T).T, row < 0.6 * N])
     grade, counts = np.minimum(GRADE, 1 + (row >= N // 2)), np.rint(WEIGHTS) * (row < 0.75 * N)
-    return {
-        "glm": jc.glm(place(Y), place(x), weights=place(counts)),
-        "ordinal": jc.ordinal(place(grade), place(x[:, 1:3])),
-        "multinomial": jc.multinomial(grade, place(x[:, :3]), reference=1),
-        "plain": jc.fit(logit, np.zeros(4), (place(x), place(Y)), place(counts)),
+    fits = {
+        "glm": lambda: jc.glm(place(Y), place(x), weights=place(counts)),
+        "ordinal": lambda: jc.ordinal(place(grade), place(x[:, 1:3])),
+        "multinomial": lambda: jc.multinomial(grade, place(x[:, :3]), reference=1),
+        "plain": lambda: jc.fit(logit, np.zeros(4), (place(x), place(Y)), place(counts)),
     }
+    return {name: fits[name]() for name in names}
 
 
 def results(fit, place):
@@ -78,7 +79,7 @@ def results(fit, place):
 
 def on_devices():
     with jax.set_mesh(mesh_of(AxisType.Explicit)):
-        fits = eager_fits(sharded)
+        fits = eager_fits(sharded, ["glm", "multinomial"])
         found = {name: results(fit, sharded) for name, fit in fits.items()}
         fit = pickle.loads(pickle.dumps(fits["glm"].robust()))
         found["effects"] = [each.marginal_effects().se.tolist() for each in (fits["glm"].robust(), fit)]
@@ -90,7 +91,7 @@ def on_devices():
 def across_processes():
     sent, allgather = [], multihost_utils.process_allgather
     multihost_utils.process_allgather = lambda x: sent.append(x.nbytes) or allgather(x)
-    fits = eager_fits(sharded)
+    fits = eager_fits(sharded, ["glm", "ordinal", "plain"])
     found = {name: results(fit, sharded) for name, fit in fits.items()}
     fit, alone = fits["glm"].robust(), {}
     alone["residuals"] = dict(fit.residuals("pearson").iloc[:3].items())

@@ -137,7 +137,7 @@ def fit_sharded(
                 raise
         return None
 
-    def survey() -> tuple[list[list[Array]], int]:
+    def survey() -> tuple[list[Array], int]:
         prepared.update(held_shards(shards, pieces, usable))
         rows = {k: _witnesses(p, -(-_SHARED // len(prepared)), categorical) for k, p in prepared.items()}
         taken = [[np.asarray(x[at]) for x in pieces[k].with_rows] for k, at in rows.items()]

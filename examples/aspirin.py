@@ -17,3 +17,5 @@ print(
     f"\nAspirin cut the risk by {1 - relative.estimate:.0%} (95% interval {1 - relative.upper:.0%} to "
     f"{1 - relative.lower:.0%}): one heart attack fewer for every {-1 / difference.estimate:.0f} who took it."
 )
+assert relative.upper < 1 and difference.upper < 0
+assert abs(table.odds_ratio().estimate / relative.estimate - 1) < 0.01

@@ -29,3 +29,5 @@ print(
     f"{loss[old]:.0f} percentage points less often than those who never smoked among the older workers, "
     f"but only {loss[young]:.0f} points less often among the younger."
 )
+assert min(fits, key=lambda link: fits[link].deviance) == "cloglog"
+assert interaction < 0.001 and loss[old] > 3 * loss[young] > 0

@@ -24,3 +24,6 @@ print(
     f"{ratio['lower']:.1f} to {ratio['upper']:.1f}).\n"
     "Summing over the victim's race hides that, and reverses the defendant's effect."
 )
+assert best.meaning == "conditional independence of defendant and penalty, given victim"
+assert best.g2_test().pvalue > 0.05 and ratio["lower"] > 1
+assert table.simpson("defendant", "penalty").paradox

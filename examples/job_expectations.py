@@ -25,3 +25,5 @@ print(
     f"(p = {fit.lr_test('`log(age)` = 0').pvalue:.3f}). The share who expect a job at once rises from "
     f"{job['estimate'][20]:.0%} at 20 to {job['estimate'][30]:.0%} at 30."
 )
+assert fit.proportional_odds_test().pvalue > 0.05 > fit.lr_test("`log(age)` = 0").pvalue
+assert job["estimate"].is_monotonic_increasing

@@ -22,3 +22,7 @@ for name, fit in {"logit": logit, link.name: own}.items():
     print(
         f"{name}: AIC {fit.aic:.2f}; antibiotics lower the highest risk from {risks[0]:.0%} to {risks[1]:.0%}"
     )
+    assert risks[1] < risks[0] / 2
+
+# The link hardly matters: the two models fit about equally well.
+assert abs(own.aic - logit.aic) < 2

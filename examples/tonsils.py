@@ -30,3 +30,5 @@ print(
     f"{ratio.iloc[0]:.2f} times those of a non-carrier (95% interval {ratio['lower']:.2f} to "
     f"{ratio['upper']:.2f}): {large[1]:.0%} of carriers have the largest size, against {large[0]:.0%}."
 )
+assert all(slope > 0 and pvalue > 0.05 for slope, _, pvalue in figures.values())
+assert ratio["lower"] > 1 and large[1] > large[0]

@@ -54,10 +54,19 @@ def _statistic(fit: Fit, function: Callable[[Any], Any] | None) -> tuple[Callabl
 
 @dataclass(eq=False, repr=False)
 class Bootstrap(Members, Storable):
-    """The `replicates` (a row for each resample) of a statistic whose value in the data is `estimate`.
+    """The values of a statistic in resamples of the data.
 
     `bse`, `bias` and `cov_params` use the resamples whose `status` is "ok". In an interval an infinite
     replicate keeps its rank, so that the interval may be open-ended; one that is NaN is left out.
+
+    Attributes
+    ----------
+    kind : str
+        "nonparametric", "cluster" or "parametric".
+    estimate : Series
+        The statistic in the data.
+    replicates : DataFrame
+        The statistic, with a row for each resample.
     """
 
     kind: str
@@ -71,13 +80,16 @@ class Bootstrap(Members, Storable):
 
     @property
     def bse(self) -> "pd.Series":
+        """The standard deviation of the replicates."""
         return self._good.std(skipna=False)
 
     @property
     def bias(self) -> "pd.Series":
+        """The mean of the replicates, less the estimate."""
         return self._good.mean(skipna=False) - self.estimate
 
     def cov_params(self) -> "pd.DataFrame":
+        """The covariance of the replicates, as a frame."""
         return self._good.cov(min_periods=len(self._good))
 
     @cached_property
@@ -86,7 +98,20 @@ class Bootstrap(Members, Storable):
         return np.asarray(self._accelerate())
 
     def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
-        """Intervals of level `1 - alpha`: "percentile", or "bca" (bias-corrected and accelerated)."""
+        """Intervals from the quantiles of the replicates.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            Intervals have the level `1 - alpha`.
+        method : {"percentile", "bca"}, default "percentile"
+            "bca" is bias-corrected and accelerated.
+
+        Returns
+        -------
+        DataFrame
+            The columns `lower` and `upper`.
+        """
         import pandas as pd
 
         critical_value(alpha)  # refuses a level outside (0, 1)
@@ -102,10 +127,37 @@ class Bootstrap(Members, Storable):
         return pd.DataFrame(limits, self.estimate.index, ["lower", "upper"])
 
     def to_frame(self, alpha: float = 0.05, method: str = "percentile") -> "pd.DataFrame":
+        """The results as a tidy frame.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            Intervals have the level `1 - alpha`.
+        method : {"percentile", "bca"}, default "percentile"
+            "bca" is bias-corrected and accelerated.
+
+        Returns
+        -------
+        DataFrame
+            The columns `term`, `estimate`, `bias`, `se`, `lower` and `upper`.
+        """
         table = self.estimate.to_frame("estimate").assign(bias=self.bias, se=self.bse)
         return table.join(self.conf_int(alpha, method)).rename_axis("term").reset_index()
 
     def summary(self, alpha: float = 0.05, method: str = "percentile") -> Summary:
+        """The results as a table, which prints as text and shows as HTML.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            Intervals have the level `1 - alpha`.
+        method : {"percentile", "bca"}, default "percentile"
+            "bca" is bias-corrected and accelerated.
+
+        Returns
+        -------
+        Summary
+        """
         table = self.to_frame(alpha, method).set_index("term")
         facts = [("Resamples", len(self.status)), ("Failed", self.n_failed)]
         notes = [f"The intervals are {100 * (1 - alpha):g}% {method} intervals.", *self._notes()]
@@ -147,16 +199,36 @@ def bootstrap(
     statistic: Callable[[Any], Any] | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
-    """Refit the model of `fit` to `n` resamples.
+    """Refit a model to resamples of its data.
 
-    `kind` is "nonparametric" (observations; a frequency weight counts as so many), "cluster" (the groups
-    that the column or array `cluster` labels; the default if that is given) or "parametric" (responses drawn
-    from the fit). `statistic` takes the parameters, by name, by position or shaped like `init`, and returns a
-    number, an array, a dict or a Series. By default a `progress` bar shows once a run has taken five seconds.
+    Parameters
+    ----------
+    fit : Fit
+        Any fit that has its rows.
+    n : int, default 1000
+        The number of resamples.
+    kind : {"nonparametric", "cluster", "parametric"}, optional
+        What is drawn: observations, of which a frequency weight counts as so many; whole clusters; or
+        responses from the fit. The default is "nonparametric", or with `cluster`, "cluster".
+    cluster : str or array, optional
+        The column, or the labels, of the groups to resample.
+    seed : int, optional
+        Repeats the draws.
+    statistic : callable, optional
+        Takes the parameters, by name, by position or shaped like `init`, and returns a number, an array, a
+        dict or a Series. By default it is the parameters themselves.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears once a run has taken five seconds.
 
+    Returns
+    -------
+    Bootstrap
+
+    Examples
+    --------
     >>> import jaxcat as jc
     >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
-    >>> round(float(bootstrap(fit, 200, seed=1).bse["treatment[T.placebo]"]), 1)  # Woolf's is 0.123
+    >>> round(float(jc.bootstrap(fit, 200, seed=1).bse["treatment[T.placebo]"]), 1)  # Woolf's is 0.123
     0.1
     """
     import pandas as pd
@@ -186,17 +258,27 @@ def bootstrap(
 
 @dataclass(eq=False, repr=False)
 class BootstrapTest(Members):
-    """A likelihood-ratio `statistic`, and its `pvalue` among `replicates` drawn under the hypothesis."""
+    """A likelihood-ratio test whose p-value comes from draws under the hypothesis.
+
+    Attributes
+    ----------
+    asymptotic : TestResult
+        The usual test. It has no p-value if the hypothesis leaves a parameter without effect.
+    replicates : ndarray
+        The statistic in each draw.
+    """
 
     asymptotic: TestResult
     replicates: Array
 
     @property
     def statistic(self) -> float:
+        """The likelihood-ratio statistic in the data."""
         return self.asymptotic.statistic
 
     @property
     def df(self) -> float:
+        """The number of restrictions."""
         return self.asymptotic.df
 
     @property
@@ -218,7 +300,32 @@ class BootstrapTest(Members):
 def bootstrap_test(
     fit: Fit, hypothesis: Any, n: int = 1000, *, seed: Any = None, progress: bool | None = None
 ) -> BootstrapTest:
-    """The likelihood-ratio test of `hypothesis` (see `Fit.lr_test`), referred to `n` draws under it."""
+    """The likelihood-ratio test of a hypothesis, referred to data that are drawn under it.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fit whose model can draw responses.
+    hypothesis : str, tuple or Fit
+        As for `Fit.lr_test`. It may lie on a boundary, or leave a parameter without effect.
+    n : int, default 1000
+        The number of draws.
+    seed : int, optional
+        Repeats the draws.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears once a run has taken five seconds.
+
+    Returns
+    -------
+    BootstrapTest
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> jc.bootstrap_test(fit, "tnf = 0", 19, seed=1).pvalue  # no draw is as extreme
+    0.05
+    """
     import pandas as pd
 
     n, seed = _checked(fit, n, seed)

@@ -36,9 +36,17 @@ _RESULTS = (
 
 
 class ComponentFit(Storable):
-    """A fit on the components `kept`, with the results of a `Fit` in terms of the original coefficients.
+    """A fit on some principal components, in terms of the original coefficients.
 
-    It has no tests between models: the coefficients are tied together, so they cannot be dropped one by one.
+    It has a `Fit`'s estimates, errors, intervals, likelihood, predictions and residuals. It has no tests
+    between models: the coefficients are tied together, so they cannot be dropped one by one.
+
+    Attributes
+    ----------
+    components : DataFrame
+        The table of `jc.information_components`.
+    kept : list of int
+        The numbers of the components in the fit.
     """
 
     def __init__(self, fit: Fit, components: "pd.DataFrame", kept: list[int]) -> None:
@@ -53,6 +61,7 @@ class ComponentFit(Storable):
         return [*super().__dir__(), *_RESULTS]
 
     def summary(self, alpha: float = 0.05) -> Summary:
+        """The fit as a table, with intervals of level `1 - alpha`."""
         fit, share = self._fit, self.components.eigenvalue[self.kept].sum() / len(self.components)
         facts = [
             ("Observations", fit.nobs),
@@ -98,11 +107,30 @@ def _decomposed(fit: Fit, exclude: Any) -> tuple[Array, Array, Array, Array]:
 
 @float64()
 def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
-    """The principal components of the slopes' information, which show a collinearity, the strongest first.
+    """The principal components of the slopes' information, which show a collinearity.
 
     The information is adjusted for the intercept and scaled to a unit diagonal. In a GLM that is the
-    correlation matrix of the columns under the working weights. Each row has the `eigenvalue`, the cumulative
-    `share`, the `condition_index`, the component's own Wald statistic `z`, and its loadings.
+    correlation matrix of the columns under the working weights.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fit with finite estimates.
+    exclude : str or list of str, optional
+        The parameters that take no part, by default intercepts, thresholds and shapes.
+
+    Returns
+    -------
+    DataFrame
+        A row for each component, the strongest first: its `eigenvalue`, the cumulative `share`, the
+        `condition_index`, its own Wald statistic `z`, and its loadings.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> round(jc.information_components(fit)["eigenvalue"].sum().item(), 6)  # the number of slopes
+    2.0
     """
     import pandas as pd
 
@@ -124,11 +152,30 @@ def information_components(fit: Fit, exclude: Any = None) -> "pd.DataFrame":
 @float64()
 @recorded("principal_components")
 def principal_components(fit: Fit, keep: Any, exclude: Any = None) -> ComponentFit:
-    """Refit with the weak `information_components` held at zero. `params` are the original coefficients.
+    """Refit with the weak `information_components` held at zero.
 
-    `keep` is the number of leading components, a share of the information between 0 and 1, or a list of
-    component numbers. `exclude` names the parameters that stay free, by default intercepts, thresholds and
-    shapes. The standard errors take the components as given, and leave out the bias of dropping some.
+    The standard errors take the components as given, and leave out the bias of dropping some.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fit with finite estimates.
+    keep : int, float or list of int
+        The number of leading components, a share of the information between 0 and 1, or their numbers.
+    exclude : str or list of str, optional
+        The parameters that take no part, by default intercepts, thresholds and shapes.
+
+    Returns
+    -------
+    ComponentFit
+        Its `params` are the original coefficients.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> jc.principal_components(fit, 1).kept
+    [1]
     """
     slopes, scale, values, axes = _decomposed(fit, exclude)
     count = len(values)

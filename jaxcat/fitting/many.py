@@ -30,7 +30,13 @@ _STARTS = 16  # responses with like means share their starting values
 
 @dataclass(eq=False, repr=False)
 class ManyFits(Members, Storable):
-    """Frames with a row for each response and a column for each parameter. `fits[name]` is one whole fit."""
+    """The fits of many responses. `fits[name]` is one whole `Fit`.
+
+    Attributes
+    ----------
+    title : str
+        The model in words.
+    """
 
     title: str
     _names: list[str]
@@ -93,24 +99,29 @@ class ManyFits(Members, Storable):
 
     @property
     def dispersion(self) -> "pd.Series":
+        """Each fit's dispersion, which is 1 for a family that has none."""
         import pandas as pd
 
         return pd.Series(self._dispersion[0][:, 0], self.status.index, name="dispersion", copy=True)
 
     @property
     def params(self) -> "pd.DataFrame":
+        """The estimates, with a row for each response and a column for each parameter."""
         return self._frame(self._refits.params)
 
     @property
     def bse(self) -> "pd.DataFrame":
+        """The standard errors, laid out like `params`."""
         return self._frame(self._refits.se * np.sqrt(self._dispersion[0]))
 
     @property
     def tvalues(self) -> "pd.DataFrame":
+        """The estimates over their standard errors."""
         return self.params / self.bse
 
     @property
     def pvalues(self) -> "pd.DataFrame":
+        """The two-sided p-values of Wald's tests, with no adjustment for their number."""
         return self._frame(two_sided(self.tvalues.to_numpy(), self._dispersion[1]))
 
     def to_frame(self) -> "pd.DataFrame":

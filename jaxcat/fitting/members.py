@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, repr=False)
 class Members(EagerResult):
-    """`status` is "ok" for each fit that succeeded, and otherwise the cause of its failure."""
+    """What the results of many fits share: the account of those that failed.
+
+    Attributes
+    ----------
+    status : Series
+        "ok" for each fit that succeeded, and otherwise the cause of its failure.
+    """
 
     status: "pd.Series"
 
@@ -28,6 +34,7 @@ class Members(EagerResult):
 
     @property
     def n_failed(self) -> int:
+        """How many fits failed."""
         return sum(self.failures.values())
 
     def _notes(self) -> list[str]:
@@ -40,6 +47,7 @@ class Members(EagerResult):
             warn(note)
 
     def summary(self) -> Summary:
+        """The result as a table, which prints as text and shows as HTML."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

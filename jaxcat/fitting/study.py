@@ -54,14 +54,42 @@ def cramer_rao(
     information: str = "expected",
     **hooks: Any,
 ) -> "pd.DataFrame":
-    """The least covariance `J I^-1 J'` of an estimator of `params`, or of `function(params)`.
+    """The Cramer-Rao bound `J I^-1 J'` on the covariance of an estimator.
 
-    `J` is the derivative of the estimator's expectation, which is its target plus `bias(params)`. `I` is the
-    expected information at `params` for rows like those of `data`, so `hooks` must hold `jc.fit`'s `mean`,
-    `support` or `simulate`. The last gives an estimate, from 256 draws a row.
+    `I` is the information, and `J` the derivative of the estimator's expectation, which is its target plus
+    its bias.
 
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)`, as for `jc.fit`.
+    params : pytree
+        The true parameters.
+    data : pytree, optional
+        Rows like those that the estimator gets.
+    function : callable, optional
+        The target as a JAX function of `params`, by default the parameters themselves.
+    bias : callable, optional
+        The estimator's bias as a JAX function of `params`.
+    weights : str or array, optional
+        The frequency of each row.
+    information : {"expected", "observed"}, default "expected"
+        The kind of information.
+    **hooks
+        `jc.fit`'s `mean`, `support` or `simulate`, one of which the expected information needs. The last
+        gives an estimate, from 256 draws a row.
+
+    Returns
+    -------
+    DataFrame
+        The least covariance.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, numpy as np, jaxcat as jc
     >>> bernoulli = lambda p, y: y * jnp.log(p) + (1 - y) * jnp.log1p(-p)
-    >>> round(float(cramer_rao(bernoulli, 0.2, np.zeros(10), support=[0, 1]).iloc[0, 0]), 6)  # p (1 - p) / n
+    >>> bound = jc.cramer_rao(bernoulli, 0.2, np.zeros(10), support=[0, 1])
+    >>> round(float(bound.iloc[0, 0]), 6)  # p (1 - p) / n
     0.016
     """
     import pandas as pd
@@ -100,9 +128,16 @@ def cramer_rao(
 
 @dataclass(eq=False, repr=False)
 class MonteCarlo(Members):
-    """The `estimates` of `truth`, a row for each simulated data set, and whether each interval `covered` it.
+    """An estimator's results in simulated data sets. Its figures leave out those that failed.
 
-    `scores` are at the truth, and `information` is the mean observed information there.
+    Attributes
+    ----------
+    truth : Series
+        The true parameters.
+    estimates, covered, scores : DataFrame
+        For each data set: the estimates, whether each interval held the truth, and the score at the truth.
+    information : DataFrame
+        The mean observed information at the truth.
     """
 
     truth: "pd.Series"
@@ -121,14 +156,17 @@ class MonteCarlo(Members):
 
     @property
     def bias(self) -> "pd.Series":
+        """The mean of the estimates, less the truth."""
         return self._errors.mean()
 
     @property
     def variance(self) -> "pd.Series":
+        """The variance of the estimates."""
         return self._errors.var()
 
     @property
     def mse(self) -> "pd.Series":
+        """The mean squared error of the estimates."""
         return (self._errors**2).mean()
 
     @property
@@ -143,6 +181,7 @@ class MonteCarlo(Members):
 
     @property
     def coverage(self) -> "pd.Series":
+        """The share of the intervals that held the truth."""
         return self.covered[self.status == OK].mean()
 
     def to_frame(self) -> "pd.DataFrame":
@@ -245,11 +284,48 @@ def monte_carlo(
     seed: Any = None,
     progress: bool | None = None,
 ) -> MonteCarlo:
-    """Estimate the true `params` in `n` simulated data sets, a batch at a time.
+    """Estimate known parameters in simulated data sets, a batch at a time.
 
-    `simulate(key, params, data)` draws the response of `data`, or all the data if `data` is None. By default
-    the estimator is maximum likelihood, started at the truth, with Wald intervals of level `1 - alpha`.
-    Otherwise `estimator(data)` returns a pytree like `params` and `interval(data)` a pair of them, in JAX.
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)`, as for `jc.fit`.
+    params : pytree
+        The true parameters, with any constraints.
+    data : pytree or None
+        The rows whose response is drawn anew, or None if `simulate` draws all the data.
+    simulate : callable
+        `simulate(key, params, data)` in JAX.
+    n : int, default 1000
+        The number of data sets.
+    estimator : callable, optional
+        `estimator(data)` in JAX, which returns a pytree like `params`. The default is maximum likelihood,
+        started at the truth.
+    interval : callable, optional
+        `interval(data)` in JAX, which returns a pair of such pytrees. The default estimator has Wald's.
+    penalty : callable, optional
+        A function of the parameters that the default estimator subtracts.
+    alpha : float, default 0.05
+        Wald's intervals have the level `1 - alpha`.
+    response : str or int, optional
+        The key of the response in `data`, if that is neither "y" nor its only vector.
+    seed : int, optional
+        Repeats the draws.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears once a run has taken five seconds.
+
+    Returns
+    -------
+    MonteCarlo
+
+    Examples
+    --------
+    >>> import jax, numpy as np, jaxcat as jc
+    >>> normal = lambda mean, y: -((y - mean) ** 2) / 2
+    >>> draw = lambda key, mean, y: mean + jax.random.normal(key, y.shape)
+    >>> study = jc.monte_carlo(normal, 1.0, np.zeros(25), draw, 100, estimator=lambda y: y.mean(), seed=1)
+    >>> round(study.bound.item(), 6)  # 1 / 25
+    0.04
     """
     import pandas as pd
 

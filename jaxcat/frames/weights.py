@@ -14,10 +14,22 @@ class Frequencies:
 
 
 def frequencies(weights: Any) -> Frequencies:
-    """Mark `weights` as counts of observations although they may be fractions, as expected counts are.
+    """Mark weights as counts of observations although they may be fractions, as expected counts are.
 
+    Parameters
+    ----------
+    weights : str or array
+        A column's name, an expression, or a number for each row.
+
+    Returns
+    -------
+    object
+        What to pass as `weights=`, or as a table's `counts=`.
+
+    Examples
+    --------
     >>> import jaxcat as jc
-    >>> jc.glm("y ~ 1", {"y": [0, 1]}, weights=frequencies([1.5, 0.25])).nobs
+    >>> jc.glm("y ~ 1", {"y": [0, 1]}, weights=jc.frequencies([1.5, 0.25])).nobs
     1.75
     """
     return weights if isinstance(weights, Frequencies) else Frequencies(weights)

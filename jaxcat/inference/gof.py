@@ -18,10 +18,22 @@ _COUNTS = ("binomial", "poisson")
 
 @dataclass(frozen=True, repr=False)
 class GoodnessOfFit:
-    """The `deviance` and `pearson` tests on the distinct covariate `patterns`, and a test of the `link`.
+    """Tests of a model's fit on its distinct covariate patterns.
 
-    If the cells are `sparse` the first two have no p-value, and `farrington` stands in for Pearson's where it
-    can. `test` is the one to go by; `statistic`, `df` and `pvalue` are its own.
+    Attributes
+    ----------
+    deviance, pearson : TestResult
+        The two classical tests. They have no p-value if the cells are `sparse`.
+    link : TestResult
+        A test of the link, which holds in sparse data too.
+    farrington : TestResult or None
+        The form of Pearson's test that allows for small counts, where there is one.
+    patterns : int
+        The number of distinct covariate patterns.
+    sparse : bool
+        Whether the counts are too small for the chi-square law.
+    note : str
+        Which test to go by, and why.
     """
 
     deviance: TestResult
@@ -34,24 +46,29 @@ class GoodnessOfFit:
 
     @property
     def test(self) -> TestResult:
+        """The test to go by: that of the deviance, or in sparse data that of the link."""
         return self.link if self.sparse else self.deviance
 
     @property
     def statistic(self) -> float:
+        """The statistic of `test`."""
         return self.test.statistic
 
     @property
     def df(self) -> float:
+        """The degrees of freedom of `test`."""
         return self.test.df
 
     @property
     def pvalue(self) -> float:
+        """The p-value of `test`."""
         return self.test.pvalue
 
     def _tests(self) -> list[TestResult]:
         return [test for test in (self.deviance, self.pearson, self.farrington, self.link) if test]
 
     def to_frame(self) -> Any:
+        """All the tests as a frame, with the columns `statistic`, `df` and `pvalue`."""
         import pandas as pd
 
         rows = {test.name: (test.statistic, test.df, test.pvalue) for test in self._tests()}

@@ -31,7 +31,7 @@ def _fields(source: PlainFit, title: str) -> dict[str, Any]:
 
 @dataclass(eq=False, repr=False)
 class MomentFit(PlainFit):
-    """A fit whose objective is minus half the distance of the moments from zero. It has no likelihood."""
+    """The result of `jc.method_of_moments`. It has Wald inference, but no likelihood."""
 
     _init: PyTree = field(kw_only=True)
     _count: float = field(kw_only=True)
@@ -54,7 +54,7 @@ class MomentFit(PlainFit):
         )
 
     def overidentification_test(self) -> TestResult:
-        """Hansen's test that conditions beyond the number of parameters hold as well."""
+        """Hansen's test that the conditions beyond the number of parameters hold as well."""
         return chi_square_test(
             "Hansen's J test", -2 * self._optimum.value, self._conditions - self._optimum.rank
         )
@@ -99,13 +99,31 @@ def _missing_rows(tree: DataTree, values: Array) -> Array:
 def method_of_moments(
     conditions: Callable[[PyTree, PyTree], Any], init: PyTree, data: PyTree, weights: Any = None
 ) -> MomentFit:
-    """Solve for the parameters at which the sample means of `conditions(params, data)` are zero.
+    """Solve for the parameters at which the sample means of some conditions are zero.
 
-    The function returns a list with one array over the rows for each condition, such as `y - mean`. With more
-    conditions than parameters this is the iterated generalised method of moments. `weights` are frequencies.
+    With more conditions than parameters this is the iterated generalised method of moments.
 
+    Parameters
+    ----------
+    conditions : callable
+        `conditions(params, data)` in JAX. It returns a list with one array over the rows for each condition,
+        such as `y - mean`.
+    init : pytree
+        The starting values, with any constraints.
+    data : pytree or frame
+        Arrays with their rows on the first axis.
+    weights : str or array, optional
+        The frequency of each row.
+
+    Returns
+    -------
+    MomentFit
+
+    Examples
+    --------
+    >>> import numpy as np, jaxcat as jc
     >>> gamma = lambda p, y: [y - p["shape"] / p["rate"], (y - y.mean()) ** 2 - p["shape"] / p["rate"] ** 2]
-    >>> found = method_of_moments(gamma, {"shape": 2.0, "rate": 1.0}, np.array([1.0, 2.0, 3.0, 6.0]))
+    >>> found = jc.method_of_moments(gamma, {"shape": 2.0, "rate": 1.0}, np.array([1.0, 2.0, 3.0, 6.0]))
     >>> round(float(found.estimate["shape"]), 4)  # mean^2 / variance = 9 / 3.5
     2.5714
     """
@@ -213,11 +231,26 @@ class LeastSquaresFit(PlainFit):
 def least_squares(mean: Any, *args: Any, **options: Any) -> Fit:
     """Minimise a sum of squares: `(formula, frame)` or `(y, X)` if linear, and `(mean, init, data)` if not.
 
-    `mean(params, data)` gives the expected response, which is `data["y"]` or the entry named by `response`.
-    The covariance is `s^2 (J'J)^-1`, with t and F tests. `options` are those of `glm` or of `fit`.
+    Parameters
+    ----------
+    mean : callable, str or array
+        `mean(params, data)` in JAX, which gives the expected response; or a formula, or the response `y`.
+    *args
+        For a function, the starting values and the data, whose response is "y" or is named by `response=`.
+        Otherwise the frame, or the design `X`.
+    **options
+        Those of `jc.fit` for a function, and otherwise those of `jc.glm`.
 
+    Returns
+    -------
+    Fit
+        Its covariance is `s^2 (J'J)^-1`, with t and F tests, and its `deviance` is the sum of squares.
+
+    Examples
+    --------
+    >>> import numpy as np, jaxcat as jc
     >>> data = {"x": np.arange(4.0), "y": 3 * 0.5 ** np.arange(4.0)}
-    >>> decay = least_squares(lambda p, d: p[0] * p[1] ** d["x"], np.array([2.0, 0.7]), data)
+    >>> decay = jc.least_squares(lambda p, d: p[0] * p[1] ** d["x"], np.array([2.0, 0.7]), data)
     >>> decay.estimate.round(6)
     array([3. , 0.5])
     """

@@ -30,14 +30,36 @@ def fit_many(
     progress: bool | None = None,
     **options: Any,
 ) -> ManyFits:
-    """Fit `jc.glm` to each column of `responses`, on the design `predictors`: "x + g" with `data`, or `X`.
+    """Fit one model, on one design, to each of many responses.
 
-    `responses` is a matrix or a frame, or a list of columns of `data`. A NaN leaves that row out for that
-    response alone. `options` are `glm`'s `penalty`, `firth`, `information` and `max_iter`, and its further
-    predictors, such as `zero`. The `family` may be a whole `jc.Regression`, with a dict of `predictors`.
+    Parameters
+    ----------
+    responses : matrix, frame or list of str
+        A column for each response, or their names in `data`. A NaN leaves a row out for that response alone.
+    predictors : str, array or dict
+        A formula's right side such as "x + g", or the design `X`. A `jc.Regression` takes a dict of them.
+    data : frame, optional
+        The columns of the formula.
+    family : str, Family or Regression, default "binomial"
+        As for `jc.glm`, or a whole model.
+    link : str, Link or callable, optional
+        As for `jc.glm`.
+    trials, weights, var_weights, offset : str or array, optional
+        As for `jc.glm`. All responses share them.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears once a run has taken five seconds.
+    **options
+        `jc.glm`'s `penalty`, `firth`, `information` and `max_iter`, and its further predictors, such as
+        `zero`.
 
-    >>> import numpy as np
-    >>> fits = fit_many(np.array([[2, 1], [3, 1], [7, 4]]), np.ones((3, 1)), family="poisson")
+    Returns
+    -------
+    ManyFits
+
+    Examples
+    --------
+    >>> import numpy as np, jaxcat as jc
+    >>> fits = jc.fit_many(np.array([[2, 1], [3, 1], [7, 4]]), np.ones((3, 1)), family="poisson")
     >>> np.exp(fits.params).round(6).to_numpy().ravel()  # the means
     array([4., 2.])
     """

@@ -57,6 +57,17 @@ def log_given(x: Array, excess: Array | None) -> Array:
 def quick_log(x: Array) -> Array:
     """`log(x)`, good to rounding, in arithmetic that a CPU runs several times faster than JAX's own.
 
+    Parameters
+    ----------
+    x : array
+        Positive numbers.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> round(float(quick_log(2.0)), 4)
     0.6931
     """
@@ -67,6 +78,17 @@ def quick_log(x: Array) -> Array:
 def quick_log1p(x: Array) -> Array:
     """`log(1 + x)`, in the same arithmetic as `quick_log`.
 
+    Parameters
+    ----------
+    x : array
+        Numbers above -1.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> f"{quick_log1p(1e-20):.1e}"
     '1.0e-20'
     """

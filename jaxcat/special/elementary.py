@@ -24,6 +24,17 @@ def underflow_guard(x: Array) -> Array:
 def log1mexp(x: Array) -> Array:
     """`log(1 - exp(x))` for `x < 0`: the log of a probability's complement, from its own log.
 
+    Parameters
+    ----------
+    x : array
+        Negative numbers.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> round(float(log1mexp(math.log(0.75))), 4)  # log(1/4)
     -1.3863
     """
@@ -58,6 +69,17 @@ def normal_hazard(x: Array) -> tuple[Array, Array]:
 
     It is also called the inverse Mills ratio. It is NaN for a negative `x`, where `tails.normal` serves.
 
+    Parameters
+    ----------
+    x : array
+        Numbers from 0 up.
+
+    Returns
+    -------
+    hazard, excess : array
+
+    Examples
+    --------
     >>> [round(float(part), 4) for part in normal_hazard(0.0)]  # sqrt(2 / pi)
     [0.7979, 0.7979]
     """
@@ -77,6 +99,17 @@ def _normal_hazard_jvp(
 def safe_log(x: Array) -> Array:
     """`log(x)`, but 0 at 0: for a logarithm that is about to be multiplied by `x`.
 
+    Parameters
+    ----------
+    x : array
+        Numbers from 0 up.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> float(safe_log(0.0))
     0.0
     """
@@ -87,6 +120,19 @@ def safe_log(x: Array) -> Array:
 def log_ratio(a: Array, b: Array, difference: Array) -> Array:
     """`log(a / b)`, given an accurate `difference = a - b`, which keeps its digits where `a` is near `b`.
 
+    Parameters
+    ----------
+    a, b : array
+        Positive numbers.
+    difference : array
+        `a - b`, computed without cancellation.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> f"{log_ratio(1.0, 1.0, 1e-20):.1e}"
     '1.0e-20'
     """

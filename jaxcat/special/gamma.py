@@ -58,6 +58,19 @@ def gamma_ratio_rest(y: Array, theta: Array) -> Array:
 
     The terms left out cancel in a negative binomial likelihood, so it stays exact as `theta` grows.
 
+    Parameters
+    ----------
+    y : array
+        Counts, or other numbers from 0 up.
+    theta : array
+        Positive numbers.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> round(float(gamma_ratio_rest(1.0, 1.0)), 4)  # 1 - 2 log(2)
     -0.3863
     """
@@ -68,6 +81,17 @@ def gamma_ratio_rest(y: Array, theta: Array) -> Array:
 def stirling_error(x: Array) -> Array:
     """`lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for `x > 0`: what Stirling's formula lacks.
 
+    Parameters
+    ----------
+    x : array
+        Positive numbers.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> round(float(stirling_error(1.0)), 4)  # 1 - log(2 pi) / 2
     0.0811
     """
@@ -83,6 +107,17 @@ def stirling_error(x: Array) -> Array:
 def log_factorial_rest(y: Array) -> Array:
     """`log(y!) - y log(y) + y`, which stays small however large `y` is.
 
+    Parameters
+    ----------
+    y : array
+        Counts, or other numbers from 0 up.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
     >>> round(float(log_factorial_rest(2.0)), 4)  # 2 - log(2)
     1.3069
     """

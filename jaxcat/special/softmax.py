@@ -42,8 +42,20 @@ def _slopes_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
 def log_share(logits: Array, own: Array) -> Array:
     """The log of one share of a softmax: `log(exp(logits[own]) / (1 + sum(exp(logits))))`.
 
-    `logits` is the vector for all outcomes but a reference. The mask `own` is all false for that one.
+    Parameters
+    ----------
+    logits : array
+        A vector, with an entry for each outcome but a reference.
+    own : array
+        A mask of the same length that marks the outcome. It is all false for the reference.
 
+    Returns
+    -------
+    array
+        One number.
+
+    Examples
+    --------
     >>> round(float(log_share(jnp.zeros(3), jnp.arange(3) == 1)), 4)  # log(1/4)
     -1.3863
     """

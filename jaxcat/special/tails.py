@@ -26,6 +26,18 @@ def by_side(x: Array, small: Array, large: Array) -> Tails:
 def logistic(x: Array) -> Tails:
     """The log tails of `F(x) = 1 / (1 + exp(-x))`, the inverse of the logit link.
 
+    Parameters
+    ----------
+    x : array
+        Values of the linear predictor.
+
+    Returns
+    -------
+    lower, upper : array
+        `log F(x)` and `log(1 - F(x))`.
+
+    Examples
+    --------
     >>> [round(float(tail), 4) for tail in logistic(0.0)]  # log(1/2)
     [-0.6931, -0.6931]
     """
@@ -36,6 +48,18 @@ def logistic(x: Array) -> Tails:
 def normal(x: Array) -> Tails:
     """The log tails of the standard normal distribution, the inverse of the probit link.
 
+    Parameters
+    ----------
+    x : array
+        Values of the linear predictor.
+
+    Returns
+    -------
+    lower, upper : array
+        `log F(x)` and `log(1 - F(x))`.
+
+    Examples
+    --------
     >>> round(float(jnp.exp(normal(1.96)[1])), 4)
     0.025
     """
@@ -47,6 +71,18 @@ def normal(x: Array) -> Tails:
 def cauchy(x: Array) -> Tails:
     """The log tails of `F(x) = 1/2 + arctan(x) / pi`, the inverse of the cauchit link.
 
+    Parameters
+    ----------
+    x : array
+        Values of the linear predictor.
+
+    Returns
+    -------
+    lower, upper : array
+        `log F(x)` and `log(1 - F(x))`.
+
+    Examples
+    --------
     >>> round(float(jnp.exp(cauchy(1.0)[0])), 4)
     0.75
     """
@@ -57,6 +93,18 @@ def cauchy(x: Array) -> Tails:
 def gumbel_minimum(x: Array) -> Tails:
     """The log tails of `F(x) = 1 - exp(-exp(x))`, the inverse of the cloglog link.
 
+    Parameters
+    ----------
+    x : array
+        Values of the linear predictor.
+
+    Returns
+    -------
+    lower, upper : array
+        `log F(x)` and `log(1 - F(x))`.
+
+    Examples
+    --------
     >>> float(gumbel_minimum(0.0)[1])
     -1.0
     """
@@ -71,6 +119,18 @@ def gumbel_minimum(x: Array) -> Tails:
 def gumbel_maximum(x: Array) -> Tails:
     """The log tails of `F(x) = exp(-exp(-x))`, the inverse of the loglog link.
 
+    Parameters
+    ----------
+    x : array
+        Values of the linear predictor.
+
+    Returns
+    -------
+    lower, upper : array
+        `log F(x)` and `log(1 - F(x))`.
+
+    Examples
+    --------
     >>> float(gumbel_maximum(0.0)[0])
     -1.0
     """
@@ -81,6 +141,20 @@ def gumbel_maximum(x: Array) -> Tails:
 def aranda_ordaz(x: Array, lam: Array) -> Tails:
     """The log tails of `F(x) = 1 - (1 + lam exp(x))^(-1 / lam)`, which are smooth in `lam` down to 0.
 
+    Parameters
+    ----------
+    x : array
+        Values of the linear predictor.
+    lam : array
+        The shape, from 0 up.
+
+    Returns
+    -------
+    lower, upper : array
+        `log F(x)` and `log(1 - F(x))`.
+
+    Examples
+    --------
     >>> round(float(jnp.exp(aranda_ordaz(0.0, 0.5)[1])), 4)  # 1 / 1.5^2
     0.4444
     """

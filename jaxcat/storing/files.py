@@ -71,6 +71,26 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Open a file that `save` or `pickle.dump` wrote, with this or an earlier jaxcat.
 
     Loading runs code that the file names, so open only files that you trust.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Returns
+    -------
+    Fit, Bootstrap or ManyFits
+        What was stored.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/cells.fit")
+    ...     jc.load(f"{folder}/cells.fit").names
+    ['Intercept', 'tnf', 'ifn']
     """
     with open(path, "rb") as file:
         try:

@@ -1,4 +1,19 @@
-"""The built-in families: `jc.families`."""
+"""The built-in families. `jc.glm` takes each of them, or its name.
+
+================================  ================================  ===============
+Family                            Response                          Default link
+================================  ================================  ===============
+`binomial`, `quasibinomial`       0 or 1, or successes in trials    logit
+`beta_binomial`                   Overdispersed successes           logit
+`poisson`, `quasipoisson`         Counts                            log
+`negative_binomial`               Overdispersed counts              log
+`gaussian`                        Any number                        identity
+`gamma`                           Positive amounts                  inverse
+`inverse_gaussian`                Positive amounts                  inverse_squared
+`tweedie`                         Amounts with exact zeros          log
+`beta`                            Proportions between 0 and 1       logit
+================================  ================================  ===============
+"""
 
 from jaxcat.models.glm import exponential
 from jaxcat.models.glm.beta import BETA
@@ -30,9 +45,24 @@ beta, beta_binomial = BETA, BETA_BINOMIAL
 
 @recorded("families.negative_binomial")
 def negative_binomial(theta: float | None = None, *, variance: str = "quadratic") -> Family:
-    """Counts with the variance `mu + mu^2 / theta`, or with `variance="linear"`, `mu (1 + alpha)`.
+    """The negative binomial family, for overdispersed counts.
 
-    Without `theta`, it is estimated.
+    Parameters
+    ----------
+    theta : float, optional
+        The value at which to hold `theta`. By default it is estimated.
+    variance : {"quadratic", "linear"}, default "quadratic"
+        The variance is `mu + mu^2 / theta`, or else `mu (1 + alpha)`.
+
+    Returns
+    -------
+    Family
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> jc.families.negative_binomial(2.0)
+    Family(negative_binomial(theta=2))
     """
     if variance not in ("quadratic", "linear"):
         raise ValueError(f'variance must be "quadratic" or "linear", not {variance!r}.')
@@ -42,7 +72,23 @@ def negative_binomial(theta: float | None = None, *, variance: str = "quadratic"
 
 @recorded("families.tweedie")
 def tweedie(power: float | None = None) -> Family:
-    """Amounts with exact zeros and the variance `dispersion mu^power`. Without `power`, it is estimated."""
+    """The Tweedie family, for amounts with exact zeros and the variance `dispersion mu^power`.
+
+    Parameters
+    ----------
+    power : float, optional
+        The value between 1 and 2 at which to hold the power. By default it is estimated.
+
+    Returns
+    -------
+    Family
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> "power" in jc.families.tweedie().shape
+    True
+    """
     return TWEEDIE if power is None else with_power(power)
 
 

@@ -18,21 +18,44 @@ Hook = Callable[..., Array]
 
 @dataclass(frozen=True)
 class Family:
-    """A response distribution, given by the log-likelihood `loglik(y, mu, **shape)` of one row.
+    """A response distribution for `jc.glm`, given by the log-likelihood of one row.
 
-    `mu` is the mean. With `takes="log_mean"` the function gets its logarithm instead, and with
-    `takes="log_tails"` it is `loglik(y, trials, log_p, log_q)`. `shape` maps further arguments to starting
-    values; they are estimated with the coefficients, and a `dispersion=` formula is for the log of the first.
+    A distribution of counts needs no hook, since its probabilities are summed. The hooks in NumPy take arrays
+    of rows, and get `trials=` and `dispersion=` too if the family has them.
 
-    `simulate(rng, mu, **shape)` draws responses. `cdf(y, mu, **shape)` is for quantile residuals, and `sf`
-    for their upper tail. These take NumPy arrays, and get `trials=` and `dispersion=` too if the family has
-    them. `variance(mu, **shape)`, in JAX, is for Pearson residuals outside the exponential families. A
-    distribution of counts needs none of the four. `start(y, weights)` gives the shapes better starts.
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(y, mu, **shape)` in JAX, where `mu` is the mean.
+    link : str, Link or callable, default "log"
+        The link that `jc.glm` uses unless it is given another.
+    shape : dict, optional
+        Further arguments with their starting values. They are estimated with the coefficients, and a
+        `dispersion=` formula is for the log of the first.
+    name : str, default "custom"
+        For the summary.
+    takes : {"mean", "log_mean", "log_tails"}, default "mean"
+        What `loglik` gets: the mean, its logarithm, or `(y, trials, log_p, log_q)`.
+    simulate : callable, optional
+        `simulate(rng, mu, **shape)` in NumPy, which draws responses.
+    cdf, sf : callable, optional
+        `cdf(y, mu, **shape)` in NumPy and its complement, for quantile residuals.
+    variance : callable, optional
+        `variance(mu, **shape)` in JAX, for Pearson residuals outside the exponential families.
+    start : callable, optional
+        `start(y, weights)`, which gives a dict of better starts for the shapes.
+    canonical : str, optional
+        The name of the canonical link.
+    constant, saturated, outcomes : optional
+        The hooks of `jc.Regression`, with `mu` for `eta`.
+    support, dispersion, quasi, nested, exponential, hidden, pure : optional
+        The declarations of `jc.Regression`.
 
-    `canonical` names the canonical link. The other fields are those of `jc.Regression`, with `mu` for `eta`.
-
-    >>> import jax.numpy as jnp
-    >>> geometric = Family(lambda y, mu: y * jnp.log(mu) - (y + 1) * jnp.log1p(mu), link="log")
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> jc.Family(lambda y, mu: y * jnp.log(mu) - (y + 1) * jnp.log1p(mu), link="log", name="geometric")
+    Family(geometric)
     """
 
     loglik: Hook
@@ -73,7 +96,23 @@ class Family:
 
     @recorded("Family.fixed")
     def fixed(self, **shape: Any) -> Self:
-        """This family with some shapes held at the values given. Under `jc.mle` they may be traced."""
+        """This family with some shapes held at given values.
+
+        Parameters
+        ----------
+        **shape
+            The values, by name. Under `jc.mle` they may be traced.
+
+        Returns
+        -------
+        Family
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> jc.families.negative_binomial().fixed(theta=1.0).shape
+        {}
+        """
         traced = any(isinstance(value, jax.Array) for value in shape.values())
         for name, value in shape.items():
             if name not in self.shape:

@@ -21,7 +21,7 @@ print(f"\nWith the interaction\n{wider.lr_test(fit)}\n{wider.gof().test}")
 print("\nRisk of infection if no mother, or every mother, had antibiotics")
 print(wider.marginal_means({"antibiotics": [0, 1]}).round(3).to_string(index=False))
 for name, model in [("main effects", fit), ("interaction", wider)]:
-    ratio = model.marginal_contrasts("antibiotics", kind="ratio").iloc[0]
+    ratio = model.marginal_contrasts("antibiotics", comparison="ratio").iloc[0]
     print(
         f"With the {name}, antibiotics multiply the risk by {ratio.estimate:.2f} "
         f"(95% interval {ratio.lower:.2f} to {ratio.upper:.2f})."

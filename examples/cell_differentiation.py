@@ -24,5 +24,5 @@ print(f"\nWith log doses the deviance falls from {quasi.deviance:.0f} to {logged
 print(logged.lr_test(additive))
 
 print("\nHow a TNF dose of 100 multiplies the count, without and with interferon")
-ratios = logged.marginal_contrasts("tnf", [0, 100], at={"ifn": [0, 100]}, kind="ratio")
+ratios = logged.marginal_contrasts("tnf", [0, 100], at={"ifn": [0, 100]}, comparison="ratio")
 print(ratios[["ifn", "estimate", "lower", "upper"]].round(1).to_string(index=False))

@@ -19,6 +19,8 @@ from jaxcat.fitting.paths import penalty_path
 from jaxcat.fitting.plain import fit
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.ridge import ridge
+from jaxcat.fitting.selection import stepwise
+from jaxcat.fitting.side_by_side import compare
 from jaxcat.fitting.study import cramer_rao, monte_carlo
 from jaxcat.fitting.traced import information, lr_statistic, mle, score, score_statistic, wald_statistic
 from jaxcat.fitting.unconstrain import unconstrain
@@ -63,6 +65,7 @@ __all__ = [
     "anova",
     "bootstrap",
     "bootstrap_test",
+    "compare",
     "compare_links",
     "conditional_logit",
     "correlation",
@@ -105,6 +108,7 @@ __all__ = [
     "score_statistic",
     "simplex",
     "special",
+    "stepwise",
     "stream",
     "unconstrain",
     "wald_statistic",

@@ -38,3 +38,11 @@ def caesarean_groups():
     """The seven covariate patterns of the caesarean data, with `yes` infections among `n` births."""
     groups = pd.DataFrame(VALUES["caesarean"]["groups"])
     return groups.assign(n=groups["yes"] + groups["no"])
+
+
+def writeup_data():
+    """The data of `writeup.R`."""
+    data = read("inference")
+    return data.assign(
+        h=np.where(data.site > 8, "v", "u"), rating=data.grade + (data["count"] > 5) + (data.zeros > 3)
+    )

@@ -62,9 +62,12 @@ class Block:
         return Block(values, None if self.codes is None else cut(self.codes), self.levels, self.table)
 
     def keyed(self, xp: Any, keys: Array, size: int) -> "Block":
-        """One copy of the columns for each of `size` keys. Each row fills the copy of its own key."""
+        """One copy of the columns for each of `size` keys. Each row fills the copy of its own key.
+
+        A block that has a table and no codes has one copy, and the keys pick the rows of that table.
+        """
         if self.codes is None:
-            return replace(self, codes=keys, levels=size)
+            return replace(self, codes=keys, levels=size if self.table is None else self.levels)
         levels = size * self.levels
         codes = xp.where((keys < size) & (self.codes < self.levels), keys * self.levels + self.codes, levels)
         return Block(

@@ -1,16 +1,19 @@
-"""The methods of a `Fit` that give its covariance: from the information, or by the sandwich."""
+"""The methods of a `Fit` that give its covariance, and say how terms and rows bear on its estimates."""
 
-import copy
 import functools
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from jaxcat.engine.likelihood import natural
+from jaxcat.engine.plain import NEEDS_ROWS
+from jaxcat.fitting.updating import Updating
 from jaxcat.frames.clusters import cluster_codes, column_names, labels_by_row
+from jaxcat.inference import submodels
 from jaxcat.inference.bootstrap import Draw, Units
-from jaxcat.inference.fitted import Fitted
+from jaxcat.inference.influence import POWERS, AdjustedSandwich, Influence
+from jaxcat.inference.results import result_table
 from jaxcat.inference.sandwich import Sandwich, crossed
 from jaxcat.runtime.backend import Array
 
@@ -30,8 +33,8 @@ def _by_unit(codes: Array, units: Array, argument: str) -> Array:
     return shared
 
 
-class Covariances(Fitted):
-    """Model-based and robust covariances."""
+class Covariances(Updating):
+    """Model-based and robust covariances, collinearity and influence."""
 
     _cluster_names: tuple[str, ...] = ()  # the columns that `robust` named
 
@@ -50,10 +53,7 @@ class Covariances(Fitted):
         return labels_by_row(codes, self._origin, self._rows_given)
 
     def _with_sandwich(self, sandwich: Sandwich) -> Self:
-        fit = copy.copy(self)
-        for name in vars(self):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(fit, name)
+        fit = self._copy()
         if sandwich.sampled and not sandwich.clusters and self._origin is not None:
             sandwich = replace(sandwich, clusters=[self._origin])  # a row of counts was drawn as one unit
         fit._sandwich = sandwich
@@ -82,25 +82,72 @@ class Covariances(Fitted):
     ) -> Self:
         """This fit with the sandwich covariance, which its errors, Wald tests and predictions then use.
 
-        `cluster` is a column's name or an array of labels, or a list of those for crossed clusters; `G`
-        clusters bring the factor `G / (G - 1)`, and tests on `G - 1` degrees of freedom. `strata` labels the
-        strata of a survey, each of which costs one of those. "HC1" also allows for the number of parameters.
-        The bread is the fit's kind of `information`, or the one named.
+        Parameters
+        ----------
+        cluster : str, array or list of those, optional
+            A column's name or labels; several are crossed. With `G` clusters, tests have `G - 1` degrees of
+            freedom.
+        kind : {"HC0", "HC1", "HC2", "HC3"}, default "HC0"
+            "HC0" with clusters has the factor `G / (G - 1)`, and "HC1" also allows for the number of
+            parameters. "HC2" and "HC3" allow instead for the leverage of each row or cluster.
+        information : {"observed", "expected"}, optional
+            The bread. By default it is the fit's own kind.
+        strata : str or array, optional
+            The strata of a survey, each of which costs one degree of freedom.
+
+        Returns
+        -------
+        Fit
+            A fit of the same kind, with the same estimates.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> bool((fit.robust(kind="HC3").bse > fit.robust().bse).all())
+        True
         """
         self._need_no_selection("The sandwich covariance")
         layers = functools.reduce(crossed, self._codes(strata, "strata")) if strata is not None else None
-        fit = self._with_sandwich(
-            Sandwich(str(kind).upper(), information, self._codes(cluster), layers, self._sampled)
-        )
+        if (kind := str(kind).upper()) not in ("HC0", "HC1", *POWERS):
+            raise ValueError(f'A robust covariance is "HC0", "HC1", "HC2" or "HC3", not {kind!r}.')
+        clusters, expected = self._codes(cluster), (information or self.information) == "expected"
+        parts = kind, information, clusters, layers, self._sampled
+        fit = self._with_sandwich(AdjustedSandwich(*parts, expected) if kind in POWERS else Sandwich(*parts))
         fit._cluster_names = (*column_names(cluster), *column_names(strata))
+        fit._robust_options = {"kind": kind, "information": information}
+        if len(column_names(cluster)) == len(clusters) and (strata is None or column_names(strata)):
+            fit._robust_options |= {
+                "cluster": column_names(cluster) or None,
+                "strata": column_names(strata) or None,
+            }
         return fit
 
     def cov_params(
         self, information: str | None = None, *, kind: str | None = None, cluster: Any = None
     ) -> "pd.DataFrame":
-        """The covariance of `params`, from the fit's own kind of information or from the one named.
+        """The covariance matrix of `params`.
 
-        With `kind` ("robust", which is "HC0", or "HC1") or `cluster`, it is the sandwich of `robust`.
+        Parameters
+        ----------
+        information : {"observed", "expected"}, optional
+            By default the fit's own kind.
+        kind : {"robust", "HC0", "HC1", "HC2", "HC3"}, optional
+            Give the sandwich of `robust` instead. "robust" is "HC0".
+        cluster : str, array or list of those, optional
+            Give the sandwich with these clusters.
+
+        Returns
+        -------
+        pandas.DataFrame
+            It is NaN for a parameter that has no Wald inference.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.cov_params().shape
+        (3, 3)
         """
         self._need_no_selection("The covariance")
         if kind is not None or cluster is not None:
@@ -109,5 +156,108 @@ class Covariances(Fitted):
             ).cov_params()
         import pandas as pd
 
-        root = np.where(self._reported[1][:, None], self._root(information), np.nan)[: len(self.names)]
+        root = np.where(self._reported[1][:, None], self._root(information), np.nan)
+        if self._constraints is not None:
+            root[self._is_fixed(np.eye(len(root)))] = 0.0
+        root = root[: len(self.names)]
         return pd.DataFrame(root @ root.T, pd.Index(self.names, dtype=object), self.names)
+
+    def vif(self) -> "pd.DataFrame":
+        """How much the other terms inflate the variance of each term's slopes.
+
+        These are Fox and Monette's generalised factors, from the information. They do not depend on how a
+        factor is coded, unless it is in an interaction. Each predictor's terms are taken on their own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term, with its `vif` and `df`. The `se_factor` is `vif ** (1 / (2 * df))`, which
+            compares terms of any size. A term with an aliased column has infinity.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.vif().index.tolist()
+        ['tnf', 'ifn']
+        """
+        import pandas as pd
+
+        self._need_no_selection("A variance inflation factor")
+        if self._constraints is not None:
+            raise ValueError(
+                "Constraints tie the slopes together. Take vif() of the fit before constrained()."
+            )
+        terms, table = submodels.slope_terms(self), self._parameters
+        root = natural(self._optimum.objective.basis, self._inverse_root(self.information))
+
+        def log_volume(positions: list[int]) -> float:
+            """The log-determinant of the correlations among some estimates."""
+            scaled = root[positions] / np.linalg.norm(root[positions], axis=1, keepdims=True)
+            return float(2 * np.log(np.abs(np.linalg.svdvals(scaled))).sum()) if positions else 0.0
+
+        slopes, rows = [j for at in terms.values() for j in at if self._reported[1][j]], []
+        for at in terms.values():
+            own = [j for j in slopes if j in at]
+            others = [j for j in slopes if j not in at and table[j].predictor == table[at[0]].predictor]
+            factor = np.exp(log_volume(own) + log_volume(others) - log_volume(own + others))
+            if len(own) < len(at):
+                factor = np.inf if self._optimum.aliased[list(at)].any() else np.nan
+            rows.append({"vif": factor, "df": len(at), "se_factor": factor ** (0.5 / len(at))})
+        return result_table(rows, pd.Index(list(terms), name="term"), ["vif", "df", "se_factor"])
+
+    def _dispersion_without(self) -> Array:
+        """For each row, the share of the dispersion that is left when the row is left out."""
+        diagnostics = getattr(self, "_diagnostics", None)
+        if self._dispersion_df is None or diagnostics is None or self._sandwich is not None:
+            return np.ones(1)
+        squares = diagnostics.standardized(diagnostics.oriented_pearson, self.dispersion) ** 2
+        return (self._dispersion_df - squares) / (self._dispersion_df - 1)
+
+    def dfbetas(self, standardized: bool = True) -> "pd.DataFrame":
+        """How much each row moves each estimate: the estimate, less that without the row.
+
+        The change is one Newton step from the estimate, which is exact in a linear model. With frequency
+        weights it is that of one observation. It is NaN for a row that determines a parameter alone.
+        Where the rows of a group are not independent, each has the change from leaving out its group.
+
+        Parameters
+        ----------
+        standardized : bool, default True
+            Divide by the standard errors. An estimated dispersion is then that of the other rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each row given, and a column for each parameter.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.dfbetas().shape
+        (16, 3)
+        """
+        import pandas as pd
+
+        self._check_data()
+        self._need_no_selection("The influence of a row")
+        optimum, count = self._optimum, len(self._weights)
+        if not optimum.objective.likelihood.independent:
+            raise ValueError(f"There is no influence of single rows in this fit. {NEEDS_ROWS}")
+        influence = Influence(
+            optimum.objective, optimum.w, optimum.working_root, optimum.expected, 1.0, np.nan
+        )
+        # A row of counts is left out as a whole, and so is a row with a sampling weight.
+        if self._origin is not None or self._sampled:
+            steps = influence.of_clusters(np.arange(count) if self._origin is None else self._origin)
+        else:
+            steps = np.vstack(list(influence.of_rows()))
+        changes = np.where(self._reported[1], steps @ optimum.root.T, np.nan)
+        if standardized:
+            changes /= self._standard_errors * np.sqrt(self._dispersion_without())[:, None]
+        changes, rows = changes[:, : len(self.names)], self._rows_given
+        changes = changes if self._unit_of_row is None else changes[self._unit_of_row]
+        if rows is None or rows.n_used != len(changes):
+            return pd.DataFrame(changes, columns=self.names)
+        return rows.align(changes, self.names)

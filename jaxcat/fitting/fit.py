@@ -124,6 +124,8 @@ class Fit(Comparing, Estimating, Covariances, Storable):
         >>> round(float(m.predict(m.params, m.encode({"g": ["b"]}))[0]), 3)
         6.0
         """
+        if self._constraints is not None:
+            refuse(self, "they would not keep its constraints")
         return self._to_jax()
 
     def _to_jax(self) -> JaxModel:

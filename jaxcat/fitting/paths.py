@@ -29,6 +29,10 @@ def check_refittable(fit: Any, what: str) -> None:
     if not isinstance(fit, Fit):
         raise TypeError(f"{what} takes a fit, such as that of jc.glm, not a {type(fit).__name__}.")
     fit._check_data()
+    if fit._constraints is not None:
+        raise ValueError(
+            f"{what} would not keep the constraints of this fit. Pass the fit before constrained()."
+        )
 
 
 def own_penalty(fit: Fit) -> Any:

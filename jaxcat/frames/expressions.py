@@ -20,7 +20,7 @@ from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.splines import ns
 from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
 from jaxcat.frames.values import Columns, Marked, Value
-from jaxcat.runtime.calls import REPLAY
+from jaxcat.runtime.calls import INHERITED, REPLAY
 
 _OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
 """The files of the frames that are not the caller's. A `cached_property` has one in functools."""
@@ -57,6 +57,8 @@ def _callers(name: str) -> Any:
     """The value of `name` in the nearest calling frame outside jaxcat, or as a stored fit has it."""
     if (replay := REPLAY.get()) is not None:
         return replay.variables.get(name, _ABSENT)
+    if name in (inherited := INHERITED.get() or {}):
+        return inherited[name]
     frame: Any = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back

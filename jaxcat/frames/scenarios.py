@@ -42,12 +42,13 @@ class Scenarios:
     """The variables of a fit. `levels` has those of the predictors, each with its levels if it is a factor.
 
     Dates are left out unless they are factors, since they have no unit in which to measure a change.
+    The rows are those of the fit, unless `populations` has put others in their place. `fitted` has the fit's.
     """
 
     def __init__(self, prepared: Prepared) -> None:
         prepared.check_unchanged()
         self.prepared, self.n = prepared, prepared.rows.n_used
-        self.numbers = prepared.rows.numbers
+        self.numbers, self.fitted = prepared.rows.numbers, self
         self._ranges: dict[str, Range] = {}
         levels: dict[str, tuple[Any, ...] | None] = {}
         for design in prepared.designs.values():
@@ -75,13 +76,18 @@ class Scenarios:
         """The factors of formulas, and the offsets, that are computed from a variable."""
         return [e for e in self._expressions if name in e.columns.values()]
 
+    @cached_property
+    def names(self) -> list[str]:
+        """All variables, with those of the offset, the trials and the like."""
+        specs = [spec for spec in self.prepared._specs.values() if isinstance(spec, Expression)]
+        columns = (name for e in specs + self._expressions for name in e.columns.values())
+        return list(dict.fromkeys([*self.levels, *columns]))
+
     def check(self, name: str) -> None:
-        expressions = [
-            e for e in self.prepared._specs.values() if isinstance(e, Expression)
-        ] + self._expressions
-        known = dict.fromkeys([*self.levels, *(c for e in expressions for c in e.columns.values())])
-        if name not in known:
-            raise ValueError(f"The model has no variable {name!r}. Its variables are {listed(known, 20)}.")
+        if name not in self.names:
+            raise ValueError(
+                f"The model has no variable {name!r}. Its variables are {listed(self.names, 20)}."
+            )
 
     def in_matrix(self, name: str) -> bool:
         return any(name in design.names for design in self.matrices.values())
@@ -111,7 +117,7 @@ class Scenarios:
 
     def range(self, name: str) -> Range:
         if name not in self._ranges:
-            x = np.ascontiguousarray(self.values(name))
+            x = np.ascontiguousarray(self.fitted.values(name))
             self._ranges[name] = Range(x.min(), x.max(), x[:: max(len(x) >> 14, 1)].std() or np.ptp(x))
         return self._ranges[name]
 
@@ -135,9 +141,9 @@ class Scenario:
         self.data, self.at, self.changes = data, at, changes
         store = data.prepared._store
         used = Selection(store, data.prepared.rows.total, data.numbers[at])
-        self.n, self._inputs = used.n, used.columns
+        self.n, self.inputs = used.n, used.columns
         for name in changes.keys() & store.keys():
-            self._inputs[name] = like(_repeated(changes[name], name, used.n), store[name], name)
+            self.inputs[name] = like(_repeated(changes[name], name, used.n), store[name], name)
         self._coded: dict[str, dict[str, np.ndarray]] = {}
 
     def _is_changed(self, expression: Expression) -> bool:
@@ -145,10 +151,11 @@ class Scenario:
 
     def value(self, expression: Expression, strict: bool = True) -> Value:
         """The value of one of the fit's expressions. If `strict`, it must be finite."""
-        if expression.fitted_rows is not None and not self._is_changed(expression):
+        is_as_fitted = self.data is self.data.fitted and not self._is_changed(expression)
+        if expression.fitted_rows is not None and is_as_fitted:
             return in_rows(expression.fitted_rows.value, self.at)
         return (
-            defined(expression, self._inputs, self.n) if strict else expression.evaluate(self._inputs, self.n)
+            defined(expression, self.inputs, self.n) if strict else expression.evaluate(self.inputs, self.n)
         )
 
     def _factors(self, key: str) -> dict[str, np.ndarray]:
@@ -193,13 +200,13 @@ class Scenario:
             return np.ones((self.n, 1))
 
         def function(rows: np.ndarray, values: np.ndarray) -> Any:
-            others = {k: self._inputs[k].take(rows) for k in expression.columns.values() if k != name}
+            others = {k: self.inputs[k].take(rows) for k in expression.columns.values() if k != name}
             matrix: Any = as_matrix(expression.evaluate(others | {name: Column(values)}, len(rows)))
             return matrix.T
 
         low, high, spread = self.data.range(name)
         try:
-            return derivative(function, self._inputs[name].numbers(name), (low, high), spread)
+            return derivative(function, self.inputs[name].numbers(name), (low, high), spread)
         except OtherRowsError:
             raise
         except ValueError:  # the code takes only the values in the data, as when it uses them as indices

@@ -34,6 +34,9 @@ class Surface:
     The column "offset", times `offset_loading` (by default, into the first slot), is added to those. `data`
     holds the other columns that the function needs. The outputs lie within `bounds`. A `monotone` function
     of one predictor takes its intervals from the predictor's.
+
+    With `kernel_rows` the function is compiled for that one size. For some functions, `shortcuts` has another
+    way to their derivatives at finite predictors, which compiles nothing.
     """
 
     fit: Fitted
@@ -45,6 +48,8 @@ class Surface:
     monotone: bool = False
     offset_loading: Sequence[float] | Array | None = None
     data: Sequence[str] = field(default=())
+    kernel_rows: int | None = None
+    shortcuts: Mapping[RowFunction, Callable[[Array, Array, int], Array]] = field(default_factory=dict)
 
     @property
     def outputs(self) -> int:
@@ -66,6 +71,7 @@ class Surface:
 
     def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
         size = rows.chunk_size if rows.large else CHUNK if rows.n_rows > CHUNK // 2 else SMALL_CHUNK
+        size = self.kernel_rows or size
         return run_rows(function, eta, self.fit._optimum.theta[list(rows.shapes)], rows.data, None, size)
 
     def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
@@ -73,7 +79,10 @@ class Surface:
         optimum, function = self.fit._optimum, static(_derivatives, self.function, order)
         runs_away: Array = np.zeros(rows.n_rows, bool)
         known: Array = np.ones(rows.n_rows, bool)
-        if optimum.limit is None:
+        if optimum.limit is None and order and self.function in self.shortcuts:
+            shape = optimum.theta[list(rows.shapes)]
+            out = self.shortcuts[self.function](rows.predictors(optimum.theta), shape, order)
+        elif optimum.limit is None:
             out = self.run(function, rows, rows.predictors(optimum.theta))
         else:
             out, runs_away = at_limit(optimum, rows, lambda eta: self.run(function, rows, eta))

@@ -9,11 +9,33 @@ from scipy import special
 from jaxcat.runtime.backend import Array, ArrayLike
 
 
+def result_table(*args: Any, **named: Any) -> Any:
+    """A pandas frame, from the arguments of one, that prints and exports as a table of results should."""
+    from jaxcat.inference.table import ResultTable
+
+    return ResultTable(*args, **named)
+
+
 @dataclass(frozen=True)
 class TestResult:
-    """A test `statistic` on `df` degrees of freedom, and its `pvalue`. An F test has `df_denom` too.
+    """The result of a test.
 
-    If the hypothesis puts some parameters `on_boundary`, the `law` is a mixture of chi-squares.
+    Attributes
+    ----------
+    name : str
+        Which test it is.
+    statistic, df, pvalue : float
+        The statistic, its degrees of freedom, and its p-value.
+    df_denom : float or None
+        The degrees of freedom of the denominator, if it is an F test.
+    on_boundary : int
+        How many parameters the hypothesis puts at an end of their range. If there are any, the `law` is a
+        mixture of chi-squares.
+
+    Examples
+    --------
+    >>> TestResult("Wald test", 4.0, 1, 0.0455)
+    Wald test: statistic = 4 on 1 df, p = 0.0455
     """
 
     __test__ = False  # for pytest, which would collect the name
@@ -33,14 +55,24 @@ class TestResult:
     def __repr__(self) -> str:
         df = f"{self.df:g}" if self.df_denom is None else f"{self.df:g} and {self.df_denom:g}"
         label = "statistic" if self.df_denom is None else "F"
-        return f"{self.name}: {label} = {self.statistic:.6g} on {df} df, p = {self.pvalue:.4g}"
+        pvalue = "p < 1e-300" if self.pvalue < 1e-300 else f"p = {self.pvalue:.4g}"
+        return f"{self.name}: {label} = {self.statistic:.6g} on {df} df, {pvalue}"
 
     def to_frame(self) -> Any:
-        """The test as a frame of one row."""
-        import pandas as pd
+        """The test as a table of one row.
 
+        Returns
+        -------
+        pandas.DataFrame
+            The columns `name`, `statistic`, `df`, `pvalue` and `df_denom`.
+
+        Examples
+        --------
+        >>> TestResult("Wald test", 4.0, 1, 0.0455).to_frame().shape
+        (1, 5)
+        """
         figures = {"name": self.name, "statistic": self.statistic, "df": self.df, "pvalue": self.pvalue}
-        return pd.DataFrame([figures | {"df_denom": np.nan if self.df_denom is None else self.df_denom}])
+        return result_table([figures | {"df_denom": np.nan if self.df_denom is None else self.df_denom}])
 
 
 def chi_square_test(name: str, statistic: float, df: float, df_denom: float | None = None) -> TestResult:

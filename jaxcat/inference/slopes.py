@@ -16,18 +16,27 @@ from jaxcat.inference.undetermined import dense_designs, estimable
 from jaxcat.runtime.backend import Array
 
 
-def average_slopes(averages: Averages, variables: Sequence[str], changes: Changes) -> dict[str, Array]:
-    """The average derivative in each variable, through its smooth expressions. Its steps are held fixed."""
+def average_slopes(
+    averages: Averages, variables: Sequence[str], changes: Changes, in_logs: bool = False
+) -> dict[str, Array]:
+    """The average derivative in each variable, through its smooth expressions. Its steps are held fixed.
+
+    With `in_logs` it is the derivative in the variable's logarithm.
+    """
     surface, theta = averages.surface, averages.optimum.theta
-    linear = [name for name in variables if averages.data.is_linear(name)]
+    linear = [name for name in variables if averages.data.is_linear(name) and not in_logs]
     others = [name for name in variables if name not in linear]
     design, steady = _linear(averages, linear) if linear else np.zeros((2, 0))
 
-    def work(at: slice) -> Array:
+    def work(at: Any) -> Array:
         scenario, w = Scenario(averages.data, at, changes), averages.weights[at]
         rows = surface.rows(scenario.designs, scenario.columns)
         found, totals = averages.evaluate(rows, 2), []
-        first, second = found.slopes[:, : surface.slots] * w, found.second_derivatives[:, : surface.slots] * w
+
+        def weighted(w: Array) -> tuple[Array, Array]:
+            return found.slopes[:, : surface.slots] * w, found.second_derivatives[:, : surface.slots] * w
+
+        first, second = weighted(w)
         if linear:  # the sums over rows are taken once for all of these
             summed, by_slot = first.sum(axis=-1), np.stack([pulled(rows, part) for part in second])
             gradients = np.einsum("ksp,sv->vkp", by_slot, steady) + summed @ design.swapaxes(0, 1)
@@ -38,6 +47,10 @@ def average_slopes(averages: Averages, variables: Sequence[str], changes: Change
             eta_slope, gradient = np.zeros_like(eta), np.zeros_like(own_gradient)
             design_slope: Any = 0.0
             slopes = {e: _slope(scenario, e, name) for e in averages.variable(name).smooth_parts}
+            if in_logs:
+                x = np.broadcast_to(changes.get(name, averages.data.values(name, at)), len(w))
+                first, second = weighted(w * x)
+                own_gradient = pulled(rows, first)
             for moved in scenario.moved(name, slopes):
                 there = surface.rows(moved.designs, moved.columns)
                 eta_slope += (there.predictors(theta) - eta) / moved.distance
@@ -82,7 +95,8 @@ def _linear(averages: Averages, names: Sequence[str]) -> tuple[Array, Array]:
 def _withhold(averages: Averages, total: Array, change: Array) -> None:
     """No estimate if the design's `change` is along an aliased direction, no SE along an infinite one."""
     if not estimable(averages.optimum, change).all():
-        averages.aliased, total[:] = True, np.nan
+        averages.causes.add("aliased")
+        total[:] = np.nan
     if (limit := averages.optimum.limit) is not None:
         size = np.abs(change).max(axis=(0, 1)) @ np.abs(limit.null)
         total[:, 1:] *= np.nan if (np.abs(change @ limit.null) > 1e-7 * size).any() else 1.0

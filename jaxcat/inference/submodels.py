@@ -8,7 +8,9 @@ import numpy as np
 from scipy.linalg import qr
 
 from jaxcat.engine.columns import with_parameters
+from jaxcat.engine.conditioning import split_dependent
 from jaxcat.engine.design import Block, Term
+from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import ParameterTable, Role
 from jaxcat.errors import ConvergenceError
@@ -71,6 +73,48 @@ def complement(fit: Fitted, span: Array) -> Array:
     return matrix / length[rows[order[rank:]], None]
 
 
+def _free_part(fit: Fitted, matrix: Array) -> Array:
+    """The rows of `matrix` along the directions that the fit's constraints leave, less any rounding error."""
+    model = fit._optimum.model
+    assert model.subspace is not None
+    directions = natural(model.basis, model.subspace.directions)
+    along = matrix @ directions
+    return np.where(np.abs(along) > 1e-10 * (np.abs(matrix) @ np.abs(directions)), along, 0.0)
+
+
+def is_fixed(fit: Fitted, matrix: Array) -> Array:
+    """Which rows of `matrix @ theta` are fixed by the constraints of a fit that has some."""
+    return np.count_nonzero(_free_part(fit, matrix), axis=1) == 0
+
+
+def beyond_constraints(fit: Fitted, matrix: Array, values: Array) -> tuple[Array, Array]:
+    """A hypothesis, less the equations that follow from the fit's constraints and the other equations."""
+    if fit._optimum.model.subspace is None or not len(matrix):
+        return matrix, values
+    along = _free_part(fit, matrix)
+    size = np.abs(along).max(axis=0, initial=0.0)
+    along = along / np.where(size > 0, size, 1.0)
+    redundant, regression = split_dependent(along @ along.T, 1e-13)
+    theta, finite = fit._optimum.theta, np.where(np.isinf(values), np.sign(values) * 1e100, values)
+    gaps, sizes = finite - matrix @ theta, np.abs(finite) + np.abs(matrix) @ np.abs(theta)
+    allowed = 1e-8 * (sizes[redundant] + sizes @ np.abs(regression)) + 1e-12
+    if (np.abs(gaps[redundant] - gaps @ regression) > allowed).any():
+        raise ValueError(
+            "The smaller model contradicts the constraints of this fit. Use the fit as it was before "
+            "constrained()."
+        )
+    return matrix[~redundant], values[~redundant]
+
+
+def zero_rows(fit: Fitted, span: Array) -> Array:
+    """`complement`, for a submodel within the fit's constraints. What those fix stays, as an offset does."""
+    matrix = complement(fit, span)
+    if fit._optimum.model.subspace is None:
+        return matrix
+    matrix = matrix[~is_fixed(fit, matrix)]
+    return beyond_constraints(fit, matrix, np.zeros(len(matrix)))[0]
+
+
 def slope_terms(fit: Fitted) -> dict[str, tuple[int, ...]]:
     """The terms that the null model lacks, with their parameters' positions."""
     if not fit.terms:
@@ -84,7 +128,7 @@ def slope_terms(fit: Fitted) -> dict[str, tuple[int, ...]]:
 
 def keeping(fit: Fitted, positions: Iterable[int] = ()) -> Array:
     """The rows `C` of the model that has the null model's parameters and those at `positions`."""
-    return complement(
+    return zero_rows(
         fit, np.column_stack([units(fit, [*fit._null_positions, *positions]), *fit._parameters.constants])
     )
 
@@ -183,9 +227,9 @@ def null_optimum(fit: Fitted, every_shape: bool = False) -> Optimum:
     if fit._selects:
         return _null_of_lasso(fit, every_shape)
     matrix, held = keeping(fit), fit._parameters.positions(Role.LINK_SHAPE, *[Role.SHAPE] * every_shape)
-    values = np.append(np.zeros(len(matrix)), fit._optimum.theta[held])
-    start = fit._optimum.model.to_working(fit._problem.start)
-    return refit(fit, np.vstack([matrix, units(fit, held).T]), values, start, penalised=False)
+    sides = np.append(np.zeros(len(matrix)), fit._optimum.theta[held])
+    matrix, values = beyond_constraints(fit, np.vstack([matrix, units(fit, held).T]), sides)
+    return refit(fit, matrix, values, fit._optimum.model.to_working(fit._problem.start), penalised=False)
 
 
 def pseudo_rsquared(kind: str, loglik: float, null: float, n: float) -> float:

@@ -95,9 +95,12 @@ def score_test(null: Null, information: str | None = None) -> TestResult:
     likelihood, basis = optimum.objective.likelihood, optimum.objective.basis
     if optimum.objective.penalty is not None and not fit._shrunken:
         curvature = likelihood.sweep(optimum.w, 2, information == "expected", basis).information
-    statistic = inverse_form(curvature[free][:, free], score[free])
+    space = fit._optimum.model.subspace  # a fit that has restrictions is tested within them
+    axes = np.eye(free.sum()) if space is None else space.directions[free][:, free[space.free]]
+    statistic = inverse_form(axes.T @ curvature[free][:, free] @ axes, score[free] @ axes)
     if np.isnan(statistic):
         # Far from the maximum the observed information can be indefinite. This estimate never is.
         name = "Score test (outer-product information)"
-        statistic = inverse_form(outer_products(likelihood, optimum.w, basis)[1][free][:, free], score[free])
+        products = outer_products(likelihood, optimum.w, basis)[1][free][:, free]
+        statistic = inverse_form(axes.T @ products @ axes, score[free] @ axes)
     return chi_square_test(name, statistic / fit.dispersion, null.df, fit._dispersion_df)

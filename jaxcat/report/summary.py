@@ -1,89 +1,90 @@
-"""The summary of a fit, as text and as HTML."""
+"""The summary of a fit, to print and to export."""
 
-import html
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from jaxcat.inference.export import Exporting, Sheet
+from jaxcat.inference.printing import as_text, number, pvalues
+from jaxcat.inference.results import result_table
 
 
-def number(value: Any, digits: int = 4) -> str:
-    """A figure with `digits` decimals, or in scientific notation where that would hide it."""
-    if isinstance(value, str | int | np.integer):
-        return str(value)
-    if np.isnan(value):
-        return "NaN"
-    fixed = value == 0 or not np.isfinite(value) or 10.0 ** (1 - digits) <= abs(value) < 1e9
-    return f"{value:.{digits}f}" if fixed else f"{value:.{digits - 1}e}"
-
-
-def _cell(column: str, value: float) -> str:
-    if column.startswith("P>") and np.isfinite(value):
-        return f"{value:.4f}" if value >= 1e-4 else "<0.0001"
-    return f"{value:.2f}" if column in ("z", "t") and abs(value) < 1e9 else number(value)
+def ruled(title: str, blocks: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+    """Blocks of lines between rules, under a `title` and above some `notes`."""
+    width = max(60, *(len(line) for block in blocks for line in block))
+    body = f"\n{'-' * width}\n".join("\n".join(block) for block in blocks if block)
+    wrapped = [
+        line for note in notes for line in textwrap.wrap(note, max(width, 100), break_on_hyphens=False)
+    ]
+    return "\n".join([*filter(None, [title]), "=" * width, body, "=" * width, *wrapped])
 
 
 @dataclass(frozen=True, repr=False)
-class Summary:
-    """A title, facts about the fit, a table with one row a parameter, and notes."""
+class Summary(Exporting):
+    """A `title`, `facts` about the fit, a `table` with one row a parameter, and `notes`.
+
+    It prints as text, shows as HTML in a notebook, and has `to_latex`, `to_markdown` and `to_html`.
+    """
 
     title: str
     facts: Sequence[tuple[str, Any]]
     table: Any
     notes: Sequence[str] = ()
 
-    def _rows(self) -> list[list[str]]:
-        columns = list(self.table.columns)
-        body = zip(self.table.index, self.table.to_numpy(), strict=True)
-        return [["", *columns], *([str(name), *map(_cell, columns, row)] for name, row in body)]
+    def _fact_cells(self, digits: int) -> list[list[str]]:
+        return [
+            [
+                label,
+                pvalues([value], digits)[0] if label.startswith("p of ") else number(value, max(digits, 1)),
+            ]
+            for label, value in self.facts
+        ]
 
-    def _fact_rows(self) -> list[list[str]]:
-        cells = [[label, number(value)] for label, value in self.facts] + [["", ""]]
-        half = len(cells) // 2
-        return [left + right for left, right in zip(cells[:half], cells[half:], strict=False)]
+    def _cells(self, digits: int) -> Any:
+        cells = as_text(self.table, digits)
+        cells.insert(0, "", list(map(str, self.table.index)))
+        return cells
+
+    def _sheet(self, digits: int | None, options: dict[str, Any]) -> Sheet:
+        """The facts are further rows below the parameters, as in a paper."""
+        import pandas as pd
+
+        digits = 4 if digits is None else digits
+        cells = self._cells(digits)
+        facts = [fact + [""] * (cells.shape[1] - 2) for fact in self._fact_cells(digits)]
+        rows = pd.DataFrame([*cells.to_numpy().tolist(), *facts], columns=cells.columns, dtype=object)
+        return Sheet(rows, title=self.title, notes=self.notes, footer=len(facts))
 
     def __str__(self) -> str:
-        def aligned(rows: list[list[str]], sides: str) -> list[str]:
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            return [
-                "   ".join(f"{c:{s}{w}}" for c, s, w in zip(row, sides, widths, strict=False)).rstrip()
-                for row in rows
-            ]
+        import pandas as pd
 
-        facts, table = (
-            aligned(self._fact_rows(), "<><>"),
-            aligned(self._rows(), "<" + ">" * self.table.shape[1]),
-        )
-        width = max(60, *map(len, facts + table))
-        notes = [
-            line
-            for note in self.notes
-            for line in textwrap.wrap(note, max(width, 100), break_on_hyphens=False)
-        ]
-        return "\n".join([self.title, "=" * width, *facts, "-" * width, *table, "=" * width, *notes])
+        cells = [*self._fact_cells(4), ["", ""]]
+        half = len(cells) // 2
+        pairs = [left + right for left, right in zip(cells[:half], cells[half:], strict=False)]
+        facts = Sheet(pd.DataFrame(pairs, columns=[""] * 4, dtype=object), (0, 2)).lines()[1:]
+        return ruled(self.title, [facts, Sheet(self._cells(4)).lines()], self.notes)
 
     __repr__ = as_text = __str__
 
     def _repr_html_(self) -> str:
-        def row(cells: list[str], tags: Sequence[str]) -> str:
-            return (
-                "<tr>"
-                + "".join(f"<{t}>{html.escape(c)}</{t}>" for c, t in zip(cells, tags, strict=False))
-                + "</tr>"
-            )
-
-        head, *body = self._rows()
-        facts = "".join(row(cells, ["th", "td"] * 2) for cells in self._fact_rows())
-        table = row(head, ["th"] * len(head)) + "".join(
-            row(cells, ["th"] + ["td"] * len(head)) for cells in body
-        )
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        # The classes keep a notebook's MathJax from reading dollar signs in names as formulas.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{html.escape(self.title)}</strong></p>'
-            f"<table>{facts}</table><table>{table}</table>{notes}</div>"
-        )
+        return self._sheet(None, {}).html()
 
     as_html = _repr_html_
+
+    def to_frame(self) -> Any:
+        """The table of the parameters, with all digits.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a parameter, with the columns that the summary prints.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.summary().to_frame().index.tolist()
+        ['Intercept', 'tnf']
+        """
+        return result_table(self.table, copy=True)

@@ -79,6 +79,8 @@ class Replay:
 
 
 REPLAY: ContextVar[Replay | None] = ContextVar("replay", default=None)
+INHERITED: ContextVar[Mapping[str, Any] | None] = ContextVar("inherited", default=None)
+"""While a fit is updated, the caller's variables as its formulas had them. They hide the present ones."""
 
 
 class Storable:

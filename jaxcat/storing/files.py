@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxcat.fitting.updating import Updating
 from jaxcat.runtime.calls import Storable
-from jaxcat.storing import format1
+from jaxcat.storing import again, format1
 from jaxcat.storing.states import result_of, state_of
 from jaxcat.storing.terms import StoringError, from_bytes, to_bytes
 
@@ -65,6 +66,7 @@ def _save(result: Any, path: str | os.PathLike[str], data: bool, columns: Sequen
 
 
 Storable._reduce, Storable._save = _reduce, _save
+Updating._stored_recipe = again.recipe
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -49,7 +49,18 @@ NO_SOURCE = (
 )
 FIGURES = [
     *("nobs", "llf", "aic", "bic", "aic_deviance", "deviance", "pearson_chi2", "dispersion", "information"),
-    *("edf", "n_params", "df_model", "df_resid", "theta", "theta_se", "levels", "scores", "thresholds"),
+    *(
+        "edf",
+        "n_params",
+        "df_model",
+        "df_resid",
+        "theta",
+        "theta_se",
+        "formula",
+        "levels",
+        "scores",
+        "thresholds",
+    ),
     *("g2", "x2", "margins", "meaning", "nominal_df", "sampling", "steps"),
     *("booklets", "difficulties", "items", "method", "passes", "start"),
 ]
@@ -237,7 +248,9 @@ def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
         with suppress(AttributeError, ValueError, ConvergenceError):
             figures[name] = getattr(fit, name)
     (model, row), problem, kind = _model_state(fit, call), fit._problem, type(fit)
-    own = [name for name in ("odds_ratios", "rate_ratios") if getattr(kind, name) is getattr(Fit, name)]
+    own = [
+        name for name in ("ratios", "odds_ratios", "rate_ratios") if getattr(kind, name) is getattr(Fit, name)
+    ]
     public = {name for name in dir(fit) if name[0] != "_"} - {*figures, *_FROM_ESTIMATES, *own}
     constraints = problem.objective.constraints
     return {

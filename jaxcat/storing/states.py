@@ -10,11 +10,12 @@ from jaxcat.fitting.many import ManyFits
 from jaxcat.fitting.sharded.fit import ShardedFit
 from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import read_column
+from jaxcat.inference.nulls import Null
 from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.calls import Call
 from jaxcat.runtime.precision import float64
 from jaxcat.storing import rowless, whole
-from jaxcat.storing.calls import State, call_of, member_call, regression_call, replay, surroundings
+from jaxcat.storing.calls import State, call_of, member_call, regression_call, replay, replaying, surroundings
 from jaxcat.storing.terms import StoringError
 
 _TABLES = ("params", "bse", "pvalues", "statistics", "dispersion")
@@ -88,7 +89,7 @@ def _call_for(fit: Any) -> Call | None:
     """The call that gives a fit. A member of a batch gets that of a single model."""
     if isinstance(fit, TableFit):
         return None
-    if (call := call_of(fit)).entry != "fit_many":
+    if (call := call_of(fit._unconstrained or fit)).entry != "fit_many":
         return call
     single = member_call(call._asdict(), fit._prepared.response.name, None)
     return Call(single["entry"], single["arguments"])
@@ -129,12 +130,18 @@ def state_of(result: Any, data: bool = True, columns: Sequence[str] = ()) -> Sta
     if isinstance(result, ComponentFit):
         return _components_state(result, data, columns)
     if isinstance(result, StreamedFit):
-        return _stream_state(result, call_of(result), data)
+        return _stream_state(
+            result, call_of(result._unconstrained or result), data and not result._constraints
+        )
     if not data:
         return rowless.state_of(result, _call_for(result))
+    steps = {"steps": vars(result).get("steps")}
+    if result._constraints is not None:
+        free = state_of(result._without_constraints(), data, columns)
+        return {"kind": "constrained", "fit": free, "equations": tuple(result._constraints)} | steps
     if result._made_by is not None and result._made_by.entry == "fit_many":
         return _member_state(result, columns)
-    return whole.state_of(result, _call_for(result), columns)
+    return whole.state_of(result, _call_for(result), columns) | steps
 
 
 def result_of(state: State) -> Any:
@@ -151,4 +158,11 @@ def result_of(state: State) -> Any:
             result = ComponentFit(result_of(state["fit"]), state["components"], state["kept"])
             vars(result)["_state"] = state
             return result
-    return whole.restored(state)
+        case "constrained":
+            with replaying({}), float64():
+                fit = (free := result_of(state["fit"]))._under(Null(free, *state["equations"]))
+        case _:
+            fit = whole.restored(state)
+    if state.get("steps") is not None:
+        fit.steps = state["steps"]
+    return fit

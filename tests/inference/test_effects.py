@@ -194,7 +194,7 @@ def assert_same_averages(fit, expected):
         lambda f: f.marginal_effects(),
         lambda f: f.marginal_effects("dose", at="mean"),
         lambda f: f.marginal_means(),
-        lambda f: f.marginal_contrasts("new", kind="ratio"),
+        lambda f: f.marginal_contrasts("new", comparison="ratio"),
     ):
         assert_allclose(ask(fit)[FIGURES], ask(expected)[FIGURES], 1e-6)
 

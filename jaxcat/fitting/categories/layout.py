@@ -1,6 +1,6 @@
 """Where the coefficients of a multinomial or ordinal model go, and where the search for them starts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcat.engine.design import ONES, Term, own_slots, shared_slots
+from jaxcat.engine.design import ONES, Block, Term, own_slots, shared_slots
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Parameter, Role
 from jaxcat.engine.regression import RegressionLikelihood
@@ -37,6 +37,23 @@ def latent_quantiles(link: Link, shares: Array, link_shape: Mapping[str, ArrayLi
     return found
 
 
+def threshold_structure(kind: str, count: int) -> tuple[list[str], Array]:
+    """The names of the parameters behind `count` thresholds, and the matrix that takes those to these.
+
+    >>> threshold_structure("equidistant", 3)[1].T
+    array([[1., 1., 1.],
+           [0., 1., 2.]])
+    """
+    if kind not in ("equidistant", "symmetric"):
+        raise ValueError(f'thresholds must be "flexible", "equidistant" or "symmetric", not {kind!r}.')
+    ones, steps = np.ones(count), np.arange(count)
+    if kind == "equidistant":
+        return ["threshold:first", "threshold:spacing"][:count], np.column_stack([ones, steps])[:, :count]
+    pairs = range(1, count // 2 + 1)
+    sides = [1.0 * (steps == (count - 1) // 2 + k) - (steps == count // 2 - k) for k in pairs]
+    return ["threshold:center", *(f"threshold:distance[{k}]" for k in pairs)], np.column_stack([ones, *sides])
+
+
 @dataclass(frozen=True)
 class CategoryLayout:
     """A model, its law, the names of its levels, and the main formula's terms that get a slope for each cut.
@@ -56,6 +73,17 @@ class CategoryLayout:
             return [level for k, level in enumerate(self.levels) if k != self.law.reference]
         return [f"{low}|{high}" for low, high in pairwise(self.levels)]
 
+    @property
+    def structure(self) -> tuple[list[str], Array] | None:
+        """The `threshold_structure` of an ordinal model, or None if each threshold is a parameter."""
+        kind = self.model.thresholds
+        return None if kind == "flexible" else threshold_structure(kind, len(self.levels) - 1)
+
+    @property
+    def n_thresholds(self) -> int:
+        """How many parameters the thresholds of an ordinal model have."""
+        return len(self.cut_names if self.structure is None else self.structure[0])
+
     def split(self, designs: Designs) -> tuple[list[Design], Design]:
         """The designs with a slope for each cut, and the one whose slopes the cuts share."""
         mean = designs["mean"].without_intercept()
@@ -71,6 +99,20 @@ class CategoryLayout:
         index = parameters.add_coefficients(design, "mean", [f"{level}:" for level in others])
         parameters.terms += design.engine_terms(index, own_slots(range(len(others))))
 
+    def _add_thresholds(self, parameters: Parameters, picks: Sequence[Array]) -> None:
+        names, matrix = self.structure or (self.cut_names, None)
+        index = parameters.add(Parameter(name, Role.THRESHOLD) for name in names)
+        block = ONES if matrix is None else Block(levels=len(matrix), table=matrix)
+        parameters.terms += [
+            Term(block, index[:, None], own_slots([s]), pick) for s, pick in enumerate(picks)
+        ]
+        if picks:
+            return
+        loading = own_slots(range(len(index)))
+        if matrix is not None:
+            loading = tuple(tuple((s, x) for s, x in enumerate(column) if x) for column in matrix.T.tolist())
+        parameters.terms.append(Term(ONES, index[None], loading))
+
     def _add_ordinal(self, parameters: Parameters, designs: Designs, every: bool) -> None:
         count, (specific, shared) = len(self.levels) - 1, self.split(designs)
         check_width(
@@ -82,10 +124,12 @@ class CategoryLayout:
         picked = self.law.picks and not every
         picks = [np.clip(np.arange(count + 1) - k, 0, count - 1) for k in (1, 0)] if picked else []
         slots = range(2 if picked else count)
-        index = parameters.add(Parameter(name, Role.THRESHOLD) for name in self.cut_names)
-        parameters.terms += [Term(ONES, index[:, None], own_slots([s]), pick) for s, pick in enumerate(picks)]
-        if not picked:
-            parameters.terms.append(Term(ONES, index[None], own_slots(slots)))
+        if self.structure is not None and any(design.names for design in specific):
+            raise ValueError(
+                f"With a slope for each cut, the thresholds would be {self.model.thresholds} only where that "
+                'term is zero. Use thresholds="flexible" for nominal terms and for tests of common slopes.'
+            )
+        self._add_thresholds(parameters, picks)
         for design in specific:
             prefixes = [f"{level}:" for level in self.levels[:-1]]
             index = parameters.add_coefficients(design, "mean", prefixes, by_column=True)
@@ -195,7 +239,9 @@ class CategoryLayout:
         theta, constraints = parameters.start()
         cuts = self._null_cuts(outcomes.totals(), theta[list(parameters.shapes)])
         if self.law.ordered:
-            theta[: len(cuts)] = cuts + np.mean(prepared.columns.get("offset", 0.0))
+            cuts = cuts + np.mean(prepared.columns.get("offset", 0.0))
+            cuts = cuts if self.structure is None else np.linalg.lstsq(self.structure[1], cuts)[0]
+            theta[: len(cuts)] = cuts
         elif (constant := prepared.designs["mean"].constant) is not None:
             theta = np.outer(cuts, constant).ravel()
         table = parameters.table()

@@ -11,11 +11,13 @@ from scipy import special
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import FitWarning, listed, warn
 from jaxcat.fitting.categories import proportionality
+from jaxcat.fitting.categories.chances import PickedChances
 from jaxcat.fitting.categories.fit import CategoricalFit
 from jaxcat.fitting.categories.law import CategoryLaw
 from jaxcat.fitting.categories.order import may_cross
 from jaxcat.frames.rows import Rows
-from jaxcat.inference.results import TestResult
+from jaxcat.inference.prediction import Surface
+from jaxcat.inference.results import TestResult, result_table
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.row_functions import RowFunction
 
@@ -32,11 +34,34 @@ class OrdinalFit(CategoricalFit):
 
     @property
     def thresholds(self) -> "pd.Series":
-        return self.params.iloc[: len(self.levels) - 1]
+        """The threshold between each two neighbouring levels, as a Series.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.thresholds.is_monotonic_increasing
+        True
+        """
+        import pandas as pd
+
+        if self._layout.structure is None:
+            return self.params.iloc[: len(self.levels) - 1]
+        matrix = self._layout.structure[1]
+        padded = np.pad(matrix, [(0, 0), (0, len(self._parameters) - matrix.shape[1])])
+        return pd.Series(self._optimum.evaluate(padded)[0], pd.Index(self._layout.cut_names, dtype=object))
 
     @property
     def scores(self) -> tuple[float, ...]:
-        """What each level counts for in a "mean": itself if the levels are numbers, or else 1, 2, ..."""
+        """What each level counts for in a "mean": itself if the levels are numbers, or else 1, 2, ...
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.scores
+        (1.0, 2.0, 3.0)
+        """
         numeric = all(isinstance(level, Real) for level in self.levels)
         return tuple(map(float, self.levels if numeric else range(1, len(self.levels) + 1)))
 
@@ -46,6 +71,14 @@ class OrdinalFit(CategoricalFit):
         if kind == "mean":
             return law.bound("mean", self.scores), None, (-np.inf, np.inf)
         return super()._outputs(law, kind)
+
+    def _surface(self, kind: str = "response") -> Surface:
+        surface, law, units = super()._surface(kind), self._layout.law, np.eye(len(self.levels))
+        weights = {"response": units, "probability": units, "mean": np.array([self.scores])}.get(kind)
+        if weights is None or not law.picks or law.log_odds or kind in self._layout.model.predictions:
+            return surface
+        chances = PickedChances(law.row_model(self._layout.model), weights)
+        return replace(surface, shortcuts={self._outputs(law, kind)[0]: chances})
 
     def _crossings(self, curves: RegressionLikelihood, rows: Rows, lost: Array | bool = True) -> str | None:
         """Names those of the `lost` rows at which the cuts are out of order."""
@@ -88,10 +121,27 @@ class OrdinalFit(CategoricalFit):
         return {name: self._classes(codes, chances) for name, codes in ends.items()}
 
     def residuals(self, kind: str = "response", *, seed: Any = None) -> Any:
-        """Besides the kinds of any categorical fit, two that use the order and give one number a row.
+        """The residuals of each row given.
 
-        "sign" is `P(Y < y) - P(Y > y)`, averaged over a row of counts. "quantile" is randomised with `seed`,
-        and is standard normal if the model is true.
+        Parameters
+        ----------
+        kind : {"response", "pearson", "deviance", "sign", "quantile"}, default "response"
+            The first three are those of any categorical fit. "sign" is `P(Y < y) - P(Y > y)`, averaged over a
+            row of counts. "quantile" is randomised, and is standard normal if the model is true.
+        seed : int, optional
+            Repeats the draws of quantile residuals.
+
+        Returns
+        -------
+        pandas.DataFrame or pandas.Series
+            A column for each level for "response" and "pearson", and otherwise one number a row.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.residuals("sign").shape
+        (6,)
         """
         if kind not in ("quantile", "sign"):
             return super().residuals(kind)
@@ -118,24 +168,72 @@ class OrdinalFit(CategoricalFit):
         problem = replace(self._problem, objective=objective, barrier=None)
         return replace(self, _problem=problem, _optimum=replace(self._optimum, model=model))
 
+    def _need_no_constraints(self) -> None:
+        if self._constraints is not None:
+            raise ValueError("Test for common slopes in the fit as it was before constrained().")
+
     def proportional_odds_test(
         self,
         terms: str | Sequence[str] | None = None,
         test: str | None = None,
         information: str | None = None,
     ) -> TestResult:
-        """Test that `terms`, by default all, have one slope for all cuts, against one slope for each.
+        """Test that terms have one slope for all cuts, against one slope for each.
 
-        `test` is "lr", "score" or "wald". The default is "lr", or for a robust fit "wald". It works with any
-        model and link, although only the cumulative logit's common slopes mean proportional odds.
+        It works with any model and link, although only the cumulative logit's common slopes mean
+        proportional odds.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            By default, all terms that have one slope.
+        test : {"lr", "score", "wald"}, optional
+            The default is "lr", or "wald" for a robust fit.
+        information : {"observed", "expected"}, optional
+            The kind for the score and Wald tests. By default it is the fit's own.
+
+        Returns
+        -------
+        TestResult
+            Its `statistic`, `df` and `pvalue`.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.proportional_odds_test().df
+        1
         """
+        self._need_no_constraints()
         return proportionality.test(self, terms, test, information)
 
     def proportional_odds_table(self, information: str | None = None) -> "pd.DataFrame":
-        """Both tests of `proportional_odds_test`, overall and for each term."""
-        return proportionality.table(self, information)
+        """The tests of `proportional_odds_test`, overall and for each term.
+
+        Parameters
+        ----------
+        information : {"observed", "expected"}, optional
+            The kind for the score and Wald tests. By default it is the fit's own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `df`, and the likelihood-ratio and score statistics with their p-values. A robust fit has
+            Wald's.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.proportional_odds_table().index.tolist()
+        ['(all)', 'carrier']
+        """
+        self._need_no_constraints()
+        return result_table(proportionality.table(self, information))
 
     def _meaning(self) -> str:
         cut = "(threshold - x'beta) / exp(scale)" if self._layout.law.scaled else "threshold - x'beta"
         meaning = (self._layout.model.meaning or "Each cut is {cut}.").replace("{cut}", cut)
+        if self._layout.structure is not None:
+            meaning += f" The thresholds are {self._layout.model.thresholds}."
         return f"Levels from lowest to highest: {listed(self.levels)}. {meaning}"

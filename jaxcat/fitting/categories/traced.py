@@ -28,6 +28,8 @@ def _arrays(model: Declarations, data: PyTree) -> tuple[dict[str, Array], Array,
         raise ValueError(
             "As a loglik of arrays, a model of categories needs their number. Give it categories=."
         )
+    if model.thresholds != "flexible":
+        raise ValueError("As a loglik of arrays, a model has flexible thresholds. Fit it, and take to_jax().")
     x, y, rest = split_data(data, ["offset"])
     designs, known = named_designs(x), list(_DESIGNS) if model.support == "ordered" else ["beta"]
     if unknown := sorted(set(designs) - set(known)):

@@ -52,6 +52,7 @@ class Declarations:
     log_odds: Callable[[int], Array] | None = None
     categories: int | None = None
     reference: int = 0
+    thresholds: str = "flexible"
 
     meaning: str | None = None
     name: str | None = None

@@ -68,6 +68,7 @@ class Regression(Declarations, StructuredLoglik):
 
     - `picks`: `eta` is only the two cuts around the row's own category, and `row` gets `categories=`. The
       first category has no lower cut, and the last no upper; there the other one is repeated.
+    - `thresholds`: "flexible", "equidistant" or "symmetric", as for `jc.ordinal`.
     - `separable`: `row` is a sum with one term for each cut.
     - `log_odds(count)`: the matrix that takes the predictors to the log-odds against the first category, if
       the model is such a softmax. `log_probabilities(eta, **shape)` gives all at once, if that is quicker.

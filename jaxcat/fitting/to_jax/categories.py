@@ -32,7 +32,7 @@ def _ordinal(layout: CategoryLayout, designs: Designs, cuts: int) -> dict[str, C
         "beta": lambda designs: [layout.split(designs)[1]],
         "scale": lambda designs: [designs["scale"].without_intercept()] if "scale" in designs else [],
     }
-    found, first = {}, cuts
+    found, first = {}, layout.n_thresholds
     for name, part in parts.items():
         if own := part(designs):
             shape = (sum(len(design.names) for design in own), *[cuts] * (name == "nominal"))
@@ -51,9 +51,9 @@ def of_categories(fit: Any) -> JaxModel:
     law, cuts, thresholds = layout.law, len(layout.levels) - 1, {}
     coefficients = _ordinal(layout, designs, cuts) if law.ordered else _multinomial(designs, cuts)
     if law.ordered:  # with slopes of their own, the cuts need not be in order where the covariates are zero
-        start = np.arange(float(cuts))
-        in_order = law.picks and "nominal" not in coefficients
-        thresholds = {"thresholds": Shared(np.arange(cuts), ordered(start) if in_order else start)}
+        start = np.arange(float(layout.n_thresholds))
+        in_order = law.picks and "nominal" not in coefficients and layout.structure is None
+        thresholds = {"thresholds": Shared(np.arange(len(start)), ordered(start) if in_order else start)}
     own = Layout(
         coefficients,
         thresholds,

@@ -1,6 +1,7 @@
 """`jc.multinomial` and `jc.ordinal`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxcat.fitting.categories.fit import CategoricalFit
@@ -82,6 +83,7 @@ def ordinal(
     levels: Sequence[Any] | None = None,
     nominal: Any = None,
     scale: Any = None,
+    thresholds: str = "flexible",
     weights: Any = None,
     sampling_weights: Any = None,
     offset: Any = None,
@@ -104,7 +106,8 @@ def ordinal(
     for `z`, or True to give every term a slope for each cut; `scale` is one for `s`. The response is one
     column or several columns of counts. Text needs `levels`, from lowest to highest. `weights` are
     frequencies, and `sampling_weights` a survey's. `penalty` is a function of the vector of `params`, and
-    `firth` the Jeffreys penalty.
+    `firth` the Jeffreys penalty. The `thresholds` are "flexible", "equidistant", or "symmetric" about
+    their center.
 
     >>> import jaxcat as jc
     >>> fit = ordinal("size ~ 1", jc.datasets.tonsils(), weights="count")
@@ -119,6 +122,8 @@ def ordinal(
         )
     parts = {name: part for name, part in (("nominal", nominal), ("scale", scale)) if part is not None}
     regression = ordinal_model(model, link.frozen())
+    if thresholds != regression.thresholds:
+        regression = replace(regression, thresholds=thresholds)
     return regression.fit(
         *with_parts(formula, data, parts),
         levels=levels,

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from jaxcat.frames.design import MAX_COLUMNS
+from jaxcat.inference.stepwise import Move, check_direction, cost_of_parameter, descend, with_progress
 from jaxcat.models.loglinear.cells import fitted_counts
 from jaxcat.models.loglinear.entry import fit_table, read_table
 from jaxcat.models.loglinear.fit import LoglinearFit
@@ -37,24 +38,11 @@ def _row(table: Table, model: Hierarchy, scheme: Sampling, best: float) -> dict[
     }
 
 
-def _progress(items: Iterable[Any], shown: bool | None) -> Iterator[Any]:
-    """With `shown=None`, a bar appears on a terminal once the work has taken two seconds."""
-    from tqdm import tqdm
-
-    yield from tqdm(
-        items,
-        disable=None if shown is None else not shown,
-        delay=0 if shown else 2,
-        unit="model",
-        leave=False,
-    )
-
-
 def _compared(table: Table, models: list[Hierarchy], scheme: Sampling, progress: bool | None) -> Any:
     import pandas as pd
 
     best = saturated_loglik(table.counts) + scheme.constant
-    rows = [_row(table, model, scheme, best) for model in _progress(models, progress)]
+    rows = [_row(table, model, scheme, best) for model in with_progress(models, progress)]
     return pd.DataFrame(rows, pd.Index(list(map(str, models)), name="model"))
 
 
@@ -63,12 +51,6 @@ def _smallest(table: Table, scheme: Sampling, keep: Any) -> Hierarchy:
     model = Hierarchy.spanning(table.names, [*kept, *((j,) for j in range(table.ndim)), scheme.fixed or ()])
     effects.check_model(model, table.shape)
     return model
-
-
-def _penalty(criterion: str, table: Table) -> float:
-    if criterion not in ("aic", "bic"):
-        raise ValueError(f'criterion must be "aic" or "bic", not {criterion!r}.')
-    return 2.0 if criterion == "aic" else math.log(table.total)
 
 
 @float64()
@@ -83,18 +65,35 @@ def loglinear_models(
     structural_zeros: Any = None,
     progress: bool | None = None,
 ) -> Any:
-    """Fit every hierarchical model of a table of up to five variables, and rank them by `criterion`.
+    """Fit every hierarchical model of a table of up to five variables, and rank them.
 
-    Each model holds all main effects, the margin `fixed` by design, and the margins `keep`. The result has
-    a row for each, whose label is a formula for `loglinear`. See there for the other arguments.
+    Parameters
+    ----------
+    data : Table or frame
+        The counts. A frame's table has all of its other columns as variables.
+    criterion : {"aic", "bic"}, default "aic"
+        What is to be made small.
+    keep : str or list, optional
+        A formula or margins that every model holds, besides the main effects and the margin `fixed`.
+    counts, sampling, fixed, structural_zeros : optional
+        As for `loglinear`.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears on a terminal after two seconds.
 
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each model, the best first. Its label is a formula for `loglinear`.
+
+    Examples
+    --------
     >>> import jaxcat as jc
     >>> loglinear_models(jc.datasets.death_penalty(), counts="count").index[0]
     'defendant*victim + victim*penalty'
     """
     table, _ = read_table(data, None, counts, fixed, structural_zeros)
     scheme = Sampling.of(table, sampling, fixed)
-    _penalty(criterion, table)
+    cost_of_parameter(criterion, table.total)
     models = all_hierarchies(_smallest(table, scheme, keep))
     return _compared(table, models, scheme, progress).sort_values(criterion, kind="stable")
 
@@ -135,38 +134,63 @@ def loglinear_stepwise(
     structural_zeros: Any = None,
     progress: bool | None = None,
 ) -> LoglinearFit:
-    """Add or drop the one term that most improves `criterion`, until none does, and return that fit.
+    """Add or drop the one term of a log-linear model that most improves AIC or BIC, until none does.
 
-    `direction` is "both", "forward" or "backward". The search starts from the formula or margins `start`:
-    by default the main effects or, going backward, all terms of up to `max_order` variables. The fit's
-    `steps` lists the path. See `loglinear_models` for the other arguments.
+    It compares models in the smallest marginal tables that show the change, which makes it much faster on a
+    large table than `stepwise`.
+
+    Parameters
+    ----------
+    data : Table or frame
+        The counts. A frame's table has all of its other columns as variables.
+    start : str or list, optional
+        The formula or margins to start from. The default is the main effects or, going backward, all terms
+        of up to `max_order` variables.
+    criterion : {"aic", "bic"}, default "aic"
+        What is to be made small.
+    direction : {"both", "forward", "backward"}, default "both"
+        Whether terms are added, dropped, or both.
+    max_order : int, optional
+        The most variables in a term that is added.
+    keep : str or list, optional
+        A formula or margins that every model holds, besides the main effects and the margin `fixed`.
+    counts, sampling, fixed, structural_zeros : optional
+        As for `loglinear`.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears on a terminal after two seconds.
+
+    Returns
+    -------
+    Fit
+        The last model. Its attribute `steps` is a frame with a row for each model on the way.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> loglinear_stepwise(jc.datasets.death_penalty(), counts="count").steps["step"].tolist()
+    ['start', '+ defendant:victim', '+ victim:penalty']
     """
-    if direction not in ("both", "forward", "backward"):
-        raise ValueError(f'direction must be "both", "forward" or "backward", not {direction!r}.')
+    check_direction(direction)
     table, origin = read_table(data, None, counts, fixed, structural_zeros)
     scheme, order = Sampling.of(table, sampling, fixed), min(max_order or table.ndim, table.ndim)
-    least, scores = _smallest(table, scheme, keep), _Scores(table, _penalty(criterion, table))
+    least, scores = _smallest(table, scheme, keep), _Scores(table, cost_of_parameter(criterion, table.total))
     if start is None and direction == "backward":
         start = list(itertools.combinations(table.names, order))
     model = Hierarchy.spanning(table.names, least.margins + Hierarchy.of(start or [], table.names).margins)
     effects.check_model(model, table.shape)
-    path, labels = [model], ["start"]
-    while True:
+
+    def moves(model: Hierarchy) -> Iterator[Move[Hierarchy]]:
         additions = [] if direction == "backward" else [t for t in model.addable() if len(t) <= order]
         room = MAX_COLUMNS - model.size(table.shape)
-        moves = [("+", t) for t in additions if math.prod(table.shape[j] - 1 for j in t) <= room]
-        moves += [("-", t) for t in model.margins if direction != "forward" and t not in least]
-        options = []
-        for sign, term in _progress(moves, progress):
+        steps = [("+", t) for t in additions if math.prod(table.shape[j] - 1 for j in t) <= room]
+        steps += [("-", t) for t in model.margins if direction != "forward" and t not in least]
+        for sign, term in with_progress(steps, progress):
             other = model.adding(term) if sign == "+" else model.dropping(term)
             change = scores.change(model, other, term) if sign == "+" else -scores.change(other, model, term)
-            if change < -1e-6 and other not in path:
-                options.append((change, f"{sign} {model.label(term)}", other))
-        if not options:
-            break
-        _, label, model = min(options, key=lambda option: option[0])
-        path, labels = [*path, model], [*labels, label]
-    fit = fit_table(table, model, scheme, origin)
-    fit.steps = _compared(table, path, scheme, progress).drop(columns="meaning")
-    fit.steps.insert(0, "step", labels)
+            yield Move(f"{sign} {model.label(term)}", other, change)
+
+    path = descend(model, moves)
+    fit = fit_table(table, path[-1].model, scheme, origin)
+    fit.steps = _compared(table, [move.model for move in path], scheme, progress).drop(columns="meaning")
+    fit.steps.insert(0, "step", [move.label for move in path])
     return fit

@@ -86,6 +86,12 @@ class TableFit(RegressionFit):
         return self._statement + quasi
 
     @property
+    def formula(self) -> str:
+        """The model as a formula without a response, which `jc.loglinear` and `update` take."""
+        model = self._model_state()["margins"]
+        return f"~ {model if isinstance(model, str) else self._hierarchy}"
+
+    @property
     def sampling(self) -> str:
         """The sampling scheme: "poisson", "multinomial" or "product-multinomial"."""
         return self._scheme.name
@@ -335,8 +341,12 @@ class TableFit(RegressionFit):
         ours, theirs = (rank_in(fit._tangent(fit._prepared.cells), live) for fit in (self, smaller))
         return chi_square_test(test.name, test.statistic, ours - theirs)
 
-    def anova(self, test: str | None = None) -> Any:
-        frame = super().anova(test)
+    def anova(self, test: str | None = None, *, type: int = 1) -> Any:
+        if type in (2, 3) and self._optimum.limit is not None:
+            raise ValueError(
+                "With cells fitted as zero, only drop1 and anova(type=1) adjust their df. Use those."
+            )
+        frame = super().anova(test, type=type)
         if self._optimum.limit is not None:
             terms = list(frame.index[1:])
             models = [Submodel(self, terms[:k]) for k in range(len(frame))]

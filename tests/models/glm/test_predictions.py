@@ -128,8 +128,8 @@ def test_marginal_effects_against_r():
     close(fit.marginal_effects("x", {"x": 0.5, "g": ["a", "c"]})[FIGURES].iloc[1], expected["x_at_c"], 1e-6)
     close(fit.marginal_means({"g": "b"})[FIGURES].iloc[0], expected["mean_at_b"], 1e-6)
     for name, row in [
-        ("log_ratio", fit.marginal_contrasts("z", [1, 2], kind="ratio").iloc[0]),
-        ("log_odds_ratio", fit.marginal_contrasts("g", pairs="all", kind="odds_ratio").iloc[2]),
+        ("log_ratio", fit.marginal_contrasts("z", [1, 2], comparison="ratio").iloc[0]),
+        ("log_odds_ratio", fit.marginal_contrasts("g", pairs="all", comparison="odds_ratio").iloc[2]),
     ]:
         close([np.log(row.estimate), row.se / row.estimate], expected[name], 1e-6)
 

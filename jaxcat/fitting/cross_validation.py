@@ -196,7 +196,7 @@ class CrossValidation(EagerResult):
         return table if self.path is None else table.join(self.path.n_nonzero).reset_index()
 
     def plot(self, ax: Any = None) -> Any:
-        """The loss against the strength. See `jc.plot.cross_validation`."""
+        """The loss against the strength: `jc.plot.cross_validation`, with its `ax`."""
         return plot.cross_validation(self, ax)
 
     def __repr__(self) -> str:

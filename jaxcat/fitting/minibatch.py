@@ -19,10 +19,18 @@ from jaxcat.solve.newton import Status
 
 
 class MinibatchResult(NamedTuple):
-    """`estimate` is shaped like `init`. `loglik` is the total there, without the penalty.
+    """Where `jc.stream.minibatch` ended, which nothing has shown to be the maximum.
 
-    `history` has the mean loss a row of each epoch. Nothing has shown `estimate` to be the maximum; pass it
-    to `jc.stream.fit` as `init` to finish exactly, if the Hessian fits in memory.
+    Attributes
+    ----------
+    estimate : pytree
+        Shaped like `init`. Pass it to `jc.stream.fit` to finish exactly, if the Hessian fits in memory.
+    loglik : float
+        The total there, without the penalty.
+    history : ndarray
+        The mean loss a row in each epoch.
+    steps : int
+        The number of steps taken.
     """
 
     estimate: PyTree
@@ -56,11 +64,43 @@ def minibatch(
     seed: int = 0,
     progress: bool = True,
 ) -> MinibatchResult:
-    """Climb the penalised log-likelihood by steps on `batch_size` rows each. No Hessian is formed.
+    """Climb a log-likelihood by steps on a few rows each. No Hessian is formed.
 
-    `optimizer` is an optax one. It sees minus the penalised log-likelihood of an average observation. The
-    default is Adam, with a rate that falls from 0.03 to zero, which suits predictors of unit scale. Rows
-    are shuffled within each batch of the `source`, so one that is sorted should be shuffled beforehand.
+    Rows are shuffled within each batch of the source, so one that is sorted should be shuffled beforehand.
+
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)` in JAX, which returns one log-likelihood for each row of `data`.
+    init : pytree
+        The starting values. `jc.positive` and the other constraints may wrap its leaves.
+    source : source
+        Its batches are each the `data` of `loglik`. `jc.stream` lists its forms.
+    weights : str or array, optional
+        The key of the frequencies in each batch, or an array of them if the source is arrays.
+    penalty : callable, optional
+        `penalty(params)` in JAX, which is subtracted.
+    optimizer : optax optimiser, optional
+        It sees minus the penalised log-likelihood of an average observation. The default is Adam, with a
+        rate that falls from 0.03 to zero, which suits predictors of unit scale.
+    epochs : int, default 10
+        The number of passes.
+    batch_size : int, default 256
+        The rows in one step.
+    seed : int, default 0
+        Repeats the shuffling.
+    progress : bool, default True
+        Whether a slow pass shows a progress bar.
+
+    Returns
+    -------
+    MinibatchResult
+
+    Examples
+    --------
+    >>> import numpy as np, jaxcat as jc
+    >>> jc.stream.minibatch(lambda mean, y: -((y - mean) ** 2), 0.0, np.arange(8.0), batch_size=4).steps
+    20
     """
     import optax
 

@@ -117,7 +117,17 @@ class PlainFit(Fit):
         return both[len(before) :]
 
     def predict(self, new: PyTree = None) -> Array:
-        """The `mean` of the response, for `new` data or for the fit's own."""
+        """The mean of the response, from the hook `mean`.
+
+        Parameters
+        ----------
+        new : pytree or frame, optional
+            Data like the fit's, by default its own.
+
+        Returns
+        -------
+        ndarray
+        """
         tree = self._tree if new is None else DataTree(new, True, drops_rows=True)
         mean = self._mean(self._data()) if new is None else self._mean_of_new(tree)
         if not tree.filled or mean.shape[:1] != (tree.n_rows,):
@@ -140,10 +150,21 @@ class PlainFit(Fit):
 
     @property
     def deviance(self) -> float:
+        """Twice the distance of the log-likelihood from that which the hook `saturated` gives."""
         return float(self._weights @ self._row_deviances())
 
     def residuals(self, kind: str = "response") -> Any:
-        """The "response" or the "deviance" residuals, with one row for each row given."""
+        """The residual of each row given.
+
+        Parameters
+        ----------
+        kind : {"response", "deviance"}, default "response"
+            Both need the hook `mean`, and the second `saturated` too.
+
+        Returns
+        -------
+        Series
+        """
         if kind not in ("response", "deviance"):
             raise MissingHookError(
                 f'A plain loglik has "response" and "deviance" residuals. For {kind!r} use a jc.Family.'
@@ -280,19 +301,51 @@ def fit(
     response: str | int | None = None,
     max_iter: int = 300,
 ) -> PlainFit:
-    """Maximise `loglik(params, data)`, which returns one log-likelihood for each row of `data`.
+    """Maximise any log-likelihood, in float64.
 
-    `init` is any pytree, whose leaves `positive`, `interval` and `ordered` may constrain. `data` is a pytree
-    of arrays with rows on axis 0, or a frame, which arrives as a dict of columns. `weights` are frequencies,
-    and `sampling_weights` a survey's. Masked values are missing, as NaN is, and pandas objects must share
-    their index. `penalty(params)` is subtracted, and `firth` is the Jeffreys penalty. `optimizer` is
-    "newton", "fisher" or an optax optimiser.
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)` in JAX, which returns one log-likelihood for each row of `data`.
+    init : pytree
+        The starting values. `jc.positive` and the other constraints may wrap its leaves.
+    data : pytree or frame, optional
+        Arrays with their rows on the first axis. A frame arrives as a dict of columns. Masked values are
+        missing, as NaN is, and pandas objects must share their index.
+    weights : str or array, optional
+        The frequency of each row, whole or not.
+    penalty : callable, optional
+        `penalty(params)` in JAX, which is subtracted.
+    optimizer : {"newton", "fisher"} or optax optimiser, default "newton"
+        How the maximum is sought.
+    sampling_weights : str or array, optional
+        A survey's weights. The errors are then design-based.
+    information : {"observed", "expected"}, default "observed"
+        Where the standard errors come from. The expected information needs `mean`, `support` or
+        `simulate`.
+    firth : bool, default False
+        Whether to add the Jeffreys penalty, which keeps estimates finite under separation.
+    mean : callable, optional
+        `mean(params, data)`, the response's expectation. It also gives predictions and residuals.
+    support : list, optional
+        All values that the response can have.
+    simulate : callable, optional
+        `simulate(key, params, data)` in JAX, which draws the response.
+    saturated : callable, optional
+        `saturated(data)`, each row's largest log-likelihood. It gives the deviance.
+    response : str or int, optional
+        The key of the response in `data`, if that is neither "y" nor its only vector.
+    max_iter : int, default 300
+        The most steps.
 
-    Expected `information` needs the response's `mean(params, data)`, its finite `support`, or
-    `simulate(key, params, data)`. `mean` also gives predictions and residuals, and `saturated(data)` the
-    deviance. `response` is the key of the response in `data`, if that is neither "y" nor its only vector.
+    Returns
+    -------
+    PlainFit
 
-    >>> result = fit(lambda rate, y: y * jnp.log(rate) - rate, 1.0, np.array([2, 3, 7]))
+    Examples
+    --------
+    >>> import jax.numpy as jnp, numpy as np, jaxcat as jc
+    >>> result = jc.fit(lambda rate, y: y * jnp.log(rate) - rate, 1.0, np.array([2, 3, 7]))
     >>> round(float(result.estimate), 6)  # the mean
     4.0
     """

@@ -66,14 +66,40 @@ def fit(
     max_iter: int = 60,
     **hooks: Any,
 ) -> StreamedFit:
-    """`jc.fit` for a `source` whose batches are each the `data` of `loglik`. The result is that of all rows.
+    """`jc.fit` for data that are read in batches. The result is that of all rows.
 
-    `init` may be None for one of `jc.logliks`. `weights` is the key of an entry of each batch, or an array
-    if the source is arrays. `batch_size` is the number of rows that is cut from arrays or read from a file.
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)` in JAX, which returns one log-likelihood for each row of `data`.
+    init : pytree or None
+        The starting values. One of `jc.logliks` needs none.
+    source : source
+        Its batches are each the `data` of `loglik`. `jc.stream` lists its forms.
+    weights : str or array, optional
+        The key of the frequencies in each batch, or an array of them if the source is arrays.
+    penalty : callable, optional
+        `penalty(params)` in JAX, which is subtracted.
+    information : {"observed", "expected"}, default "observed"
+        Where the standard errors come from.
+    batch_size : int, optional
+        The rows that are cut from arrays or read from a file at a time. By default it suits their width.
+    progress : bool, default True
+        Whether a slow pass shows a progress bar.
+    max_iter : int, default 60
+        The most steps, each of which is a pass.
+    **hooks
+        `jc.fit`'s `mean`, `support`, `simulate`, `saturated` and `response`.
 
-    >>> import jaxcat as jc
+    Returns
+    -------
+    StreamedFit
+
+    Examples
+    --------
+    >>> import numpy as np, jaxcat as jc
     >>> batches = [(np.ones((2, 1)), np.array([2, 3])), (np.ones((1, 1)), np.array([7]))]
-    >>> round(float(fit(jc.logliks.glm("poisson"), None, batches).estimate[0]), 4)  # log 4
+    >>> round(float(jc.stream.fit(jc.logliks.glm("poisson"), None, batches).estimate[0]), 4)  # log 4
     1.3863
     """
     stream = tree_stream(source, weights, batch_size, progress)

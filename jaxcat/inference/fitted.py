@@ -179,6 +179,7 @@ class Fitted(EagerResult):
 
     @property
     def df_resid(self) -> float:
+        """The residual degrees of freedom: the observations less the effective number of parameters."""
         return self.nobs - self.edf + self._hidden
 
     @property
@@ -215,6 +216,7 @@ class Fitted(EagerResult):
 
     @property
     def deviance(self) -> float:
+        """Twice the distance of the log-likelihood from that of the saturated model."""
         raise MissingHookError(
             "The deviance needs a saturated model. Pass saturated= to the fit, or use a jc.Family."
         )

@@ -35,10 +35,27 @@ def _null_shapes(
 
 @float64()
 def link_test(fit: Fitted, against: str | Link | Mapping[str, float] | None = None) -> TestResult:
-    """The likelihood-ratio test of the fit's link against a simpler one that it contains.
+    """The likelihood-ratio test of a fit's link against a simpler one that it contains.
 
-    `against` is that link's name (by default the first in `link.nested`), or values of the shapes. For a
-    value at the end of a shape's range, the p-value is from the mixture of chi-squares.
+    Parameters
+    ----------
+    fit : Fit
+        A fit whose link has an estimated shape.
+    against : str, Link or dict, optional
+        The simpler link, by default the first in `link.nested`, or values of the shapes. For a value at the
+        end of a shape's range, the p-value is from a mixture of chi-squares.
+
+    Returns
+    -------
+    TestResult
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> doses = {"dose": [1, 2, 3, 4, 5], "dead": [2, 5, 10, 15, 18], "n": [20] * 5}
+    >>> fit = jc.glm("dead ~ dose", doses, link="aranda_ordaz", trials="n")
+    >>> jc.link_test(fit, "logit").df
+    1
     """
     fit._need_likelihood("The link test")
     link = fit._problem.link

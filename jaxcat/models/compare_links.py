@@ -55,14 +55,29 @@ def compare_links(
     model: str | Callable[..., Fit] = "glm",
     **options: Any,
 ) -> "pd.DataFrame":
-    """Fit one model with each of `links`, and tabulate the fits, the best by AIC first.
+    """Fit one model with each of several links, and tabulate the fits.
 
-    `model` is "glm", "cumulative", "sequential", or a function like `jc.glm`, which gets the other arguments.
-    A mapping of links gives the rows its own labels. A link whose fit fails keeps its row, with a warning.
+    Parameters
+    ----------
+    formula, data
+        As for `jc.glm`.
+    links : list or dict, default the five standard links
+        Links or their names. A dict gives the rows its own labels.
+    model : str or callable, default "glm"
+        "glm", "cumulative", "sequential", or a function like `jc.glm`.
+    **options
+        Further arguments of each fit.
 
+    Returns
+    -------
+    DataFrame
+        A row for each link, the best by AIC first. One whose fit fails keeps its row, with a warning.
+
+    Examples
+    --------
     >>> import jaxcat as jc
     >>> data = jc.datasets.aspirin()
-    >>> table = compare_links("infarction == 'yes' ~ treatment", data, ["logit"], weights="count")
+    >>> table = jc.compare_links("infarction == 'yes' ~ treatment", data, ["logit"], weights="count")
     >>> table["n_params"].tolist()
     [2]
     """

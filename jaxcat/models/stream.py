@@ -30,12 +30,31 @@ __all__ = ["fit", "glm", "minibatch", "regression"]
 def glm(
     formula: Any, source: Any = None, family: str | Family = "binomial", link: Any = None, **options: Any
 ) -> StreamedRegressionFit:
-    """`jc.glm` for a formula and a `source` of frames, or for `(y, X)`, which may be memory maps.
+    """`jc.glm` for data that are read in batches. The result is that of all rows.
 
-    `options` are those of `regression`, and `glm`'s formulas for further predictors, such as `zero`.
+    Parameters
+    ----------
+    formula : str or array
+        A formula, or the response `y`, which may be a memory map.
+    source : source or array
+        The frames, in any form that `jc.stream` lists, or the design `X`.
+    family : str or Family, default "binomial"
+        One of `jc.families`, such as "poisson", "negative_binomial" or "gamma", or your own.
+    link : str, Link or callable, optional
+        One of `jc.links`, or an inverse link in JAX. The default is R's for the family.
+    **options
+        Those of `jc.stream.regression`, and `jc.glm`'s formulas for further predictors, such as `zero`.
 
+    Returns
+    -------
+    Fit
+        It has no results for single rows.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
     >>> batches = [{"y": [2, 4], "g": ["a", "a"]}, {"y": [6], "g": ["b"]}]
-    >>> round(float(glm("y ~ g", batches, "poisson").params["g[T.b]"]), 4)  # log(6 / 3)
+    >>> round(float(jc.stream.glm("y ~ g", batches, "poisson").params["g[T.b]"]), 4)  # log(6 / 3)
     0.6931
     """
     model, parts = model_and_parts(

@@ -19,7 +19,16 @@ from jaxcat.runtime.backend import Array, Backend, Scalar, backend_of
 
 
 class Status(enum.IntEnum):
-    """How a solve ended. `Solution.status` holds the integer."""
+    """How a solve ended. `Solution.status` holds the integer.
+
+    It is `CONVERGED`, `MAX_ITERATIONS`, `BAD_START`, `STALLED`, `DRIFTING`, `SINGULAR` or `IMPRECISE`.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> jc.Status(0).name, jc.Status(0).message
+    ('CONVERGED', 'Converged.')
+    """
 
     CONVERGED = 0
     MAX_ITERATIONS = 1

@@ -101,12 +101,33 @@ class CategoricalFit(Predicting):
         alpha: float = 0.05,
         offset: Any = None,
     ) -> Any:
-        """The probability of each level, for each row of `new` or of the fit's data.
+        """The probability of each level, or another prediction, for each row.
 
-        Other kinds are the likeliest "class" and the "link" scale; an ordinal model also has "cumulative"
-        `P(Y <= r)`, "hazard" `P(Y = r | Y >= r)` and the "mean" of its `scores`. With `interval=True` the
-        columns are `estimate`, `se`, `lower` and `upper`, each over the levels. A class comes instead with
-        the classes that hold a new response with probability `1 - alpha` or more.
+        Parameters
+        ----------
+        new : frame or array, optional
+            The rows, by default those of the fit.
+        kind : str, default "response"
+            The probabilities, the likeliest "class", or the "link" scale. An ordinal model also has
+            "cumulative" for `P(Y <= r)`, "hazard" for `P(Y = r | Y >= r)`, and the "mean" of its `scores`.
+        interval : bool, default False
+            Whether to give the columns `estimate`, `se`, `lower` and `upper`, each over the levels. A class
+            comes instead with the classes that hold a new response with probability `1 - alpha` or more.
+        alpha : float, default 0.05
+            Intervals have the level `1 - alpha`.
+        offset : str, array or float, optional
+            The offset of the new rows, by default from the same columns as in the fit.
+
+        Returns
+        -------
+        DataFrame or Series
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.predict({"carrier": [0, 1]}, kind="class").tolist()
+        ['enlarged', 'enlarged']
         """
         if kind == "class":
             return self._predict_class(self.predict(new, offset=offset), alpha if interval else None)
@@ -189,6 +210,7 @@ class CategoricalFit(Predicting):
 
     @property
     def df_resid(self) -> float:
+        """The free probabilities of the distinct covariate patterns, less the parameters."""
         return (int(self._pattern.max()) + 1) * (len(self.levels) - 1) - self.edf
 
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -197,12 +219,21 @@ class CategoricalFit(Predicting):
 
     @cached_property
     def pearson_chi2(self) -> float:
+        """Pearson's statistic on the distinct covariate patterns."""
         return float((_pearson(*self._table()) ** 2).sum())
 
     def gof(self, groups: int = 5) -> GoodnessOfFit:
         """The deviance and Pearson tests, and one that holds in sparse data too, where those have no p-value.
 
-        That one compares observed with expected counts in up to `groups` ranges of each level's probability.
+        Parameters
+        ----------
+        groups : int, default 5
+            That test compares observed with expected counts in up to so many ranges of each level's
+            probability.
+
+        Returns
+        -------
+        GoodnessOfFit
         """
         if not isinstance(groups, int | np.integer) or groups < 2:
             raise ValueError(f"groups must be a whole number from 2 up, not {groups!r}.")
@@ -210,9 +241,18 @@ class CategoricalFit(Predicting):
         return goodness_of_fit(self._surface(), rows, *self._table(), statistics, self._ordered, groups)
 
     def residuals(self, kind: str = "response") -> Any:
-        """One row for each row given: "response" and "pearson" with a column a level, or unsigned "deviance".
+        """The residuals of each row given.
 
         A row of counts is compared as a whole, and any other row as one observation, whatever its weight.
+
+        Parameters
+        ----------
+        kind : {"response", "pearson", "deviance"}, default "response"
+            The first two have a column for each level. Deviance residuals have no sign.
+
+        Returns
+        -------
+        DataFrame or Series
         """
         _check(kind, self._residuals)
         counts, chances = self._row_counts(), self._chances()
@@ -262,10 +302,27 @@ class CategoricalFit(Predicting):
         return guarded(self._layout, self._frames, drawn, likelihood)[0]
 
     def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
-        """`n` columns of new responses from the fitted model, on the caller's index.
+        """Draw new responses from the fitted model, with the parameters at their estimates.
 
-        With frequency weights each row is repeated that often, and rows that the fit left out are absent.
-        For a matrix of counts each of the `n` is a count for every level.
+        Parameters
+        ----------
+        n : int, default 1
+            How many data sets to draw.
+        seed : int, optional
+            Repeats the draws.
+
+        Returns
+        -------
+        DataFrame
+            A column for each data set, on the caller's index, or for a matrix of counts one for each level of
+            each. With frequency weights each row is repeated that often.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
+        >>> fit.simulate(2, seed=0).shape
+        (1398, 2)
         """
         import pandas as pd
 

@@ -58,10 +58,29 @@ class RegressionFit(Predicting):
     def residuals(
         self, kind: str = "response", standardized: bool = False, *, seed: Any = None
     ) -> "pd.Series":
-        """The "response", "pearson", "working", "deviance" or (randomised) "quantile" residuals.
+        """The residual of each row given. With frequency weights, it is that of one observation.
 
-        Binomial response residuals are proportions. `standardized` divides by the standard error, with
-        its dispersion and leverage. With frequency weights, each is that of one observation.
+        Parameters
+        ----------
+        kind : {"response", "pearson", "working", "deviance", "quantile"}, default "response"
+            Binomial response residuals are proportions. Quantile residuals are randomised for counts, and are
+            standard normal if the model is true.
+        standardized : bool, default False
+            Whether to divide each by its standard error, with the dispersion and its leverage.
+        seed : int, optional
+            Repeats the draws of quantile residuals.
+
+        Returns
+        -------
+        Series
+            On the caller's index, with NaN in the rows that the fit left out.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> bool(abs((fit.residuals("deviance") ** 2).sum() - fit.deviance) < 1e-8)
+        True
         """
         return self._aligned(self._diagnostics.residuals(kind, standardized, seed), kind)
 
@@ -72,10 +91,23 @@ class RegressionFit(Predicting):
 
     @property
     def cooks_distance(self) -> "pd.Series":
+        """Each row's influence on the coefficients, `r^2 h / (p (1 - h))`, with `r` standardized Pearson."""
         return self._aligned(self._diagnostics.cooks_distance, "cooks_distance")
 
     def gof(self) -> gof.GoodnessOfFit:
-        """Deviance and Pearson tests on the distinct covariate patterns, and tests for sparse data."""
+        """Deviance and Pearson tests on the distinct covariate patterns, and tests for sparse data.
+
+        Returns
+        -------
+        GoodnessOfFit
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.gof().df
+        13
+        """
         return gof.goodness_of_fit(self._diagnostics)
 
     def overdispersion_test(self) -> TestResult:
@@ -83,13 +115,42 @@ class RegressionFit(Predicting):
 
         That is Pearson's X2, or Farrington's form of it if counts are small. A model that has an extra
         variance already, such as the negative binomial, gives the likelihood-ratio test of that.
+
+        Returns
+        -------
+        TestResult
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.overdispersion_test().pvalue < 0.001
+        True
         """
         return gof.overdispersion_test(self._diagnostics)
 
     def simulate(self, n: int = 1, seed: Any = None) -> "pd.DataFrame":
-        """`n` columns of new responses from the fitted model, on the caller's index.
+        """Draw new responses from the fitted model, with the parameters at their estimates.
 
-        With frequency weights each row is repeated that often, and rows that the fit left out are absent.
+        Parameters
+        ----------
+        n : int, default 1
+            How many data sets to draw.
+        seed : int, optional
+            Repeats the draws.
+
+        Returns
+        -------
+        DataFrame
+            A column for each data set, on the caller's index. With frequency weights each row is repeated
+            that often, and rows that the fit left out are absent.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.simulate(3, seed=0).shape
+        (16, 3)
         """
         import pandas as pd
 
@@ -115,12 +176,14 @@ class RegressionFit(Predicting):
 
     @cached_property
     def deviance(self) -> float:
+        """Twice the distance of the log-likelihood from that of one mean a row, at unit dispersion."""
         if self._law.relative:
             return max(0.0 - 2 * self._optimum.loglik, 0.0)
         return float(self._weights @ self._diagnostics.unit_deviance)
 
     @cached_property
     def pearson_chi2(self) -> float:
+        """The sum of the squared Pearson residuals."""
         self._check_data()
         return self._diagnostics.pearson_total()
 
@@ -153,6 +216,7 @@ class RegressionFit(Predicting):
 
     @property
     def theta_se(self) -> float:
+        """The standard error of `theta`."""
         return float(self._standard_errors[self._theta_position])
 
     @property
@@ -204,7 +268,17 @@ class RegressionFit(Predicting):
         return super()._ratio_kinds if self._model.ratios is None else dict(self._model.ratios)
 
     def loglik_at(self, dispersion: float) -> float:
-        """The log-likelihood of the fitted means, at another dispersion than that of `llf`."""
+        """The log-likelihood of the fitted means, at another dispersion than that of `llf`.
+
+        Parameters
+        ----------
+        dispersion : float
+            A number above zero. The family must have a dispersion.
+
+        Returns
+        -------
+        float
+        """
         if not (self._law.dispersion and dispersion > 0):
             raise ValueError("loglik_at takes a dispersion above zero, for a family that has one. Use llf.")
         return self._full_loglik(self._optimum.loglik, dispersion)

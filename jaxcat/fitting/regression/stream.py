@@ -57,10 +57,57 @@ def regression(
     progress: bool = True,
     max_iter: int = 60,
 ) -> Any:
-    """`model.fit` for a `jc.Regression`, its formulas and a `source` of frames, or for `(y, X)`.
+    """`Regression.fit` for data that are read in batches. The result is that of all rows.
 
     The first pass finds the levels of every factor, so a batch need not have them all. A transform that
-    learns from the data, such as `scale(x)`, is refused. See `fit` for `batch_size`.
+    learns from the data, such as `scale(x)`, is refused.
+
+    Parameters
+    ----------
+    model : Regression
+        The model.
+    formula : str, dict or array
+        The formulas as for `Regression.fit`, or the response `y`.
+    source : source or array
+        The frames, in any form that `jc.stream` lists, or the design `X`.
+    levels : list, optional
+        The levels of the response in order. By default they are as declared, or else sorted.
+    reference : optional
+        The level that the others are set against, by default the first.
+    trials : str or array, optional
+        The trials of each row, whose response then counts successes.
+    weights : str or array, optional
+        Frequencies: a column's name, an expression or an array, as for the other weights and columns.
+        Every result is that of the expanded rows. `jc.frequencies` allows fractions.
+    sampling_weights : str or array, optional
+        A survey's weights. The errors are then design-based.
+    var_weights : str or array, optional
+        Precisions, which divide the variance, as R's `weights` do.
+    offset : str or array, optional
+        Added to the predictor, as in "log(exposure)".
+    penalty : callable, optional
+        A JAX function of the vector of `params` that is subtracted from the log-likelihood, such as
+        `jc.ridge(1.0)` or `jc.lasso(1.0)`.
+    information : {"observed", "expected"}, optional
+        Where the standard errors come from. The default is the model's own.
+    batch_size : int, optional
+        The rows that are cut from arrays or read from a file at a time. By default it suits their width.
+    progress : bool, default True
+        Whether a slow pass shows a progress bar.
+    max_iter : int, default 60
+        The most steps, each of which is a pass.
+
+    Returns
+    -------
+    Fit
+        It has no results for single rows.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> batches = [{"y": [2, 4]}, {"y": [6]}]
+    >>> round(jc.stream.regression(jc.logliks.glm("poisson"), "y ~ 1", batches).params.item(), 4)  # log 4
+    1.3863
     """
     if sampling_weights is not None:
         raise ValueError(

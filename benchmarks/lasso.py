@@ -12,9 +12,8 @@ import jaxcat as jc
 
 
 def dense_design(rng, n=50_000, p=500):
-    """Neighbouring columns have a correlation of 0.5."""
-    x = rng.normal(size=(n, p + 1))
-    return (x[:, 1:] + x[:, :-1]) / np.sqrt(2)
+    """Independent columns, which are the best case of the peers' coordinate descent."""
+    return rng.normal(size=(n, p))
 
 
 def sparse_design(rng, n=100_000, p=20_000):

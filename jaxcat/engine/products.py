@@ -73,10 +73,12 @@ class RowProducts:
 
         def sums(chunk: int) -> list[Array]:
             moved, own = self._moved(chunk, v, self.slots), rows[:, self._chunks[chunk]]
-            slopes = np.zeros_like(moved)
+            slopes = np.empty_like(moved)
+            for s in range(self.slots):
+                np.multiply(own[self._pairs[s, s]], moved[s], out=slopes[s])
             for (s, t), k in self._pairs.items():
-                slopes[s] += own[k] * moved[t]
                 if s != t:
+                    slopes[s] += own[k] * moved[t]
                     slopes[t] += own[k] * moved[s]
             return self._sums(chunk, slopes, 1)
 

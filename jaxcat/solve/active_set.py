@@ -64,10 +64,10 @@ def least_damping(dtype: np.dtype) -> float:
 
 
 class ActiveSetSearch:
-    """The search over the parameters in the mask `free`. A gain under `negligible` is not worth a step."""
+    """The search over the parameters in the mask `free`. Its caller needs no decrement under `tolerance`."""
 
-    def __init__(self, model: Expansion, penalty: SparsePenalty, free: Array, negligible: Scalar) -> None:
-        self.model, self.penalty, self.free, self.negligible = model, penalty, free, negligible
+    def __init__(self, model: Expansion, penalty: SparsePenalty, free: Array, tolerance: Scalar) -> None:
+        self.model, self.penalty, self.free, self.tolerance = model, penalty, free, tolerance
         self.ops = backend_of(model.z)
         size = self.ops.xp.abs(model.curvature.diagonal)
         self.size = self.ops.xp.where(size > 0, size, 1.0)
@@ -144,11 +144,12 @@ class ActiveSetSearch:
         move, zero = start - model.z, xp.zeros_like(model.value)
         slope = ops.rarely(move.any(), lambda score: score - model.curvature.times(move), model.score)
         first = Proposal(start, slope, zero, damping, xp.zeros(len(start), bool), np.False_, np.int32(0))
-        enough = _FORCING * (self._residual(first)[0] ** 2 / (self.size + self.ridge)).sum()
+        residual = (self._residual(first)[0] ** 2 / (self.size + self.ridge)).sum()
+        enough = xp.maximum(_FORCING * residual, self.tolerance / 10)
 
         def advance(at: Proposal) -> Proposal:
             step = self._newton(at, enough)
-            worthwhile = step.decrement > self.negligible + 1e-12 * at.gain
+            worthwhile = step.decrement > 1e-4 * self.tolerance + 1e-12 * at.gain
             after = ops.either(worthwhile, lambda: self._moved(at, step), lambda: self._settled(at))
             damped = first._replace(damping=30 * at.damping)
             return ops.select(xp.isfinite(step.decrement), after, damped)._replace(steps=at.steps + 1)

@@ -71,8 +71,8 @@ class ProximalNewton:
     def propose(self, base: Expansion, start: Array, damping: Scalar = 0.0) -> Proposal:
         """The maximum of the quadratic `base` less the penalty, searched for from `start`."""
         damping = self.ops.xp.maximum(damping, least_damping(start.dtype)).astype(start.dtype)
-        negligible = 1e-4 * (self._resolution(base) + self.settings.tolerance)
-        return ActiveSetSearch(base, self.penalty, self.settings.free, negligible).run(start, damping)
+        tolerance = self._resolution(base) + self.settings.tolerance
+        return ActiveSetSearch(base, self.penalty, self.settings.free, tolerance).run(start, damping)
 
     def _from(self, state: Ascent, base: Expansion, damping: Scalar) -> Ascent:
         """Plan the step from `base`, and judge whether that is the maximum."""

@@ -62,7 +62,7 @@ class Assembly:
 
     def __init__(self, ops: Backend, terms: Sequence[Term], slots: int, size: int, diagonal: bool) -> None:
         self.ops, self.terms, self.slots, self.size = ops, terms, slots, size
-        self._widest = max((term.block.width for term in terms), default=0)
+        self._widest = max((term.index.size for term in terms), default=0)
         self.singles = [score_mix(term.loading) for term in terms]
         self.pairs = [
             (i, j, _information_mix(terms[i].loading, terms[j].loading, slots, diagonal))

@@ -22,6 +22,8 @@ from jaxcat.solve.shapes import estimate_with_link
 if TYPE_CHECKING:
     import pandas as pd
 
+_NOT_BY_ROW = ("loglinear", "method_of_moments")
+
 
 def _held_out(fit: Fit, folds: Any, groups: Any, seed: Any) -> list[Array]:
     """For each fold, the weight that it holds out of each row of the likelihood."""
@@ -88,8 +90,8 @@ def _fold(fit: Fit, held: Array) -> _Fold:
     return _Fold(train, float(masses(train).sum() / masses(likelihood).sum()), rows, held[rows])
 
 
-def _refitted(fit: Fit, fold: _Fold, number: int) -> Array:
-    """The parameters without one fold. The rows are weighted up, so that a penalty counts as in the fit."""
+def _scored(fit: Fit, fold: _Fold, number: int, measure: Loss) -> tuple[Array, float]:
+    """`Loss.means` of the fit without one fold. Rows are weighted up, so that a penalty counts as before."""
     problem, train = fit._problem, fold.train
     if problem.objective.shrinks:
         train = train.reweighted(
@@ -97,11 +99,6 @@ def _refitted(fit: Fit, fold: _Fold, number: int) -> Array:
         )
     problem = replace(problem, objective=replace(problem.objective, likelihood=train), guarded=None)
     optimum = estimate_with_link(problem)
-    if optimum.limit is not None and not optimum.limit.simpler:
-        raise ConvergenceError(
-            f"Without fold {number} some estimates are infinite, so the loss may be too. Fit with firth=True "
-            "or a penalty, or pool rare levels."
-        )
     if (lost := np.flatnonzero(optimum.aliased & ~fit._optimum.aliased)).size:
         names = listed(problem.names[j] for j in lost.tolist())
         warn(
@@ -109,8 +106,16 @@ def _refitted(fit: Fit, fold: _Fold, number: int) -> Array:
             "which is taken as zero there. Pool rare levels, or fit with a penalty.",
             AliasedWarning,
         )
-    limit = optimum.limit  # a part of the model has vanished, which it all but has this far out
-    return optimum.theta if limit is None else optimum.theta + 30 * (limit.null @ limit.inner)
+    if optimum.limit is None:
+        return measure.means(fold.rows, fold.weights, [optimum.theta])
+    away = optimum.limit.null @ optimum.limit.inner
+    means, size = measure.means(fold.rows, fold.weights, [optimum.theta + far * away for far in (50, 100)])
+    if not np.isclose(means[0], means[1], 1e-9, 1e-12) or not np.isfinite(means).all():
+        raise ConvergenceError(
+            f"Without fold {number} some estimates are infinite, and the loss on that fold grows with them. "
+            "Fit with firth=True or a penalty, or pool rare levels."
+        )
+    return means[1:], size
 
 
 @dataclass(eq=False, repr=False)
@@ -266,6 +271,11 @@ def cross_validate(
     check_refittable(fit, "cross_validate")
     if not (likelihood := fit._problem.objective.likelihood).independent:
         likelihood.take(slice(1))  # raises, with the reason
+    if fit._made_by is None or fit._made_by.entry in _NOT_BY_ROW:
+        raise ValueError(
+            "cross_validate needs the likelihood of independent observations, as in a regression or jc.fit, "
+            f"and this fit is: {fit._title}. Compare such models by their AIC or by tests."
+        )
     if penalty is not None and strengths is None:
         raise ValueError("strengths=None scores the fit as it is, which leaves no use for penalty=.")
     measure, held = Loss(fit, loss), _held_out(fit, folds, groups, seed)
@@ -282,13 +292,13 @@ def cross_validate(
         for number, weights in enumerate(held):
             fold = _fold(fit, weights)
             if path is None:
-                thetas = [_refitted(fit, fold, number)]
+                means, size = _scored(fit, fold, number, measure)
                 bar.update()
             else:
                 solver, where = family.solver(fold.train), f" without fold {number}"
                 found = maxima(solver, path.strengths * fold.share, tolerance, bar, where)
                 thetas = [solver.constraints.constrain(maximum.z) for maximum in found]
-            means, size = measure.means(fold.rows, fold.weights, thetas)
+                means, size = measure.means(fold.rows, fold.weights, thetas)
             columns.append(means)
             sizes.append(size)
     solved = min(map(len, columns))

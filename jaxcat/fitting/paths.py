@@ -24,6 +24,8 @@ from jaxcat.solve.path import Maximum, PathSolver
 if TYPE_CHECKING:
     import pandas as pd
 
+_TAKE_PENALTIES = ("glm", "multinomial", "ordinal", "conditional_logit", "Regression.fit", "fit")
+
 
 def check_refittable(fit: Any, what: str) -> None:
     if not isinstance(fit, Fit):
@@ -51,10 +53,10 @@ class PenaltyFamily:
     @classmethod
     def of(cls, fit: Fit, penalty: Any, standardize: bool | None) -> "PenaltyFamily":
         call, objective = fit._made_by, fit._problem.objective
-        if call is None or call.entry not in ("glm", "multinomial", "ordinal", "Regression.fit", "fit"):
+        if call is None or call.entry not in _TAKE_PENALTIES:
             raise ValueError(
-                "A path of penalties needs a fit straight from jc.glm, jc.multinomial, jc.ordinal, jc.fit or "
-                "the fit method of a jc.Regression."
+                "A path of penalties needs a fit straight from jc.glm, jc.multinomial, jc.ordinal, "
+                "jc.conditional_logit, jc.fit or the fit method of a jc.Regression."
             )
         if penalty is None:
             penalty = lasso(1.0) if objective.penalty is None else own_penalty(fit)

@@ -25,6 +25,7 @@ from jaxcat.solve.working_set import PlainWorkingSet, RegressionWorkingSet, Work
 
 _FEW = 32  # so many parameters cost a sweep little more than none do
 _ROUGH = 1e-4  # the tolerance of a maximum that only serves as a start
+_MOST_FOR_A_TRACE = 5000  # parameters
 _RIDGE_SHARE = 1e-3  # a ridge sets nothing to zero, so its path starts where it would with this much lasso
 
 
@@ -123,6 +124,8 @@ class PathSolver:
 
     def _failure(self, ascent: Ascent, z: Array) -> ConvergenceError:
         status = Status(int(ascent.status))
+        if status is Status.BAD_START and self.history and np.isfinite(self.history[-1].value):
+            status = Status.STALLED  # the last maximum was on the edge of the domain
         message = f"The fit did not converge. {status.message}"
         if status is Status.MAX_ITERATIONS:
             message += " A stronger penalty is easier to fit, and so are centred columns."
@@ -242,11 +245,14 @@ class PathSolver:
 def effective_df(objective: Objective, penalty: SparsePenalty, z: Array) -> float:
     """The trace of the information over the penalised information, in the parameters that are not zero.
 
-    For the lasso itself that is their number (Zou, Hastie and Tibshirani, 2007).
+    For the lasso itself that is their number (Zou, Hastie and Tibshirani, 2007). Otherwise it is NaN if they
+    are too many for a matrix.
     """
     active = penalty.active(z)
     if (penalty.groups is None and not penalty.ridge.any()) or not active.any():
         return float(active.sum())
+    if active.sum() > _MOST_FOR_A_TRACE:
+        return np.nan
     likelihood, constraints = objective.likelihood, objective.constraints
     if likelihood.regression is None:
         own = PlainWorkingSet(likelihood, constraints, active)

@@ -71,7 +71,7 @@ class ProximalNewton:
     def propose(self, base: Expansion, start: Array, damping: Scalar = 0.0) -> Proposal:
         """The maximum of the quadratic `base` less the penalty, searched for from `start`."""
         damping = self.ops.xp.maximum(damping, least_damping(start.dtype)).astype(start.dtype)
-        tolerance = self._resolution(base) + self.settings.tolerance
+        tolerance = self._resolution(base) / 1000 + self.settings.tolerance
         return ActiveSetSearch(base, self.penalty, self.settings.free, tolerance).run(start, damping)
 
     def _from(self, state: Ascent, base: Expansion, damping: Scalar) -> Ascent:
@@ -89,15 +89,15 @@ class ProximalNewton:
         length = 3 / xp.where(settings.limited, step, 0.0).max(initial=3.0)
         return Ascent(base, proposal, length, drifting, state.evaluations, status.astype(np.int32))
 
-    def _advance(self, state: Ascent) -> Ascent:
+    def _judged(self, state: Ascent, new: Expansion) -> Ascent:
+        """Accept or reject `new`, which is the expansion at the trial."""
         ops, xp, old, proposal = self.ops, self.ops.xp, state.base, state.proposal
-        trial = xp.where(state.length == 1, proposal.x, old.z + state.length * (proposal.x - old.z))
-        new = self.expand(trial, state.length < 1)
-        gain = new.value - old.value - self.penalty.rise(old.z, trial)
+        gain = new.value - old.value - self.penalty.rise(old.z, new.z)
         # Near the maximum the gain is lost in the rounding of the value.
         is_near = proposal.gain <= self.eps**0.5 * xp.minimum(abs(old.value), 1.0)
         enough = 1e-4 * state.length * proposal.gain - 1e2 * self.eps * abs(old.value)
-        accepted = self._is_finite(new) & (is_near | (gain >= enough))
+        is_start = state.evaluations == 0
+        accepted = self._is_finite(new) & (is_start | is_near | (gain >= enough))
         # A direction that fails even in short steps comes from a poor quadratic, which damping mends.
         damping = xp.where(accepted, proposal.damping / 100, xp.maximum(100 * proposal.damping, 0.01))
         state = ops.rarely(
@@ -106,16 +106,23 @@ class ProximalNewton:
             state._replace(length=state.length / 4, evaluations=state.evaluations + 1),
         )
         exhausted = (state.status == RUNNING) & (state.evaluations >= self.settings.max_iter)
-        return state._replace(status=xp.where(exhausted, np.int32(Status.MAX_ITERATIONS), state.status))
+        status = xp.where(exhausted, np.int32(Status.MAX_ITERATIONS), state.status)
+        return state._replace(status=xp.where(is_start & ~accepted, np.int32(Status.BAD_START), status))
+
+    def _advance(self, latest: tuple[Ascent, Expansion]) -> tuple[Ascent, Expansion]:
+        state = self._judged(*latest)
+        z, target = state.base.z, state.proposal.x
+        trial = self.ops.xp.where(state.length == 1, target, z + state.length * (target - z))
+        is_running = state.status == RUNNING
+        return state, self.ops.rarely(is_running, lambda _: self.expand(trial, state.length < 1), latest[1])
 
     def run(self, start: Expansion) -> Ascent:
         """If the result has converged, the maximum is at its `proposal.x`."""
         xp, none = self.ops.xp, self.ops.xp.zeros(len(start.z), bool)
         one = xp.ones_like(start.value)
-        nothing = Proposal(start.z, start.score, one * np.inf, one, none, np.False_, np.int32(0))
-        state = Ascent(start, nothing, one, none, np.int32(1), np.int32(Status.BAD_START))
-        state = self.ops.rarely(self._is_finite(start), lambda state: self._from(state, start, 0.0), state)
-        return self.ops.while_loop(lambda state: state.status == RUNNING, self._advance, state)
+        nothing = Proposal(start.z, start.score, one * np.inf, 0 * one, none, np.False_, np.int32(0))
+        first = Ascent(start, nothing, one, none, np.int32(0), np.int32(RUNNING)), start
+        return self.ops.while_loop(lambda latest: latest[0].status == RUNNING, self._advance, first)[0]
 
 
 def traced_maximum(objective: Objective, theta: Array, max_iter: int) -> tuple[Array, Array, Array, Array]:
@@ -135,7 +142,7 @@ def traced_maximum(objective: Objective, theta: Array, max_iter: int) -> tuple[A
     converged = end.status == Status.CONVERGED.value
     z = jnp.where(converged, end.proposal.x, end.base.z)
     active, unit = penalty.active(z), jnp.eye(len(z), dtype=z.dtype)
-    inverse = expand(z, True).curvature.solve(active, penalty.addition(z), unit * active, 0.0)
+    inverse = end.base.curvature.solve(active, penalty.addition(z), unit * active, 0.0)
     tangents = bare.tangents(z, unit)
     status = jnp.where(converged & ~jnp.isfinite(inverse).all(), Status.SINGULAR.value, end.status)
     status = jnp.where(converged & end.drifting.any(), Status.DRIFTING.value, status)

@@ -93,6 +93,10 @@ def test_a_sparse_design_too_wide_for_any_information():
     assert np.count_nonzero(b) > 400
     close(fit.predict(x[:5]), np.exp(x[:5] @ b))
     close(fit.llnull, stats.poisson.logpmf(y, y.mean()).sum())
+    classes = np.minimum(y, 2)
+    b = jc.multinomial(classes, x, penalty=jc.lasso(1.2)).estimate.reshape(2, -1)
+    chances = special.softmax(np.column_stack([np.zeros(1500), x @ b.T]), axis=1)
+    assert_optimal(b.ravel(), ((np.eye(3)[classes] - chances).T[1:] @ x).ravel(), np.tile(1.2 * slopes, 2))
 
 
 def test_groups_and_categories_match_a_convex_solver():
@@ -221,6 +225,11 @@ def test_folds_are_seeded_and_keep_groups_together():
     # Frequencies are observations, which go their own ways. Each is here predicted from the other 11.
     counts = jc.glm("y ~ 1", {"y": [1, 0], "n": [4, 8]}, weights="n")
     close(jc.cross_validate(counts, 12).loss, -(4 * np.log(3 / 11) + 8 * np.log(7 / 11)) / 12)
+    with pytest.warns(jc.InfiniteEstimateWarning):  # a group of zeros is predicted without loss
+        zeros = jc.glm("y ~ g", {"y": [1, 0, 0], "g": list("aab"), "n": [4, 8, 12]}, weights="n")
+    close(2 * jc.cross_validate(zeros, 24).loss, -(4 * np.log(3 / 11) + 8 * np.log(7 / 11)) / 12)
+    with pytest.raises(jc.ConvergenceError, match="grows with them"):
+        jc.cross_validate(jc.glm("y ~ 1", {"y": [1, 0, 0]}), 3)
     sizes = jc.multinomial("y ~ 1", {"y": list("aaabbbbbbccc")})
     close(jc.cross_validate(sizes, 3, loss="squared").loss, 1 - (1 + 4 + 1) / 16)
 

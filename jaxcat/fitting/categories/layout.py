@@ -186,7 +186,8 @@ class CategoryLayout:
                 f"The response has {count:,} levels, and the {self.model._label} takes at most {most:,}. "
                 "Merge or round them, or use jc.glm for a response that is a measurement."
             )
-        if not self.law.ordered:
+        # One block is checked where its information is formed, which a lasso does without.
+        if not self.law.ordered and len(designs["mean"].blocks) > 1:
             check_width(
                 (count - 1) * len(designs["mean"].names), "Merge levels of the response, or drop terms."
             )

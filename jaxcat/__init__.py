@@ -15,6 +15,7 @@ from jaxcat.fitting.components import information_components, principal_componen
 from jaxcat.fitting.cross_validation import cross_validate
 from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.lasso import lasso
+from jaxcat.fitting.mixed.marginal import marginal
 from jaxcat.fitting.paths import penalty_path
 from jaxcat.fitting.plain import fit
 from jaxcat.fitting.regression.model import Regression
@@ -92,6 +93,7 @@ __all__ = [
     "loglinear_models",
     "loglinear_stepwise",
     "lr_statistic",
+    "marginal",
     "method_of_moments",
     "mle",
     "monte_carlo",

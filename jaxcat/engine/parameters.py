@@ -19,6 +19,7 @@ class Role(enum.Enum):
     THRESHOLD = "threshold"
     LINK_SHAPE = "link shape"
     SHAPE = "shape"
+    VARIANCE = "variance"  # a standard deviation or a correlation of random effects
     UNKNOWN = "unknown"  # any parameter of a plain loglik
 
 

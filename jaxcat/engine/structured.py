@@ -11,9 +11,24 @@ from typing import Any, Self
 import numpy as np
 
 from jaxcat.engine.information import DenseInformation
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, backend_of
 
 _ENTRIES_AT_ONCE = 1 << 20
+
+
+def block_roots(blocks: Array) -> Array:
+    """For matrices `H` along the last axis, the upper triangular `R` with `R R' = H^-1`. It is traceable.
+
+    Its columns are the unit vectors, made orthonormal in the inner product of `H`.
+    """
+    xp, columns = backend_of(blocks).xp, list[Array]()
+    for j, unit in enumerate(np.eye(len(blocks), dtype=blocks.dtype)):
+        column, pivot = unit[:, None], blocks[j, j]
+        for earlier in columns:
+            overlap = (earlier * blocks[:, j]).sum(axis=0)
+            column, pivot = column - overlap * earlier, pivot - overlap**2
+        columns.append(column / xp.sqrt(xp.where(pivot > 0, pivot, np.nan)))
+    return xp.stack(columns, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +43,8 @@ class BlockInformation:
 
     @classmethod
     def of(cls, blocks: Array) -> Self:
-        """Factorise `blocks`, by making the unit vectors orthonormal in the inner product of each."""
-        roots = np.zeros(blocks.shape)
         with np.errstate(all="ignore"):
-            for j in range(len(blocks)):
-                overlaps = np.einsum("ikg,ig->kg", roots[:j, :j], blocks[:j, j])
-                pivot = blocks[j, j] - (overlaps**2).sum(axis=0)
-                roots[j, j] = 1 / np.sqrt(np.where(pivot > 0, pivot, np.nan))
-                roots[:j, j] = -np.einsum("ikg,kg->ig", roots[:j, :j], overlaps) * roots[j, j]
-        return cls(roots)
+            return cls(np.asarray(block_roots(blocks)))
 
     @property
     def size(self) -> int:
@@ -90,6 +98,11 @@ class EliminatedInformation:
         regression = blocks.sparse_inverse() @ border
         return cls(blocks, regression, corner - (border.T @ regression).toarray())
 
+    @classmethod
+    def of_blocks(cls, blocks: BlockInformation) -> Self:
+        """The information that has nothing beside its blocks."""
+        return cls(blocks, np.zeros((blocks.size, 0)), np.zeros((0, 0)))
+
     @cached_property
     def rest(self) -> DenseInformation:
         return DenseInformation.of(self.schur)
@@ -109,6 +122,21 @@ class EliminatedInformation:
         units = (positions[:, None] == positions[subset]).astype(float)
         return self.solve(units)[subset]
 
+    @cached_property
+    def _rest_covariance(self) -> np.ndarray:
+        return np.asarray(self.rest.covariance())
+
+    def variances(self, combinations: Any) -> np.ndarray:
+        """The diagonal of `A H^-1 A'`, for `combinations` `A` in SciPy's CSR form."""
+        leading, others = combinations[:, : self.blocks.size], combinations[:, self.blocks.size :]
+        found = leading.multiply(leading @ self.blocks.sparse_inverse()).sum(axis=1)
+        stride = max(_ENTRIES_AT_ONCE // max(len(self.schur), 1), 1)
+        for start in range(0, len(found) if len(self.schur) else 0, stride):
+            at = slice(start, start + stride)
+            rest = others[at] - leading[at] @ self.regression
+            found[at] += (rest * (rest @ self._rest_covariance)).sum(axis=1)
+        return found
+
     def selected_inverse(self, rows: Array, columns: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The entries of `H^-1` in the places of `D`, of `B` and of `C`, without forming all of it.
 
@@ -118,7 +146,7 @@ class EliminatedInformation:
         from scipy.sparse import csr_array
 
         size, count = self.blocks.roots.shape[1:]
-        corner, border = np.asarray(self.rest.covariance()), np.empty(len(rows))
+        corner, border = self._rest_covariance, np.empty(len(rows))
         stride = max(_ENTRIES_AT_ONCE // len(corner), 1)
         for start in range(0, self.blocks.size, stride):
             at = slice(*np.searchsorted(rows, [start, start + stride]))

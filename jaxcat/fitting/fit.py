@@ -154,12 +154,27 @@ class Fit(Comparing, Estimating, Covariances, Storable):
             *([("Effective df", self.edf)] if self._shrunken else []),
         ]
 
+    def _hidden_facts(self) -> list[tuple[str, Any]]:
+        """The parameters that `params` leaves out, with their errors."""
+        facts = []
+        for j in range(self._parameters.n_shown, len(self._parameters)):
+            name = self._parameters[j].name
+            facts += [
+                (name.capitalize(), self._reported[0][j]),
+                (f"Std err of {name}", self._standard_errors[j]),
+            ]
+        return facts
+
+    def _model_notes(self) -> list[str]:
+        """The sentences that say what the parameters mean."""
+        return []
+
     def _notes(self) -> list[str]:
         """The sentences below the table. A model adds its own."""
         information = (self._sandwich and self._sandwich.information) or self.information
         source = f"the {'penalised ' if self._shrunken else ''}{information} information"
         how = f"from {source}" if self._sandwich is None else f"{self._sandwich}, with {source} as bread"
-        notes = [f"Standard errors are {how}."]
+        notes = [*self._model_notes(), f"Standard errors are {how}."]
         if self._selects:
             notes = [
                 f"The lasso has set {(self.params == 0).sum():,} of the {len(self.names):,} parameters to "

@@ -14,6 +14,16 @@ At = Mapping[str, Any] | str | None
 Names = str | Sequence[str] | None
 
 
+def level(interval: bool | str | None, alpha: float) -> float | None:
+    """`alpha` if the caller asks for an `interval`, and otherwise None."""
+    if interval not in (True, False, None, "confidence"):
+        raise ValueError(
+            f'interval must be True or "confidence", not {interval!r}. Set the level with alpha=, and '
+            "for the spread of new responses use simulate()."
+        )
+    return alpha if interval else None
+
+
 class Predicting(Fit):
     """A regression with predictions and marginal effects."""
 
@@ -58,12 +68,7 @@ class Predicting(Fit):
         >>> fit.predict({"tnf": [1], "ifn": [20]}, interval=True).columns.tolist()
         ['estimate', 'se', 'lower', 'upper']
         """
-        if interval not in (True, False, None, "confidence"):
-            raise ValueError(
-                f'interval must be True or "confidence", not {interval!r}. Set the level with alpha=, and '
-                "for the spread of new responses use simulate()."
-            )
-        return prediction.predict(self._surface(kind), new, alpha if interval else None, offset=offset)
+        return prediction.predict(self._surface(kind), new, level(interval, alpha), offset=offset)
 
     def marginal_effects(
         self,

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ __all__ = ["Prepared", "prepare", "split_formula"]
 Encoded = tuple[dict[str, Design], dict[str, np.ndarray], Rows]
 GROUPS = "groups"
 """The one of the `columns` that may hold labels of any type. It is given as integers, one for each label."""
+LABELS = "columns of labels"
+"""The key among the `predictors` of no predictor, but of the names of further columns that rows must have."""
 
 
 class Inputs(NamedTuple):
@@ -63,6 +65,10 @@ class Prepared:
         self._source = source = Source(data)
         self._store: dict[str, Column] = {}
         name, outcomes = read_response(response, source, self._store)
+        predictors = dict(predictors)
+        self._store |= {
+            name: source.read(name) for name in predictors.pop(LABELS, ()) if name not in self._store
+        }
         matrices = {
             key: Matrix(x, "X" if len(predictors) == 1 else key, source)
             for key, x in predictors.items()
@@ -153,6 +159,14 @@ class Prepared:
         for offset in self._offsets:
             columns["offset"] = columns.get("offset", 0.0) + used.numbers(offset, "offset")
         return columns
+
+    def without(self, keys: Container[str]) -> "Prepared":
+        """The same rows, as a model without the predictors at `keys` sees them."""
+        view = copy.copy(self)
+        view.designs = {key: design for key, design in self.designs.items() if key not in keys}
+        view._predictors = {key: p for key, p in self._predictors.items() if key not in keys}
+        view._formulas = [p for p in view._predictors.values() if isinstance(p, Predictor)]
+        return view
 
     def _used(self) -> Selection:
         return Selection(self._store, self.rows.total, self.rows.kept)
@@ -330,5 +344,5 @@ def prepare(
     if data is None and is_frame(response) and any(isinstance(p, str) for p in predictors.values()):
         raise TypeError('The formula comes first, and then the data, as in ("y ~ x", frame).')
     if (replay := REPLAY.get()) is not None and replay.prepare is not None:
-        return replay.prepare(predictors, columns)
+        return replay.prepare({key: x for key, x in predictors.items() if key != LABELS}, columns)
     return Prepared(response, predictors, data, weights, columns, zero_drops, frequencies)

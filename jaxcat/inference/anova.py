@@ -37,8 +37,8 @@ class _Submodel(Fitted):
     whole: Fitted = field(kw_only=True)
 
     @property
-    def dispersion(self) -> float:
-        return self.whole.dispersion
+    def _scale(self) -> float:
+        return self.whole._scale
 
     @property
     def information(self) -> str:

@@ -97,7 +97,7 @@ def dispersions(fit: Fitted, refitter: Refitter, refits: Refits, members: list[A
     out = np.ones(len(members))
     for j in np.flatnonzero(np.isfinite(refits.value)) if fit._dispersion_df is not None else ():
         optimum = refitter.optimum(refits, members, int(j))
-        out[j] = replace(fit, _problem=refitter.problem_for(members[j]), _optimum=optimum).dispersion
+        out[j] = replace(fit, _problem=refitter.problem_for(members[j]), _optimum=optimum)._scale
     return out
 
 
@@ -117,7 +117,7 @@ def _suprema(fit: Fitted, again: _Again, members: list[Any], identified: bool = 
                 optimum = solve_from(problem, objective, again.start, False)
             except ConvergenceError as error:
                 optimum = levelled_off(objective, error, 1e-2)  # fine enough to rank a draw
-            values[j], scales[j] = optimum.value, replace(fit, _problem=problem, _optimum=optimum).dispersion
+            values[j], scales[j] = optimum.value, replace(fit, _problem=problem, _optimum=optimum)._scale
     return values, scales
 
 
@@ -148,7 +148,7 @@ def acceleration(fit: Fitted, draw: Draw, n: int, seed: Any, statistic: Callable
     For resampled units that is exact (the infinitesimal jackknife); otherwise it is taken over the draws.
     """
     optimum, values = fit._optimum, fit._reported[0]
-    root = optimum.root * 1e-4 * np.sqrt(fit.dispersion)
+    root = optimum.root * 1e-4 * np.sqrt(fit._scale)
     slopes = np.array([statistic(values + step) - statistic(values - step) for step in root.T])
     directions = root @ slopes
     directions = directions / np.linalg.norm(slopes, axis=0)

@@ -126,8 +126,16 @@ class Fitted(EagerResult):
 
     @property
     def dispersion(self) -> float:
-        """The factor on the inverse information; test statistics are divided by it."""
+        """The factor on the variance of the response, in a model that has one, and otherwise 1."""
         return 1.0
+
+    @property
+    def _scale(self) -> float:
+        """The factor on the inverse information, which divides test statistics.
+
+        It is the dispersion, unless that is one of the likelihood's own parameters.
+        """
+        return self.dispersion
 
     @property
     def _dispersion_df(self) -> float | None:
@@ -256,7 +264,7 @@ class Fitted(EagerResult):
         if information not in self._roots:
             root = self._inverse_root(information)
             if sandwich is None:
-                root = root * np.sqrt(self.dispersion)
+                root = root * np.sqrt(self._scale)
             elif np.isfinite(root).all():
                 self._check_data()
                 root = sandwich.root(
@@ -283,10 +291,14 @@ class Fitted(EagerResult):
         root = self._root()
         return np.where(self._reported[1], np.sqrt((root * root).sum(axis=1)), np.nan)
 
+    def _data_warnings(self) -> list[tuple[str, type[Warning]]]:
+        """What a model has to say about its data, whatever the estimates."""
+        return []
+
     def _irregularities(self) -> list[tuple[str, type[Warning]]]:
         """What is not ordinary about the maximum, in words."""
         optimum, names, values = self._optimum, self._problem.names, self._reported[0]
-        found: list[tuple[str, type[Warning]]] = []
+        found = self._data_warnings()
         if optimum.aliased.any():
             which = listed(names[int(j)] for j in np.flatnonzero(optimum.aliased))
             found.append(
@@ -315,13 +327,18 @@ class Fitted(EagerResult):
             found.append(
                 (
                     f"The maximum is on the boundary, at {which}, which has no standard error. "
-                    "The others are those of the limiting model.",
+                    f"The others are those of the limiting model.{self._boundary_advice}",
                     BoundaryWarning,
                 )
             )
         if optimum.on_edge:
             found.append((self._edge_advice, BoundaryWarning))
         return found
+
+    @property
+    def _boundary_advice(self) -> str:
+        """What a model adds about its parameters on a boundary, after a space."""
+        return ""
 
     _edge_advice = (
         "The maximum is on the boundary, with a fitted mean at the end of its range. Wald inference does "

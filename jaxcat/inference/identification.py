@@ -33,7 +33,7 @@ def may_lose_parameters(fit: Fitted) -> bool:
 
 def row_scores(likelihood: Any, theta: Array) -> Array:
     """The rows' scores. A regression's come from the kernel that its fit has compiled already."""
-    if not likelihood.has_design:
+    if likelihood.regression is None:
         return likelihood.row_scores(theta)
     slots = likelihood.model.slots + likelihood.n_shapes
     return likelihood.spread(likelihood.map_rows(Derivatives(likelihood.model, 2), theta)[1 : 1 + slots])

@@ -15,7 +15,7 @@ from jaxcat.links.link import Link
 from jaxcat.runtime.precision import float64
 
 
-def _null_shapes(
+def null_shapes(
     link: Link, against: str | Link | Mapping[str, float] | None
 ) -> tuple[str, Mapping[str, float]]:
     """The simpler link's name, and the shapes that give it."""
@@ -64,7 +64,7 @@ def link_test(fit: Fitted, against: str | Link | Mapping[str, float] | None = No
             'link_test needs a fit whose link has an estimated shape, such as link="aranda_ordaz". '
             "To compare links that are not nested, use jc.compare_links."
         )
-    label, shapes = _null_shapes(link, against)
+    label, shapes = null_shapes(link, against)
     where = fit._parameters.shapes(Role.LINK_SHAPE)
     matrix = submodels.units(fit, [where[name] for name in shapes]).T
     test = testing.lr_test(Null(fit, matrix, np.array(list(shapes.values()), float)))
@@ -76,6 +76,8 @@ def untestable(fit: Fitted) -> list[int]:
     """The positions of the shapes with no Wald test of zero, which is singular or outside their range."""
     table, singular = fit._parameters, {} if fit._problem.link is None else fit._problem.link.singular
     outside = [
-        j for j in table.positions(Role.LINK_SHAPE, Role.SHAPE) if not table[j].lower < 0 < table[j].upper
+        j
+        for j in table.positions(Role.LINK_SHAPE, Role.SHAPE, Role.VARIANCE)
+        if not table[j].lower < 0 < table[j].upper
     ]
     return outside + [j for name, j in table.shapes(Role.LINK_SHAPE).items() if singular.get(name) == 0]

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.likelihood import natural
+from jaxcat.engine.parameters import Role
 from jaxcat.errors import listed
 from jaxcat.inference.embeddings import Dispersion, Embedding, Rows, embeddings, nearest_zero
 from jaxcat.inference.fitted import Fitted
@@ -38,7 +39,7 @@ def _probes(fit: Fitted) -> list[Array]:
         if not np.isfinite(spread).all():
             spread = np.diag(np.abs(point.sweep.information.diagonal()) ** -0.5)
         step = np.nan_to_num(spread, posinf=1.0) @ rng.uniform(0.5, 1.5, len(point.x))
-        step *= np.sqrt(fit.dispersion) if fit.dispersion > 0 else 1.0
+        step *= np.sqrt(fit._scale) if fit._scale > 0 else 1.0
         moved = (model.working(point.x + size * step) for size in (1.0, -0.1, 0.01, -1e-4))
         inside = (w for w in moved if np.isfinite(model.sweep_working(w).value))
         if found := list(itertools.islice(inside, 1)):
@@ -211,6 +212,10 @@ def _differences(large: Fitted, small: Fitted) -> str:
 
 def nest(large: Fitted, small: Fitted) -> Null:
     """`small` as a restriction on the parameters of `large`, or a `ValueError` if none is found."""
+    if small._parameters.positions(Role.VARIANCE):
+        raise ValueError(
+            "Only the smaller fit has random effects, so the fits are not nested. Compare them by AIC."
+        )
     whole, large, small = large, large._bare(), small._bare()
     large._check_data()
     small._check_data()

@@ -97,7 +97,7 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
                 "The information is not finite at params. Choose values inside the model's domain."
             )
         root = natural(model.basis, tangents @ HOST.lower_inverse(factor).T)
-        shift = quadratic_form(matrix @ root, matrix @ theta - values) / fit.dispersion
+        shift = quadratic_form(matrix @ root, matrix @ theta - values) / fit._scale
     trials = model.likelihood.regression and model.likelihood.regression.data.get("trials")
     size = fit.nobs if trials is None or fit._dispersion_df is not None else float(fit._weights @ trials)
     if fit._wald_df is not None and fit._wald_df != fit._dispersion_df:

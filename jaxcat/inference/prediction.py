@@ -14,6 +14,7 @@ from jaxcat.engine.design import Term
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import AliasedWarning, InfiniteEstimateWarning, warn
 from jaxcat.frames.design import Design
+from jaxcat.frames.prepare import Encoded
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.results import critical_value
 from jaxcat.inference.undetermined import at_limit, dense_designs, estimable
@@ -68,6 +69,18 @@ class Surface:
             own.shapes,
             None if offset is None else np.outer(offset, loading),
         )
+
+    def encode(self, new: Any, given: Mapping[str, Any]) -> Encoded:
+        """The designs and the columns of `new` rows, or of the fit's own.
+
+        `given` has the offset and its like.
+        """
+        assert self.fit._prepared is not None
+        return self.fit._prepared.encode(new, columns_for(self, new, given))
+
+    def errors(self, rows: RegressionLikelihood, slopes: Array, root: Array) -> Array:
+        """The standard errors of outputs that have these `slopes`."""
+        return standard_errors(rows, slopes, root)
 
     def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
         size = rows.chunk_size if rows.large else CHUNK if rows.n_rows > CHUNK // 2 else SMALL_CHUNK
@@ -177,7 +190,7 @@ def _with_intervals(
         se: Array = np.abs(found.slopes[:, 0]) * spread
         ends = _mapped_interval(surface, rows, found, critical * spread)
     else:
-        se = standard_errors(rows, found.slopes, root)
+        se = surface.errors(rows, found.slopes, root)
         ends = wald_interval(found.values, critical * se, surface.bounds)
     # A prediction that an infinite estimate pins to a limit has no Wald inference.
     pinned = found.runs_away & ((se < 1e-12) | ~np.isfinite(found.values))
@@ -263,8 +276,7 @@ def predict(surface: Surface, new: Any = None, alpha: float | None = None, **col
     """
     import pandas as pd
 
-    assert surface.fit._prepared is not None
-    designs, values, rows = surface.fit._prepared.encode(new, columns_for(surface, new, columns))
+    designs, values, rows = surface.encode(new, columns)
     out = predict_rows(surface, surface.rows(designs, values), alpha)
     if alpha is None:
         return (

@@ -37,12 +37,10 @@ def _direct(
     objective, space, w = optimum.objective, optimum.objective.subspace, optimum.w
     root = optimum.working_root if space is None else optimum.working_root[space.free]
     own = slope if space is None else slope @ space.directions
-    target = (
-        optimum.value - (optimum.limit.constant if optimum.limit else 0.0) - reach**2 * fit.dispersion / 2
-    )
+    target = optimum.value - (optimum.limit.constant if optimum.limit else 0.0) - reach**2 * fit._scale / 2
     exact = objective.penalty is not None or objective.likelihood.n_rows * len(w) ** 2 < _COSTLY
     score: Array = np.zeros(len(own))
-    excess, previous = reach**2 * fit.dispersion / 2, np.inf
+    excess, previous = reach**2 * fit._scale / 2, np.inf
     wald, tolerance = None, 1e-7
     for _ in range(25):
         uphill, outward = score @ root, own @ root
@@ -51,7 +49,7 @@ def _direct(
         w = w + (root @ move if space is None else space.directions @ (root @ move))
         if wald is None:
             wald, w = w, w + correction
-        size = move @ move / fit.dispersion
+        size = move @ move / fit._scale
         if not np.isfinite(objective.constraints.free(w)).all() or size > 100 * reach**2 + 1:
             return None
         if size < tolerance and room > 0:
@@ -138,7 +136,7 @@ class Profile:
         else:
             z = self.model.free(self.model.to_working(self.fit._problem.start))
             root = self.model.tangents(z, HOST.lower_inverse(self.model.examine(z).factor).T)
-        spread = float(np.linalg.norm(self.slope @ root) * np.sqrt(self.fit.dispersion))
+        spread = float(np.linalg.norm(self.slope @ root) * np.sqrt(self.fit._scale))
         return spread if 0 < spread < np.inf else 0.1
 
     def _value(self, at: float) -> float:
@@ -163,8 +161,8 @@ class Profile:
         if at not in self.solved:
             inside = np.isfinite(self.scale.free(np.array([at]))).all()
             self.solved.setdefault(at, (self._value(at) if inside else -np.inf, None))
-        fall = 2 * (self.fit._optimum.value - self.solved[at][0]) / self.fit.dispersion
-        if fall < -1e-4 - 1e-9 * abs(self.fit._optimum.value / self.fit.dispersion):
+        fall = 2 * (self.fit._optimum.value - self.solved[at][0]) / self.fit._scale
+        if fall < -1e-4 - 1e-9 * abs(self.fit._optimum.value / self.fit._scale):
             raise ValueError(
                 f"The likelihood is higher at {self.name} = {at:g}, so the fit is only a local maximum. "
                 "Start it from there."
@@ -200,13 +198,13 @@ class Profile:
 
     def end(self, reach: float) -> float:
         """Where the signed root of the statistic is `reach`, or the end of the range if it never is."""
-        if not self.known or np.isnan(reach * self.fit.dispersion):
+        if not self.known or np.isnan(reach * self.fit._scale):
             return np.nan
         if not self._movable(self.slope):  # the model itself holds it fixed
             return self.estimate if self.estimate == np.sign(reach) * np.inf else np.nan
         if np.isnan(self.estimate):  # the supremum is reached at every value
             return np.sign(reach) * np.inf
-        if self.fit.dispersion == 0:
+        if self.fit._scale == 0:
             return self.estimate
         for correction in [*self.corrections[-1:], 0.0] if self._smooth else ():
             if (found := _direct(self.fit, self.slope, reach, correction)) is not None:

@@ -108,7 +108,7 @@ class Refitter:
         link = self.problem.link
         batched &= link is None or not (link.shape and link.is_density)  # each member needs its own table
         found, done, optima = (
-            self.batcher.solve(members, starts) if batched else None,
+            self.batcher.solve(members, starts) if batched and self.problem.solver is None else None,
             np.zeros(count, bool),
             {},
         )

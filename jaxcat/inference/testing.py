@@ -23,7 +23,7 @@ def likelihood_ratio(null: Null) -> TestResult:
     plain = fit._problem.objective.penalty is None
     name = "Likelihood-ratio test" if plain else "Penalised likelihood-ratio test"
     with np.errstate(all="ignore"):
-        statistic = np.divide(2 * fall, fit.dispersion)
+        statistic = np.divide(2 * fall, fit._scale)
     if on_boundary:
         return mixture_test(name, statistic if fall > 1e-6 else 0.0, null.df, on_boundary)
     return chi_square_test(name, statistic, null.df, fit._dispersion_df)
@@ -103,4 +103,4 @@ def score_test(null: Null, information: str | None = None) -> TestResult:
         name = "Score test (outer-product information)"
         products = outer_products(likelihood, optimum.w, basis)[1][free][:, free]
         statistic = inverse_form(axes.T @ products @ axes, score[free] @ axes)
-    return chi_square_test(name, statistic / fit.dispersion, null.df, fit._dispersion_df)
+    return chi_square_test(name, statistic / fit._scale, null.df, fit._dispersion_df)

@@ -1,7 +1,7 @@
 """The eager solve: to an ordinary maximum, or else to the limit or the edge where the supremum lies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class Problem:
     user; None leaves them flat. `link` is the one whose shapes are among the `parameters`.
     `guarded()` is asked if there is no ordinary maximum. It may give the problem with further rows, which add
     nothing to the likelihood but keep the search inside the domain. The `Optimum` then has those rows.
+    A likelihood that needs a route of its own to the maximum has a `solver`, which takes over `solve_from`.
     A start from a subsample takes `least_sample` rows or more. Fewer pay where a row's information is dear.
     """
 
@@ -47,6 +48,7 @@ class Problem:
     unravel: Callable[[Array], PyTree] | None = None
     link: Link | None = None
     guarded: Callable[[], "Problem | None"] | None = None
+    solver: Callable[["Problem", Objective, Array], "Optimum"] | None = None
     least_sample: int = CHUNK
 
     def __post_init__(self) -> None:
@@ -237,6 +239,8 @@ def _sparse_optimum(problem: Problem, objective: Objective, theta: Array) -> Spa
 
 def solve_from(problem: Problem, objective: Objective, w: Array, expected: bool) -> Optimum:
     """Maximise `objective` from the working coordinates `w`."""
+    if problem.solver is not None:
+        return problem.solver(replace(problem, solver=None), objective, w)
     if objective.selects:
         return _sparse_optimum(problem, objective, w)
     search = Search(problem, expected)

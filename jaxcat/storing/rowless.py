@@ -17,9 +17,11 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.binding import Hooks
 from jaxcat.fitting.categories.ordinal_fit import OrdinalFit
 from jaxcat.fitting.fit import Fit, MissingHookError
+from jaxcat.fitting.mixed.fit import MixedFit
 from jaxcat.fitting.plain import PlainFit
 from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import Column
+from jaxcat.frames.groups import Groups
 from jaxcat.frames.response import Response
 from jaxcat.frames.source import is_scalar
 from jaxcat.frames.stored import Rowless, coding_expressions, learnt, made_up_row
@@ -63,6 +65,7 @@ FIGURES = [
     ),
     *("g2", "x2", "margins", "meaning", "nominal_df", "sampling", "steps"),
     *("booklets", "difficulties", "items", "method", "passes", "start"),
+    *("n_groups", "quadrature"),
 ]
 """The public attributes that say nothing about single rows, and are stored if a fit has them."""
 _FROM_ESTIMATES = [
@@ -170,6 +173,14 @@ def _blanked(value: Any) -> Any:
     return value if is_scalar(value) else np.zeros(1)
 
 
+def _groups_state(fit: MixedFit) -> State:
+    """The groups' labels and effects, which are estimates like a factor's coefficients."""
+    return {
+        "labels": [(groups.labels, groups.combinations) for groups in fit._groups],
+        "effects": fit._effects,
+    }
+
+
 def _regression_model(fit: Any, call: Call) -> State:
     names = {"source": "data", "model": "self"} if call.entry.startswith("stream.") else {}
     entry = {"stream.glm": "glm", "stream.regression": "Regression.fit"}.get(call.entry, call.entry)
@@ -182,7 +193,8 @@ def _regression_model(fit: Any, call: Call) -> State:
         "entry": entry,
         "arguments": _blanked(arguments),
         "learnt": learnt(prepared),
-        "response": _made_up_response(fit),
+        "response": _made_up_response(fit._typical if isinstance(fit, MixedFit) else fit),
+        "groups": _groups_state(fit) if isinstance(fit, MixedFit) else None,
     } | surroundings(prepared, coding_expressions(prepared))
 
 
@@ -366,6 +378,7 @@ class FitWithoutRows(Fit):
 
     def _regression(self, model: State) -> Any:
         """The model set up on blank rows, with the stored estimates and covariance in place of its own."""
+        fit: Any
         if model["kind"] == "table":
             fit = whole.table_fit(model, self._optimum_of)
         else:
@@ -374,6 +387,10 @@ class FitWithoutRows(Fit):
                 fit = replay(model, {"start": start}, prepare=prepare, solve=self._optimum_of)
         fit = replace(fit, _optimum=self._optimum_of(fit._problem))
         stored = {"_root": staticmethod(self._root), "_wald_df": self._wald_df, "_selects": self._selects}
+        if (groups := model.get("groups")) is not None:
+            pairs = zip(fit._layout.structure.groupings, groups["labels"], strict=True)
+            fit._groups = [Groups(grouping, *labels) for grouping, labels in pairs]
+            stored |= {"_effects": groups["effects"], "_effect_moves": property(lambda _: self._check_data())}
         fit.__class__ = type(type(fit).__name__, (type(fit),), stored)
         return fit
 

@@ -165,7 +165,7 @@ def test_arithmetic(formula, expected):
         ("2:x", r"I\("),
         ("g**2", "'g' holds text"),
         ("log(g)", "'g' holds text"),
-        ("x + (1 | g)", "random effects"),
+        ("x + (1 | g)", "Random effects are written in brackets"),
         ("x +", "cannot be read"),
         ("log(x", "cannot be read"),
         ("y ~ x", "no response"),

@@ -343,12 +343,12 @@ class CategoricalFit(Predicting):
         frame = rows.align(codes).fillna(-1) if (totals == 1).all() else pd.DataFrame(codes, index)
         return pd.DataFrame({j: self._classes(x.to_numpy(int)) for j, x in frame.items()}, frame.index)
 
-    def _irregularities(self) -> list[tuple[str, type[Warning]]]:
+    def _data_warnings(self) -> list[tuple[str, type[Warning]]]:
         empty, name = self._outcomes.empty, self._frames.response.name
         message = (
             f"Levels of {name!r} that do not occur are left out of the model: {listed(map(repr, empty))}."
         )
-        return [*([(message, FitWarning)] if empty else []), *super()._irregularities()]
+        return [(message, FitWarning)] if empty else []
 
     def _facts(self) -> list[tuple[str, Any]]:
         return [*super()._facts(), ("Residual df", self.df_resid), ("Deviance", self.deviance)]
@@ -357,5 +357,5 @@ class CategoricalFit(Predicting):
         meaning = self._layout.model.meaning or "Each level has a predictor, and that of {reference} is zero."
         return meaning.replace("{reference}", str(self.levels[self._layout.law.reference]))
 
-    def _notes(self) -> list[str]:
-        return [self._meaning(), *super()._notes()]
+    def _model_notes(self) -> list[str]:
+        return [self._meaning()]

@@ -89,6 +89,10 @@ class CategorySetup:
     def description(self) -> str:
         return f"{len(self.outcomes.levels)} levels"
 
+    @property
+    def title(self) -> str:
+        return f"{self.model.title} of {self.prepared.response.name}"
+
     def problem(self) -> Problem:
         options = self.options
         problem, _ = self.layout.problem(
@@ -133,11 +137,10 @@ class CategorySetup:
     ) -> Any:
         """The fit of a solved problem."""
         kind = kind or (OrdinalFit if self.layout.law.ordered else CategoricalFit)
-        title = f"{self.model.title} of {self.prepared.response.name}"
         return kind(
             problem,
             optimum,
-            title,
+            self.title,
             self.prepared,
             _layout=self.layout,
             _outcomes=self.outcomes,

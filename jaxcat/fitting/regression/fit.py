@@ -366,17 +366,11 @@ class RegressionFit(Predicting):
             facts += self._deviance_facts()
         if law.dispersion:
             facts.append(("Dispersion", self.dispersion))
-        for j in range(self._parameters.n_shown, len(self._parameters)):
-            name = self._parameters[j].name
-            facts += [
-                (name.capitalize(), self._reported[0][j]),
-                (f"Std err of {name}", self._standard_errors[j]),
-            ]
-        return facts
+        return facts + self._hidden_facts()
 
-    def _notes(self) -> list[str]:
+    def _model_notes(self) -> list[str]:
         assert self._prepared is not None and self._prepared.response is not None
         modelled = (
             f"The model is for the probability that {self._prepared.response.name} is {self._modelled}."
         )
-        return ([] if self._modelled is None else [modelled]) + super()._notes()
+        return [] if self._modelled is None else [modelled]

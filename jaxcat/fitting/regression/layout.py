@@ -12,13 +12,19 @@ Designs = Mapping[Hashable, Design]
 """By the name of their predictor, or by a tuple of the names of all the predictors that share them."""
 
 
-def _members(key: Hashable) -> tuple[str | None, ...]:
+def members(key: Hashable) -> tuple[str | None, ...]:
+    """The predictors that the design at `key` enters."""
     return key if isinstance(key, tuple) else (key,)
+
+
+def prefix_of(model: Declarations, key: Hashable) -> str:
+    """What the names of the coefficients of the design at `key` start with."""
+    return "" if key in (None, model.main) else "+".join(map(str, members(key))) + ":"
 
 
 def signature_of(model: Declarations, designs: Designs) -> Signature:
     """The predictors in the order in which `designs` first name them."""
-    names = dict.fromkeys(name for key in designs for name in _members(key))
+    names = dict.fromkeys(name for key in designs for name in members(key))
     slots = tuple((name, slot) for slot, name in enumerate(names))
     return Signature(slots, tuple(model._link_shapes), tuple(model._shapes))
 
@@ -34,9 +40,8 @@ def parameters_of(model: Declarations, designs: Designs) -> Parameters:
     """The coefficients of each design, then the link's shapes, and then the model's."""
     parameters, signature = Parameters(), signature_of(model, designs)
     for key in designs:
-        prefix = "" if key in (None, model.main) else "+".join(map(str, _members(key))) + ":"
-        loading = shared_slots(signature.slots_of(_members(key)))
-        parameters.add_design(effective_design(model, designs, key), key, loading, prefix)
+        loading = shared_slots(signature.slots_of(members(key)))
+        parameters.add_design(effective_design(model, designs, key), key, loading, prefix_of(model, key))
     parameters.add_link_shapes(model._link_shapes)
     for name, start in model._shapes.items():
         parameters.add_shapes({name: start}, shown=name not in model.hidden)

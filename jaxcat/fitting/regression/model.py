@@ -7,6 +7,8 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.binding import StructuredLoglik
 from jaxcat.fitting.categories import traced as traced_categories
 from jaxcat.fitting.categories.pipeline import ONLY_FOR_CATEGORIES, set_up_categories
+from jaxcat.fitting.mixed.entry import fit_with_effects, has_random_terms
+from jaxcat.fitting.mixed.pipeline import MixedOptions
 from jaxcat.fitting.regression import traced
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows, split_predictors
@@ -116,6 +118,9 @@ class Regression(Declarations, StructuredLoglik):
         sampling_weights: Any = None,
         var_weights: Any = None,
         offset: Any = None,
+        quadrature: int | None = None,
+        latent: Any = None,
+        reml: bool = False,
         penalty: Callable[[Array], Array] | None = None,
         firth: bool = False,
         information: str | None = None,
@@ -133,9 +138,12 @@ class Regression(Declarations, StructuredLoglik):
         weighting = Weighting.of(weights, sampling_weights)
         columns = {"offset": offset, "trials": trials, "var_weights": var_weights}
         options = Options(penalty, firth, information, optimizer, start, max_iter)
-        sides = split_predictors(self, formula, data)
+        sides, asked = split_predictors(self, formula, data), MixedOptions(quadrature, latent, reml)
         if not self._is_categorical and (levels is not None or reference is not None):
             raise ValueError(ONLY_FOR_CATEGORIES)
+        if has_random_terms(sides[1]):
+            return fit_with_effects(self, sides, weighting, columns, options, asked, levels, reference)
+        asked.refuse_any()
         shards = Shards.of([sides[0], *sides[1].values(), sides[2], weighting.given, *columns.values()])
         if shards and (
             fit := fit_sharded(self, shards, sides, weighting, columns, options, levels, reference)

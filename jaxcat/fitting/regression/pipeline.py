@@ -208,11 +208,20 @@ class Setup:
         name = model.name or getattr(model.row, "__name__", "row function").strip("<>")
         return name if model.link is None else f"{name}, {model.link.name} link"
 
+    @property
+    def title(self) -> str:
+        return f"{self.model.title} of {self.prepared.response.name}: {self.description}"
+
     def fit_of(self, problem: Problem, optimum: Optimum, kind: type[RegressionFit] = RegressionFit) -> Any:
         """The fit of a solved problem."""
-        title = f"{self.model.title} of {self.prepared.response.name}: {self.description}"
         return kind(
-            problem, optimum, title, self.prepared, _model=self.model, _law=self.law, _modelled=self.modelled
+            problem,
+            optimum,
+            self.title,
+            self.prepared,
+            _model=self.model,
+            _law=self.law,
+            _modelled=self.modelled,
         )
 
     def fit(self) -> RegressionFit:

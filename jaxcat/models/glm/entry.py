@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from jaxcat.fitting.mixed.fit import MixedFit
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.setup import with_parts
@@ -64,6 +65,9 @@ def glm(
     zero: Any = None,
     hurdle: Any = None,
     truncated: bool = False,
+    quadrature: int | None = None,
+    latent: Any = None,
+    reml: bool = False,
     penalty: Callable[[Array], Array] | None = None,
     firth: bool = False,
     information: str | None = None,
@@ -100,6 +104,9 @@ def glm(
         sampling_weights=sampling_weights,
         var_weights=var_weights,
         offset=offset,
+        quadrature=quadrature,
+        latent=latent,
+        reml=reml,
         penalty=penalty,
         firth=firth,
         information=information,
@@ -108,5 +115,6 @@ def glm(
         max_iter=max_iter,
     )
     if model.support != as_family(family).support == "any":  # taken for counts, which it did not declare
-        fit._diagnostics.distribution.need_discrete("A model of the zeros needs", 'support="counts"')
+        rows = fit._conditional if isinstance(fit, MixedFit) else fit
+        rows._diagnostics.distribution.need_discrete("A model of the zeros needs", 'support="counts"')
     return fit

@@ -1,0 +1,63 @@
+"""Reading the data of a regression whose formulas have random terms."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from jaxcat.fitting.categories.pipeline import CategorySetup, category_columns, category_predictors
+from jaxcat.fitting.mixed.fit import MixedFit
+from jaxcat.fitting.mixed.fixed_part import CategoriesPart, FixedPart
+from jaxcat.fitting.mixed.pipeline import MixedOptions, check_options, fit_mixed
+from jaxcat.fitting.mixed.structure import Placed, split_predictors
+from jaxcat.fitting.regression.declarations import Declarations
+from jaxcat.fitting.regression.pipeline import Options, Setup, read_rows
+from jaxcat.frames.outcomes import prepare_categories
+from jaxcat.frames.prepare import LABELS
+from jaxcat.frames.weights import Weighting
+
+
+def has_random_terms(predictors: Mapping[Any, Any]) -> bool:
+    return bool(split_predictors(predictors)[1])
+
+
+def _to_read(predictors: Mapping[Any, Any]) -> tuple[dict[Any, Any], list[Placed]]:
+    """What `prepare` takes: the fixed parts, the random terms' own designs, and the columns of labels."""
+    fixed, placed = split_predictors(predictors)
+    labels = tuple(dict.fromkeys(label.column for each in placed for label in each.term.grouping))
+    return fixed | {each.key: each.term.effects for each in placed} | {LABELS: labels}, placed
+
+
+def fit_with_effects(
+    model: Declarations,
+    sides: tuple[Any, Mapping[Any, Any], Any],
+    weighting: Weighting,
+    columns: Mapping[str, Any],
+    options: Options,
+    asked: MixedOptions,
+    levels: Any,
+    reference: Any,
+) -> MixedFit:
+    """`sides` are the response, the predictors and the frame."""
+    check_options(model, weighting, options)
+    (response, predictors, frame), plain = (
+        sides,
+        replace(options, penalty=None, start=None, information="observed"),
+    )
+    part: FixedPart
+    if model._is_categorical:
+        columns, (predictors, nominal) = (
+            category_columns(model, columns, reference),
+            category_predictors(model, predictors),
+        )
+        predictors, placed = _to_read(predictors)
+        ordered = model.support == "ordered"
+        prepared, outcomes = prepare_categories(
+            response, predictors, frame, weighting, columns, levels, ordered
+        )
+        view = prepared.without([each.key for each in placed])
+        part = CategoriesPart(CategorySetup(model, view, outcomes, weighting, plain, nominal, reference))
+    else:
+        predictors, placed = _to_read(predictors)
+        prepared = read_rows(response, predictors, frame, weighting, columns)
+        part = FixedPart(Setup(model, prepared.without([each.key for each in placed]), weighting, plain))
+    return fit_mixed(part, prepared, placed, options, asked)

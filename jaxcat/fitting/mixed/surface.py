@@ -1,0 +1,222 @@
+"""What a mixed model predicts: for a known group, for a typical one, or on average over the groups."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcat.engine.dense import moves
+from jaxcat.engine.mixed.covariances import semidefinite_factor
+from jaxcat.engine.quadrature import Rule, gauss_hermite, sinh_trapezoid
+from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.errors import warn
+from jaxcat.fitting.mixed.latent import log_density
+from jaxcat.frames.design import Design
+from jaxcat.frames.prepare import Encoded
+from jaxcat.inference.prediction import Surface
+from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.chunks import CHUNK, chunks_of
+from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
+from jaxcat.runtime.row_functions import RowFunction
+
+if TYPE_CHECKING:
+    from jaxcat.fitting.mixed.fit import MixedFit
+
+GROUPS = ("known", "typical", "average")
+_NODES, _MOST_NODES = (3, 5, 9, 15, 25, 41, 81, 161, 321, 641), 70_000
+_SETTLED, _USABLE = 1e-7, 1e-3  # relative changes from one rule to the next
+_Matrix = tuple[tuple[Any, ...], ...]
+
+
+def _hashable(matrix: Array) -> _Matrix:
+    return tuple(map(tuple, matrix.tolist()))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _AtNode:
+    """One node's share of the average of a row `function` over the effects.
+
+    The slots after the function's own hold what each effect multiplies, and `loadings` says where it goes.
+    The shapes after its own are the random effects' parameters, with `pairs` as in `pair_positions`, and then
+    the shapes of their `density`, unless they are normal.
+    """
+
+    function: RowFunction
+    density: RowFunction | None
+    loadings: _Matrix = jax.tree.static()
+    pairs: _Matrix = jax.tree.static()
+    shapes: int = jax.tree.static()
+
+    @property
+    def dimensions(self) -> int:
+        """Normal effects that enter the same predictor add up to one normal variable."""
+        return len(set(self.loadings)) if self.density is None else len(self.loadings)
+
+    def rule(self, count: int) -> Rule:
+        """So many nodes a dimension. Their weights include the density if that is normal."""
+        if self.density is not None:
+            return sinh_trapezoid(count, self.dimensions)
+        rule = gauss_hermite(count, self.dimensions)
+        return Rule(rule.nodes, np.log(rule.normal_weights))
+
+    def __call__(self, eta: Array, shape: Array, data: PyTree) -> Array:
+        loadings: np.ndarray = np.array(self.loadings)
+        pairs: np.ndarray = np.array(self.pairs)
+        node = data["node"]
+        slots, reported = loadings.shape[1], jnp.where(pairs < 0, 0.0, shape[pairs])
+        sd, log_weight = reported.diagonal(), data["log weight"]
+        correlation = jnp.where(np.eye(len(pairs), dtype=bool), 1.0, reported)
+        if self.density is None:
+            directions, own = np.unique(loadings, axis=0, return_inverse=True)
+            scaled = (own == np.arange(len(directions))[:, None]) * eta[slots:] * sd
+            shift = semidefinite_factor(scaled @ correlation @ scaled.T) @ node @ directions
+        else:
+            shift = (eta[slots:] * sd * (semidefinite_factor(correlation) @ node)) @ loadings
+            law = jax.vmap(self.density, (0, None, None))(node[:, None], shape[pairs.max() + 1 :], {})
+            log_weight += jnp.where(data["averaged"], law.sum(), 0.0)
+        values = self.function(eta[:slots] + shift, shape[: self.shapes], data["row"])
+        weight = jnp.exp(log_weight)
+        return jnp.where(weight > 0, weight * jnp.hstack(jax.tree.leaves(values)), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class MixedSurface(Surface):
+    """The `typical` surface of the fixed part, for the kind of `group` that `GROUPS` names."""
+
+    fit: "MixedFit"
+    typical: Surface = field(kw_only=True)
+    loadings: np.ndarray = field(kw_only=True)
+    group: str = field(kw_only=True)
+
+    @classmethod
+    def of(cls, fit: "MixedFit", kind: str, group: str) -> Self:
+        if group not in GROUPS:
+            raise ValueError(f'group must be "known", "typical" or "average", not {group!r}.')
+        layout, typical = fit._layout, fit._typical._surface(kind)
+        loadings = np.array([layout.part.loading(each, typical) for each in layout.structure.components])
+        shapes, pairs = len(fit._typical._optimum.likelihood.shapes), layout.pair_positions
+        pairs = np.where(pairs < 0, -1, pairs - pairs[0, 0] + shapes)
+        density = None if layout.latent is None else log_density(layout.latent)
+        function = _AtNode(typical.function, density, _hashable(loadings), _hashable(pairs), shapes)
+        parts = typical.terms, typical.slots + len(loadings), typical.labels, typical.bounds
+        return cls(fit, function, *parts, data=typical.data, typical=typical, loadings=loadings, group=group)
+
+    def encode(self, new: Any, given: Mapping[str, Any]) -> Encoded:
+        designs, columns, rows = super().encode(new, given)
+        if self.group == "known":
+            levels = [groups.find(self.fit._prepared, new, rows) for groups in self.fit._groups]  # type: ignore[arg-type]
+            columns = columns | {"levels": np.array(levels)}
+        return designs, columns, rows
+
+    def rows(self, designs: Mapping[str, Design], columns: Mapping[str, Array]) -> RegressionLikelihood:
+        layout, structure = self.fit._layout, self.fit._layout.structure
+        rows, values = self.typical.rows(structure.fixed_designs(designs), columns), structure.values(designs)
+        offset, data = (
+            np.zeros((rows.n_rows, self.typical.slots)) if rows.offset is None else rows.offset,
+            rows.data,
+        )
+        if "levels" in columns:
+            levels = columns["levels"][structure.factors]
+            known = values * (levels >= 0)
+            effects = np.array([own[at] for own, at in zip(self.fit._effects, levels, strict=True)])
+            offset, values = offset + (known * effects).T @ self.loadings, values - known
+            data = data | {"known": (known.T, levels.clip(0).T)}
+        own = np.unique(layout.pair_positions[layout.pair_positions >= 0]).tolist()
+        return replace(
+            rows,
+            model=replace(rows.model, slots=self.slots),
+            data=data,
+            shapes=(*rows.shapes, *own, *layout.latent_positions),
+            offset=np.hstack([offset, values.T * (self.group != "typical")]),
+        )
+
+    @property
+    def at_node(self) -> _AtNode:
+        return self.function  # type: ignore[return-value]
+
+    def _rules(self) -> Iterator[Rule]:
+        dimensions = self.at_node.dimensions
+        for count in _NODES[2 * (dimensions < 3) :]:
+            if count <= _NODES[1] or count**dimensions <= _MOST_NODES:
+                yield self.at_node.rule(count)
+
+    def _summed(
+        self, function: RowFunction, shape: Array, eta: Array, data: PyTree, rule: Rule, averaged: bool
+    ) -> Array:
+        n = eta.shape[1]
+        total: Any = 0.0
+        for nodes in chunks_of(len(rule.nodes), max(4 * CHUNK // n, 1)):
+            count = nodes.stop - nodes.start
+            given = {
+                "row": jax.tree.map(lambda x: np.concatenate([x] * count), data),  # noqa: B023
+                "node": np.repeat(rule.nodes[nodes], n, axis=0),
+                "log weight": np.repeat(rule.log_weights[nodes], n),
+                "averaged": np.full(n * count, averaged),
+            }
+            size = CHUNK if n > CHUNK // 4 else SMALL_CHUNK
+            total += (
+                run_rows(function, np.tile(eta, count), shape, given, None, size)
+                .reshape(-1, count, n)
+                .sum(axis=1)
+            )
+        return total
+
+    def _averaged(self, function: RowFunction, shape: Array, eta: Array, data: PyTree) -> Array:
+        """The average in each row, by the first rule that agrees with the one before in that row."""
+        found, pending, change = None, np.arange(eta.shape[1]), np.zeros(0)
+        for rule in self._rules():
+            out = self._summed(
+                function, shape, eta[:, pending], jax.tree.map(lambda x: x[pending], data), rule, True
+            )
+            if found is None:
+                found = out
+                continue
+            new, old = out[: self.outputs], found[: self.outputs, pending]
+            size = np.abs(new) + (0.0 if self.bounds[0] == 0 else np.abs(eta[:, pending]).sum(axis=0) * 1e-3)
+            change = np.nan_to_num(np.abs(new - old) / (size + 1e-12), nan=0.0).max(axis=0)
+            found[:, pending] = out
+            if not len(pending := pending[change > _SETTLED]):
+                break
+        assert found is not None
+        if len(lost := pending[change[change > _SETTLED] > _USABLE]):
+            warn(
+                "Some averages over the groups are NaN: the effects have too many dimensions, or too heavy "
+                "tails."
+            )
+            found[:, lost] = np.nan
+        return found
+
+    def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
+        shape, data = (
+            self.fit._optimum.theta[list(rows.shapes)],
+            {k: x for k, x in rows.data.items() if k != "known"},
+        )
+        varies, found = eta[self.typical.slots :].any(axis=0), None
+        dimensions = self.at_node.dimensions
+        for averaged in np.unique(varies).tolist():
+            at = varies == averaged
+            job = function, shape, eta[:, at], jax.tree.map(lambda x: x[at], data)  # noqa: B023
+            out = (
+                self._averaged(*job)
+                if averaged
+                else self._summed(*job, Rule(np.zeros((1, dimensions)), np.zeros(1)), False)
+            )
+            found = np.empty((len(out), len(at))) if found is None else found
+            found[:, at] = out
+        return found  # type: ignore[return-value]
+
+    def errors(self, rows: RegressionLikelihood, slopes: Array, root: Array) -> Array:
+        """For a known group they count how its effects follow the parameters, and their own uncertainty."""
+        if "known" not in rows.data:
+            return super().errors(rows, slopes, root)
+        (values, levels), slots = rows.data["known"], self.typical.slots
+        by_effect = np.einsum("ksn,cs,nc->kcn", slopes[:, :slots], self.loadings, values)
+        effect_moves = np.array([own[at] for own, at in zip(self.fit._effect_moves, levels.T, strict=True)])
+        total = np.einsum("ksn,srn->krn", slopes, moves(rows, None, root))
+        total += np.einsum("kcn,cnr->krn", by_effect, effect_moves)
+        own = [self.fit._posterior.variances(np.nan_to_num(each), levels.T) for each in by_effect]
+        return np.sqrt((total**2).sum(axis=1) + np.array(own))

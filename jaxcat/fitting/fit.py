@@ -31,7 +31,22 @@ def _index_of(names: tuple[str, ...]) -> "pd.Index":
 
 
 class Fit(Comparing, Estimating, Covariances, Storable):
-    """A fitted model, with the names that statsmodels users know."""
+    """A fitted model, with the names that statsmodels users know. Every model returns one.
+
+    What a plain loglik cannot give raises an error that names the missing argument of `jc.fit`.
+
+    Attributes
+    ----------
+    converged : bool
+        Always True, since a fit that does not converge raises a `ConvergenceError`.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+    >>> fit.params.index.tolist(), fit.nobs, fit.df_resid
+    (['Intercept', 'tnf', 'ifn'], 16, 13)
+    """
 
     converged = True  # a fit that does not converge raises a ConvergenceError instead
 
@@ -66,6 +81,7 @@ class Fit(Comparing, Estimating, Covariances, Storable):
 
     @property
     def params(self) -> "pd.Series":
+        """The estimates, as a Series by name. One is infinite if it has no maximum, and NaN if it is aliased."""
         return self._series(self._reported[0])
 
     @property
@@ -76,6 +92,7 @@ class Fit(Comparing, Estimating, Covariances, Storable):
 
     @property
     def bse(self) -> "pd.Series":
+        """The standard errors, as a Series by name. They are NaN where Wald inference does not hold."""
         return self._series(self._standard_errors)
 
     @property
@@ -88,14 +105,17 @@ class Fit(Comparing, Estimating, Covariances, Storable):
 
     @property
     def pvalues(self) -> "pd.Series":
+        """The two-sided p-values of Wald's tests that each parameter is zero, as a Series by name."""
         return self._series(two_sided(self.tvalues.to_numpy(), self._wald_df))
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, `-2 llf + 2 n_params`. It is NaN for a quasi-likelihood or a survey."""
         return self._criterion(2.0)
 
     @property
     def bic(self) -> float:
+        """The Bayesian criterion, `-2 llf + log(nobs) n_params`. It is NaN where `aic` is."""
         return self._criterion(float(np.log(self.nobs)))
 
     def _criterion(self, cost: float) -> float:
@@ -103,9 +123,11 @@ class Fit(Comparing, Estimating, Covariances, Storable):
         return np.nan if self._sampled else -2 * self.llf + cost * self.n_params
 
     def predict(self, new: Any = None) -> Any:
+        """The mean of the response, for the rows `new` or for those of the fit."""
         raise MissingHookError("predict needs the mean of the response. Pass mean= to the fit.")
 
     def residuals(self, kind: str = "response") -> Any:
+        """The residuals of this `kind`, one for each row given."""
         raise MissingHookError("residuals need the mean of the response. Pass mean= to the fit.")
 
     def to_jax(self) -> JaxModel:
@@ -135,7 +157,25 @@ class Fit(Comparing, Estimating, Covariances, Storable):
     def to_frame(self, alpha: float = 0.05, method: str = "wald") -> "pd.DataFrame":
         """The coefficient table as a tidy frame, with one row a parameter.
 
-        With the `method` "profile" the tests are likelihood-ratio tests, and `statistic` is the signed root.
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            Intervals have the level `1 - alpha`.
+        method : {"wald", "profile"}, default "wald"
+            Where the intervals and the tests come from. A profile's `statistic` is the signed root of the
+            likelihood-ratio statistic.
+
+        Returns
+        -------
+        DataFrame
+            The columns `term`, `estimate`, `se`, `statistic`, `pvalue`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.to_frame()["term"].tolist()
+        ['Intercept', 'tnf', 'ifn']
         """
         table = self._parameter_table(self._named_positions(None), alpha, method)
         if method == "wald":
@@ -195,7 +235,28 @@ class Fit(Comparing, Estimating, Covariances, Storable):
         return [] if test is None else [f"{replace(test, name=f'{test.name} against the null model')}."]
 
     def summary(self, alpha: float = 0.05, method: str = "wald") -> Summary:
-        """The fit as a table, which prints as text and shows as HTML. `method` is that of `conf_int`."""
+        """The fit as a table, with its statistics and with notes on all that is not ordinary.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            Intervals have the level `1 - alpha`.
+        method : {"wald", "profile"}, default "wald"
+            Where the intervals and the tests come from. A profile's `statistic` is the signed root of the
+            likelihood-ratio statistic.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and shows as HTML.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> str(fit.summary()).splitlines()[0]
+        'GLM of count: poisson family, log link'
+        """
         table, letter = (
             self.to_frame(alpha, method).set_index("term"),
             "z" if self._wald_df is None else "t",

@@ -192,7 +192,7 @@ class PenaltyPath(EagerResult):
         return fit
 
     def plot(self, labels: int = 8, ax: Any = None) -> Any:
-        """The estimates against the strength. See `jc.plot.penalty_path`."""
+        """The estimates against the strength: `jc.plot.penalty_path`, with its `labels` and `ax`."""
         return plot.penalty_path(self, labels, ax)
 
     def __repr__(self) -> str:

@@ -93,8 +93,15 @@ class Storable:
     def save(self, path: str | os.PathLike[str], data: bool = True, columns: Iterable[str] = ()) -> None:
         """Write this result to a file that `jc.load` opens. The file is replaced whole or not at all.
 
-        It holds the columns that the model uses, and the further `columns` named. With `data=False` it holds
-        no rows, and gives only estimates, Wald inference and predictions for new rows.
+        Parameters
+        ----------
+        path : str or path
+            The file.
+        data : bool, default True
+            Whether to keep the columns that the model uses. Without them the file holds no rows, and gives
+            only estimates, Wald inference and predictions for new rows.
+        columns : list of str, default ()
+            Further columns to keep, such as clusters.
         """
         self._save(path, data, [columns] if isinstance(columns, str) else list(columns))
 

@@ -61,10 +61,10 @@ def _table_recipe(fit: TableFit) -> Recipe:
     cells = Cells(fit.table.counts, state["levels"], state["structural_zeros"], *state["rows"] or ())
 
     def loglinear(formula: str, sampling: Any = None, fixed: Any = None, scores: Any = None) -> Any:
-        model = Association.of(formula, fit.table, scores)
+        model = Association.of(formula, fit.table, scores, state.get("scores", {}))
         return fit_association(fit.table, model, Sampling.of(fit.table, sampling, fixed), cells)
 
-    options = {name: state.get(name) or None for name in ("sampling", "fixed", "scores")}
+    options = {name: state.get(name) or None for name in ("sampling", "fixed")}
     return Recipe(loglinear, {"formula": fit.formula} | options, {}, state["robust"])
 
 

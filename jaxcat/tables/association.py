@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -102,7 +102,10 @@ class Association:
     multiplicative: Factor | None
 
     @classmethod
-    def of(cls, model: Any, table: Counts, scores: Any = None) -> "Association":
+    def of(
+        cls, model: Any, table: Counts, scores: Any = None, earlier: Mapping[str, Any] = {}
+    ) -> "Association":
+        """From a formula or margins. The `earlier` scores of another fit serve where `scores` has none."""
         margins, products = read_model(model, table.names)
         for product in products:
             axes_of(table.names, variables_of(product))  # refuses an unknown variable
@@ -121,7 +124,7 @@ class Association:
         return cls(
             Hierarchy.of(margins, table.names),
             tuple(product for product in products if product not in estimated),
-            {name: scores_of(table, name, given.get(name)) for name in scored},
+            {name: scores_of(table, name, given.get(name, earlier.get(name))) for name in scored},
             multiplicative,
         )
 

@@ -193,7 +193,7 @@ class TableFit(RegressionFit):
         if self._optimum.limit is None:
             return self.nominal_df
         live = self._live_cells(self._optimum)
-        return len(live) - rank_in(self._tangent(self._prepared.cells), live)
+        return len(live) - rank_in(self, live)
 
     @cached_property
     def deviance(self) -> float:
@@ -338,7 +338,7 @@ class TableFit(RegressionFit):
         if smaller._optimum.limit is None:
             return test
         live = smaller._live_cells(smaller._optimum)
-        ours, theirs = (rank_in(fit._tangent(fit._prepared.cells), live) for fit in (self, smaller))
+        ours, theirs = (rank_in(fit, live) for fit in (self, smaller))
         return chi_square_test(test.name, test.statistic, ours - theirs)
 
     def anova(self, test: str | None = None, *, type: int = 1) -> Any:

@@ -88,6 +88,9 @@ def test_empty_pairs_and_structural_zeros():
     with pytest.warns(jc.InfiniteEstimateWarning):
         quasi = jc.loglinear(table, "a + b + symmetric(a, b)")
     assert quasi.df_resid == 0 and quasi.lr_test(symmetry).df == 2
+    with pytest.warns(jc.InfiniteEstimateWarning):
+        level = symmetry.constrained("symmetric(a, b)[0|1] = symmetric(a, b)[1|2]")
+    assert level.df_resid == 3 and symmetry.lr_test(level).df == 1
     assert quasi.anova()["df_resid"].tolist() == [8, 6, 4, 0]
 
     counts = stored("mobility").counts * (1 - np.eye(8))
@@ -160,6 +163,14 @@ def test_stored_without_its_counts(health, tmp_path):
             jc.load(tmp_path / "fit").predict(new, interval=True), fit.predict(new, interval=True).to_numpy()
         )
     check(pickle.loads(pickle.dumps(health)), R["health"])
+
+
+def test_update_adds_and_drops_association_terms(health):
+    independence = jc.loglinear(stored("mobility"), "a + b")
+    check(independence.update("~ . + diagonal(a, b)"), R["models"]["quasi_independence"])
+    uniform = health.update("~ . - multiplicative(a, b) + score(a):score(b)")
+    close(uniform.g2, R["health"]["uniform_g2"])
+    assert uniform.update("~ . - score(a):score(b)").df_resid == 15
 
 
 def test_scores_that_run_off_to_infinity():

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import statsmodels.api as sm
 import traced
-from harness import Row, compare, record, run_r, seconds
+from harness import compare, record, run_r
 
 import jaxcat as jc
 
@@ -50,12 +50,9 @@ def many_designs():
     arrays = jax.device_put((x, y))
     ours, theirs = (traced.timed(jax.vmap(f), *arrays) for f in (traced.ours, traced.theirs))
     peers = {"statsmodels": lambda: np.array(list(map(statsmodels_logit, y, x))), "glmax": theirs}
-    work = "2,000 logit fits of 1,000 x 10, own designs, `{}` of `mle`"
-    yield (row := compare(work.format("vmap"), ours, peers, 2, tolerance=1e-5))
-    grouped = traced.timed(
-        lambda *all: jax.lax.map(lambda one: traced.ours(*one), all, batch_size=16), *arrays
+    return compare(
+        "2,000 logit fits of 1,000 x 10, own designs, `vmap` of `mle`", ours, peers, 2, tolerance=1e-5
     )
-    yield Row(work.format("lax.map"), *seconds(grouped)[:2], row.peers, target=2)
 
 
 def bootstrap():
@@ -95,7 +92,7 @@ def firth(n, p, repeats):
 
 def rows():
     yield many_responses()
-    yield from many_designs()
+    yield many_designs()
     yield bootstrap()
     yield firth(200, 5, 50)
     yield firth(2000, 100, 2)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from scipy.linalg import lapack, solve_triangular
 
 from jaxcat.engine.design import Term
@@ -21,8 +22,8 @@ _WEAK = 1e-6  # a column with a smaller share of its squared length outside the 
 _ALIASED = 1e-24  # the share that the rounding of the data alone explains
 
 
-def well_conditioned(information: Array, factor: Array) -> bool:
-    return bool((factor.diagonal() ** 2 > _WEAK * information.diagonal()).all())
+def well_conditioned(information: Array, factor: Array) -> Scalar:
+    return (factor.diagonal() ** 2 > _WEAK * information.diagonal()).all()
 
 
 def split_dependent(gram: Array, tolerance: float) -> tuple[Array, Array]:
@@ -102,21 +103,23 @@ def centre(given: tuple[Term, ...], size: int) -> tuple[tuple[Term, ...], Array]
 
     Returns the centred terms, and the matrix that takes their `size` parameters to those of the `given`.
     """
-    terms, matrix = list(given), jnp.eye(size)
+    terms, matrix = list(given), jnp.asarray(np.eye(size))
     for i, term in enumerate(given):
         x = term.block.values
         if x is None or term.block.codes is not None or term.pick is not None or x.shape[1] < 2:
             continue
         head = x[:256] if jax.device_count() == 1 else x  # a slice would move rows between devices
-        top = head.max(axis=0)
-        j = jnp.argmax((top == head.min(axis=0)) & (top != 0))
-        constant = (x[:, j] == top[j]).all() & (top[j] != 0)
+        shares = np.full(len(head), 1 / len(head), matrix.dtype)  # XLA compiles a product sooner than a sum
+        j = jnp.argmax((shares @ jnp.abs(head - head[0]) == 0) & (head[0] != 0))
+        column, own = lax.dynamic_index_in_dim(x, j, 1, False), np.arange(x.shape[1]) == j
+        constant = (column == column[0]).all() & (column[0] != 0)
         uses = sum((other.index[..., None] == term.index.ravel()).sum() for other in given)
-        center = jnp.where(constant & (uses == term.index.size), head.mean(axis=0).at[j].set(0.0), 0.0)
+        center = jnp.where(constant & (uses == term.index.size) & ~own, shares @ head, 0.0)
         terms[i] = replace(term, block=replace(term.block, center=center))
-        shift = center / jnp.where(constant, top[j], 1.0)
-        index = jnp.asarray(term.index)
-        matrix = matrix.at[index[j], index].add(-shift[:, None].astype(matrix.dtype))
+        shift = own[:, None] * center / jnp.where(constant, column[0], 1.0)
+        for index in term.index.T:
+            places = (index[:, None] == np.arange(size)).astype(matrix.dtype)
+            matrix -= places.T @ shift @ places
     return tuple(terms), matrix
 
 

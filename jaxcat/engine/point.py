@@ -44,19 +44,21 @@ def epsilon(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).eps)
 
 
-def _uphill_step(ops: Backend, sweep: Sweep) -> Array:
-    """A step where the information is not definite: Newton's, with each curvature made positive."""
-    xp = ops.xp
-    eps = epsilon(sweep.score.dtype)
-    size = xp.sqrt(xp.abs(sweep.information.diagonal()))
+def _uphill_step(ops: Backend, score: Array, information: Array) -> tuple[Array, Scalar]:
+    """A step where the information is not definite, which is Newton's with each curvature made positive.
+
+    The second value is its decrement.
+    """
+    xp, eps = ops.xp, epsilon(score.dtype)
+    size = xp.sqrt(xp.abs(information.diagonal()))
     size = xp.where(size > 1e-30, size, 1.0)
-    curvature, axes = ops.eigh(sweep.information / size / size[:, None])
-    slope = (sweep.score / size) @ axes
+    curvature, axes = ops.eigh(information / size / size[:, None])
+    slope = (score / size) @ axes
     length = slope / xp.maximum(xp.abs(curvature), 1e3 * eps)
     # At a saddle the score gives no direction, but the negative curvature does.
     saddle = (curvature < -(eps**0.25)) & (slope @ length < 1e-3)
     length = xp.where(saddle, xp.where(slope < 0, -1.0, 1.0) * xp.maximum(xp.abs(length), 0.3), length)
-    return axes @ length / size
+    return axes @ length / size, slope @ length
 
 
 def examine(x: Array, sweep: Sweep) -> Point:
@@ -73,13 +75,14 @@ def examine(x: Array, sweep: Sweep) -> Point:
     definite = (decrement < np.inf) & (sound == len(x))
     finite = abs(sweep.value) < np.inf
 
-    def mend(_: Any) -> tuple[Array, Array]:
-        step = _uphill_step(
-            ops, sweep._replace(information=xp.nan_to_num(sweep.information, posinf=0, neginf=0))
-        )
-        return step, step @ sweep.score + 0 * sweep.information.sum()
+    def mend(state: tuple[Array, Scalar, Scalar]) -> tuple[Array, Scalar, Scalar]:
+        # Unless the matrix depends on the state, XLA takes its eigenvectors whether they are needed or not.
+        matrix = xp.where(state[2] & xp.isfinite(sweep.information), sweep.information, 0.0)
+        step, decrement = _uphill_step(ops, sweep.score, matrix)
+        return step, decrement + 0 * sweep.information.sum(), ~state[2]
 
-    step, decrement = ops.rarely(finite & ~definite, mend, (step, decrement))
+    needed = finite & ~definite
+    step, decrement, _ = ops.rarely(needed, mend, (step, decrement, needed))
     logdet = information.logdet()
     return Point(
         x,

@@ -7,14 +7,16 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, PartitionSpec
 
 from jaxcat.engine.constraints import PytreeLayout, flatten, without_constraints
+from jaxcat.engine.jeffreys import Jeffreys
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.plain import Snapshot, row_wise
+from jaxcat.engine.plain import PlainLikelihood, Snapshot, row_wise
 from jaxcat.engine.point import Sweep
 from jaxcat.engine.sparsity import SparsePenalty
-from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, row_function
+from jaxcat.fitting.binding import Hooks, StructuredLoglik, bind, parameter_names, row_function
 from jaxcat.fitting.lasso import check_traced
 from jaxcat.fitting.setup import frozen_penalty
 from jaxcat.frames.trees import DataTree
@@ -23,6 +25,7 @@ from jaxcat.runtime.chunks import CHUNK
 from jaxcat.runtime.freeze import freeze
 from jaxcat.runtime.precision import callers_precision
 from jaxcat.solve.estimation import check_information, check_optimizer
+from jaxcat.solve.firth import beyond_the_mean, check_firth
 from jaxcat.solve.implicit import Solution, gated, solve, unchunked
 
 Loglik = Callable[[PyTree, PyTree], Array]
@@ -118,14 +121,44 @@ def mle(
     optimizer: Any = "newton",
     *,
     information: str = "observed",
+    firth: bool = False,
     max_iter: int = 300,
     **hooks: Any,
 ) -> Solution:
     """The solve of `fit` as a pure JAX function, for `jit`, `vmap`, `grad` and sharded arrays.
 
-    Derivatives come from the implicit function theorem with the observed Hessian. Values never raise: see
-    `Solution`. `hooks` are `fit`'s `mean`, `support`, `simulate` and `response`.
+    Derivatives come from the implicit function theorem with the observed Hessian.
 
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)`, which returns one log-likelihood for each row or for each cluster.
+    init : pytree or Solution
+        The starting values, whose leaves may have constraints.
+    data : pytree, default None
+        Arrays with rows on axis 0.
+    weights : array, default None
+        One for each value of the loglik. A value of weight zero counts for nothing.
+    penalty : callable, default None
+        `penalty(params)`, which is subtracted from the total.
+    optimizer : {"newton", "fisher"} or optax optimiser, default "newton"
+        Newton's method finishes whatever another has left.
+    information : {"observed", "expected"}, default "observed"
+        The kind whose inverse is `cov`.
+    firth : bool, default False
+        Whether to add the Jeffreys penalty, which needs the expected information.
+    max_iter : int, default 300
+        The most Newton sweeps.
+    **hooks
+        `mean`, `support`, `simulate` and `response`, as in `fit`.
+
+    Returns
+    -------
+    Solution
+        Values never raise, so look at its `converged` and `status`.
+
+    Examples
+    --------
     >>> solution = mle(lambda rate, y: y * jnp.log(rate) - rate, 1.0, jnp.array([2.0, 3.0, 7.0]))
     >>> round(float(solution.estimate), 4)
     4.0
@@ -136,6 +169,8 @@ def mle(
     objective, theta, layout, tree = traced_objective(loglik, init, data, weights, penalty, **hooks)
     if isinstance(objective.penalty, SparsePenalty):
         check_traced(objective.penalty, layout, optimizer)
+    if firth:
+        objective, theta = _with_firth(objective, theta, layout)
     guide = _guide(loglik, objective.likelihood, theta, layout, tree)
     flat = solve(objective, guide, theta, optimizer, information == "expected", max_iter)
     return replace(
@@ -147,12 +182,25 @@ def mle(
     )
 
 
+def _with_firth(objective: Objective, theta: Array, layout: PytreeLayout) -> tuple[Objective, Array]:
+    """The objective with the Jeffreys penalty, and a start that is NaN if its values rule the penalty out."""
+    likelihood: Any = objective.likelihood
+    by_mean = isinstance(likelihood, PlainLikelihood) and likelihood.averaged is not None
+    check_firth(objective, [] if by_mean else beyond_the_mean(likelihood, theta, parameter_names(layout)))
+    if by_mean:
+        theta = jnp.where(likelihood.nonaffine(theta).any(), jnp.nan, theta)
+        likelihood = replace(likelihood, averaged=None)
+    return replace(objective, likelihood=likelihood, penalty=Jeffreys()), theta
+
+
 def _of_all_entries(cov: Array, layout: PytreeLayout) -> Array:
     """The covariance of all entries of the parameters, which a joint constraint makes singular."""
     if not any(kind and kind.joint for kind in layout.kinds):
         return cov
-    slopes = jax.jacfwd(lambda theta: flatten(layout.unravel(theta), jnp)[0])(jnp.zeros(len(cov), cov.dtype))
-    return slopes @ cov @ slopes.T
+    entries = [flatten(_as_gradient(theta, layout))[0] for theta in np.eye(len(cov) + 1)[:, 1:]]
+    slopes, missing = (np.array(entries[1:]) - entries[0]).T.astype(cov.dtype), jnp.isnan(cov.diagonal())
+    unknown = (abs(slopes) @ ~missing == 0) & slopes.any(axis=1) | missing.all()
+    return jnp.where(unknown | unknown[:, None], jnp.nan, slopes @ jnp.nan_to_num(cov) @ slopes.T)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -232,6 +280,7 @@ def wald_statistic(solution: Solution, matrix: Array, values: ArrayLike = 0.0) -
     """Wald's statistic for `matrix @ theta = values`, where `theta` is the flat estimate.
 
     It is chi-square with one degree of freedom for each row of `matrix`. The rows must be independent.
+    It is NaN if they involve a parameter that is on its bound.
     """
     theta, matrix = flatten(solution.estimate, jnp)[0], jnp.atleast_2d(jnp.asarray(matrix, float))
     if jnp.ndim(solution.status) or matrix.shape[1:] != theta.shape:
@@ -239,8 +288,14 @@ def wald_statistic(solution: Solution, matrix: Array, values: ArrayLike = 0.0) -
             f"The matrix has shape {matrix.shape}, but needs a column for all {len(theta)} parameters "
             "of one fit. For a batch of fits use jax.vmap."
         )
-    matrix, values = gated(solution.converged, (matrix, values))
-    return inverse_form(matrix @ solution.cov @ matrix.T, matrix @ theta - values)
+    missing = jnp.isnan(solution.cov.diagonal())
+    good = solution.converged & ~((matrix != 0) & missing).any()
+    (matrix, values), cov = (
+        gated(good, (matrix, values)),
+        jnp.where(missing | missing[:, None], 0.0, solution.cov),
+    )
+    gaps = jnp.where(good, matrix @ jnp.where(missing, 0.0, theta) - values, jnp.nan)
+    return inverse_form(matrix @ cov @ matrix.T, gaps)
 
 
 @callers_precision()

@@ -1,4 +1,4 @@
-"""Matrix functions that are safe under `vmap`.
+"""Functions that take the batch of a `vmap` in groups, to be safe or to stay in the cache.
 
 On a CPU, JAX shares a large batch of factorisations among its threads, and one of those waits for the rest.
 When as many batches run side by side as there are threads, all wait for ever. A small batch is not shared.
@@ -10,8 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 _UNSHARED = 15_000  # cubed widths: JAX shares a batch from 200,000 operations on
+_CACHED_VALUES = 50_000
 
 
 def in_groups(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,3 +38,46 @@ def in_groups(function: Callable[..., Any]) -> Callable[..., Any]:
         return found, jax.tree.map(lambda _: True, found)
 
     return lambda *args: (grouped if jax.default_backend() == "cpu" else function)(*map(jnp.asarray, args))
+
+
+def in_cached_groups(function: Callable[..., Any], values: int) -> Callable[..., Any]:
+    """`function`, which loops over so many `values`. It takes a batch in groups, and has no derivatives.
+
+    A group stays in the CPU's cache, and waits only for its own slowest member.
+    """
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return function
+    grouped = jax.custom_batching.custom_vmap(function)
+
+    @grouped.def_vmap
+    def _(size: int, batched: Any, *args: Any) -> Any:
+        (leaves, tree), flags = jax.tree.flatten(args), jax.tree.leaves(batched)
+        groups = max(math.ceil(size / max(min(_CACHED_VALUES // max(values, 1), 256), 1)), 1)
+        members = math.ceil(size / groups)
+        mapped = jax.vmap(
+            lambda *leaves: function(*jax.tree.unflatten(tree, leaves)), [0 if b else None for b in flags]
+        )
+
+        def one(start: jax.Array) -> Any:
+            pairs = zip(leaves, flags, strict=True)
+            return mapped(*(lax.dynamic_slice_in_dim(x, start, members) if b else x for x, b in pairs))
+
+        def alone(number: jax.Array) -> Any:
+            return function(
+                *jax.tree.unflatten(tree, [x[number] if b else x for x, b in zip(leaves, flags, strict=True)])
+            )
+
+        def joined(x: jax.Array) -> jax.Array:
+            # The last group ends with the batch, and so may repeat members of the one before.
+            x, last = x.reshape(groups * members, *x.shape[2:]), (groups - 1) * members
+            return jnp.concatenate([x[:last], x[len(x) - (size - last) :]])
+
+        if groups == 1:
+            found = mapped(*leaves)
+        elif members == 1:
+            found = lax.map(alone, jnp.arange(size))
+        else:
+            found = jax.tree.map(joined, lax.map(one, members * jnp.arange(groups)))
+        return found, jax.tree.map(lambda _: True, found)
+
+    return grouped

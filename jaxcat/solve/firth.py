@@ -8,6 +8,7 @@ import numpy as np
 from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.jeffreys import Jeffreys
 from jaxcat.engine.likelihood import Likelihood
+from jaxcat.engine.objective import Objective
 from jaxcat.engine.plain import PlainLikelihood
 from jaxcat.errors import listed
 from jaxcat.runtime.backend import HOST, Array
@@ -26,21 +27,26 @@ def beyond_the_mean(likelihood: Likelihood, theta: Array, names: Sequence[str]) 
     return []
 
 
-def with_firth(problem: Problem) -> Problem:
-    """`problem` with the Jeffreys penalty."""
-    objective, start = problem.objective, problem.start
-    likelihood = objective.likelihood
+def check_firth(objective: Objective, unknown: Sequence[str]) -> None:
+    """Refuse the Jeffreys penalty where it has no meaning. `unknown` is the result of `beyond_the_mean`."""
     if objective.penalty is not None:
         raise ValueError("firth=True is a penalty itself. Give either it or penalty=, not both.")
-    if not likelihood.has_expectation:
+    if not objective.likelihood.has_expectation:
         raise ValueError(
             "firth=True needs the expected information. Declare mean= or support= for the model."
         )
-    if unknown := beyond_the_mean(likelihood, start, problem.names):
+    if unknown:
         raise ValueError(
             "firth=True needs the expected information of every parameter, and the mean of the response does "
             f"not give that of {listed(unknown)}. For finite estimates use penalty=jc.ridge(...)."
         )
+
+
+def with_firth(problem: Problem) -> Problem:
+    """`problem` with the Jeffreys penalty."""
+    objective, start = problem.objective, problem.start
+    likelihood = objective.likelihood
+    check_firth(objective, beyond_the_mean(likelihood, start, problem.names))
     # While the predictor is constant a shape or a scale is not identified, and the penalty is infinite.
     if (rows := likelihood.regression) is None or rows.shapes or rows.model.slots > 1:
         information = likelihood.sweep(start, 2, True).information

@@ -3,23 +3,21 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import Partial
+from jax.custom_derivatives import SymbolicZero
 
-from jaxcat.engine.conditioning import centre, whiten
 from jaxcat.engine.constraints import Constrained, with_constraints
-from jaxcat.engine.likelihood import Likelihood, natural
-from jaxcat.engine.objective import Objective, ParameterPenalty
-from jaxcat.engine.point import Point, Sweep, examine
+from jaxcat.engine.likelihood import Likelihood
+from jaxcat.engine.objective import Objective
 from jaxcat.runtime.backend import Array, PyTree, known
-from jaxcat.solve.maximise import checked, maximise, run_optimizer, subsample
-from jaxcat.solve.newton import Control, Result, Status, newton
-from jaxcat.solve.proximal import traced_maximum
+from jaxcat.runtime.grouping import in_cached_groups
+from jaxcat.runtime.precision import callers_precision
+from jaxcat.solve.traced_search import Found, Settings, search
 
 T = TypeVar("T")
 
@@ -32,6 +30,8 @@ class Solution:
     `estimate` and `last_iterate` are shaped like `init`. `loglik` leaves the penalty out. `cov` is the
     inverse of the (penalised) information: flat, in `ravel_pytree` order, on the natural scale. `status`
     is a `Status`. Unless `converged`, `estimate`, `loglik` and `cov` are NaN and have zero derivatives.
+    A maximum on a declared bound has `converged`, with the status `ON_BOUND`. A parameter there has its bound
+    as its `estimate`, and NaN in `cov`.
     A solution serves as the `init` of `mle` or `fit`, and brings the constraints of its own along.
     """
 
@@ -51,111 +51,6 @@ class Solution:
                 "This Solution holds a batch of fits. Take one, with jax.tree.map(lambda x: x[i], solution)."
             )
         return with_constraints(self.constraints, self.last_iterate)
-
-
-class _Found(NamedTuple):
-    """`inverse` is that of the observed information, and `cov` that of the kind asked for."""
-
-    theta: Array
-    value: Array
-    inverse: Array
-    cov: Array
-    status: Array
-    sweeps: Array
-
-
-def _composed(function: Callable[[Array], Array], matrix: Array, w: Array) -> Array:
-    return function(matrix @ w)
-
-
-def _condition(objective: Objective, probe: Objective, theta: Array) -> tuple[Objective, Array, Array]:
-    """The objective in better coordinates, the start in them, and the matrix that leads back."""
-    likelihood, eye = objective.likelihood.regression, jnp.eye(len(theta), dtype=theta.dtype)
-    if likelihood is None:
-        basis = whiten(probe.sweep_working(theta).information, objective.constraints.involved)
-        return objective.rebased(basis), basis.working(theta), eye
-    if any(j not in likelihood.shapes for j, _, _ in objective.constraints.bounds):
-        return objective, theta, eye
-    (terms, matrix), penalty = centre(likelihood.terms, likelihood.size), objective.penalty
-    centred = replace(likelihood, terms=terms)
-    if isinstance(penalty, ParameterPenalty):
-        penalty = replace(penalty, function=Partial(_composed, penalty.function, matrix))  # type: ignore[arg-type]
-    return replace(objective, likelihood=centred, penalty=penalty), (2 * eye - matrix) @ theta, matrix
-
-
-def _on_either_side(
-    objective: Objective, z: Array, control: Control, shapes: tuple[int, ...], which: int, inflection: float
-) -> Result:
-    """The better of the maxima on the two sides of a shape's `inflection`, which Newton never crosses.
-
-    As in the eager search, the shapes are held on each side until the coefficients have settled.
-    """
-    control = control._replace(max_iter=min(control.max_iter, 50))
-    position, is_shape = shapes[which], np.isin(np.arange(len(z)), shapes)
-    distance = jnp.maximum(jnp.abs(z[position] - inflection), 1.0)
-
-    def run(start: Array, hold: Array) -> tuple[Array, Result]:
-        held = hold & is_shape
-
-        def evaluate(x: Array) -> Sweep:
-            value, score, information, _ = objective.sweep(x)
-            information = jnp.where(held[:, None] | held[None], jnp.eye(len(x), dtype=x.dtype), information)
-            return Sweep(value, jnp.where(held, 0.0, score), information)
-
-        result = newton(evaluate, examine(start, evaluate(start)), control, objective.bounds.mask)
-        return result.point.x, result
-
-    def side(sign: Array) -> Result:
-        start: Array = jnp.asarray(z).at[position].set(inflection + sign * distance)
-        results = lax.scan(run, start, jnp.array([True, False]))[1]
-        return jax.tree.map(lambda x: x[1], results)
-
-    both = lax.map(side, jnp.array([1.0, -1.0], z.dtype))
-    better = jnp.nanargmax(both.point.sweep.value)
-    return jax.tree.map(lambda x: x[better], both)._replace(evaluations=both.evaluations.sum(dtype=np.int32))
-
-
-def _search(
-    objective: Objective,
-    guide: Likelihood | None,
-    theta: Array,
-    optimizer: Any,
-    expected: bool,
-    max_iter: int,
-) -> _Found:
-    def sampled(objective: Objective) -> Objective | None:
-        if optimizer != "newton" or jax.device_count() > 1:  # a subsample would move rows between devices
-            return None
-        return subsample(objective if guide is None else replace(objective, likelihood=guide))
-
-    if objective.selects:
-        theta, inverse, status, sweeps = traced_maximum(objective, theta, max_iter)
-        return _Found(theta, jnp.nan * theta.sum(), inverse, jnp.nan * inverse, status, sweeps)
-    objective, w, back = _condition(objective, sampled(objective) or objective, theta)
-    z, control, sample = objective.free(w), Control(max_iter), sampled(objective)
-    rows = objective.likelihood.regression
-    if optimizer != "newton":
-        z = run_optimizer(optimizer, objective, z, control)[0]
-    if rows is not None and rows.shapes and rows.model.inflection is not None:
-        result = _on_either_side(objective, z, control, rows.shapes, *rows.model.inflection)
-    else:
-        result = maximise(objective, (sample or objective).examine(z), control, sample)[0]
-    result = checked(objective, result)
-    point, status = result.point, result.status
-
-    converged = status == Status.CONVERGED.value
-    z = jnp.where(converged, point.x + point.step, point.x)
-
-    def inverted(point: Point) -> Array:
-        root = back @ natural(objective.basis, objective.tangents(z, point.information.root()))
-        return root @ root.T
-
-    inverse = inverted(point)
-    cov = inverted(objective.examine(z, True)) if expected else inverse
-    if z.dtype != jnp.float64:  # single precision cannot tell a singular information from a poor one
-        status = jnp.where(status == Status.SINGULAR.value, Status.IMPRECISE.value, status)
-    value = point.sweep.value + point.decrement / 2
-    return _Found(back @ objective.theta(z), value, inverse, cov, status, result.evaluations)
 
 
 def gated(good: Array, tree: T) -> T:
@@ -179,7 +74,65 @@ def _solved(matvec: Callable[[Array], Array], inverse: Array, b: Array) -> Array
     return lax.custom_linear_solve(matvec, b, lambda _, v: inverse @ v, symmetric=True)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _as_function(expected: bool, objective: Objective, found: Found) -> tuple[Array, Array, Array]:
+    """The parameters, loglik and covariance that were `found`, with their derivatives in the `objective`."""
+    objective = unchunked(gated(found.converged, objective))
+    # The inverses are zero for a parameter on its bound, which so stays there and drops out of the equations.
+    free = np.ones(len(found.theta), bool) if found.held is None else ~found.held
+    theta = lax.custom_root(
+        lambda theta: jnp.where(free, objective.sweep_working(theta, 1).score, 0.0),
+        found.theta,
+        lambda _, theta: theta,
+        lambda slope, b: _solved(slope, -found.inverse, b),
+    )
+    bare = replace(objective, penalty=None)
+    loglik = known(found.loglik, bare.sweep_working(theta, 0).value)
+    if objective.selects:
+        return theta, loglik, found.cov
+    information = (objective if objective.shrinks else bare).sweep_working(theta, 2, expected).information
+    information = jnp.where(free & free[:, None], information, 0.0)
+    return (
+        theta,
+        loglik,
+        _solved(lambda x: information @ x, found.cov, jnp.eye(len(theta), dtype=theta.dtype)),
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _at_maximum(expected: bool, objective: Objective, found: Found) -> tuple[Array, Array, Array]:
+    """`_as_function`, which is traced only if a derivative is taken."""
+    return found.theta, found.loglik, found.cov
+
+
+@callers_precision()
+def _at_maximum_jvp(expected: bool, primals: tuple[Objective, Found], tangents: Any) -> Any:
+    (leaves, tree), found = jax.tree.flatten(primals[0]), primals[1]
+    moving = {i: x for i, x in enumerate(jax.tree.leaves(tangents[0])) if not isinstance(x, SymbolicZero)}
+
+    def function(moved: dict[int, Array]) -> tuple[Array, Array, Array]:
+        return _as_function(
+            expected, jax.tree.unflatten(tree, [moved.get(i, x) for i, x in enumerate(leaves)]), found
+        )
+
+    return jax.jvp(function, ({i: leaves[i] for i in moving},), (moving,))
+
+
+_at_maximum.defjvp(_at_maximum_jvp, symbolic_zeros=True)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _solve(settings: Settings, objective: Objective, guide: Likelihood | None, start: Array) -> Solution:
+    values = objective.likelihood.n_rows * len(start)
+    searching = in_cached_groups(functools.partial(search, settings), values)
+    found = searching(*lax.stop_gradient((objective, guide, start)))
+    theta, loglik, cov = _at_maximum(settings.expected, objective, found)
+    if found.held is not None:
+        theta = jnp.where(found.held, found.bounds, theta)
+        cov = jnp.where(found.held | found.held[:, None], jnp.nan, cov)
+    theta, loglik, cov = (jnp.where(found.converged, x, jnp.nan) for x in (theta, loglik, cov))
+    return Solution(theta, loglik, cov, found.converged, found.status, found.theta, found.sweeps)
+
+
 def solve(
     objective: Objective,
     guide: Likelihood | None,
@@ -188,27 +141,8 @@ def solve(
     expected: bool,
     max_iter: int,
 ) -> Solution:
-    """The `Solution` in flat parameters.
-
-    A `guide` is the likelihood as it would be if its rows were independent. It is only subsampled for a
-    start, so it costs time, and never accuracy, if they are not.
-    """
-    with jax.default_matmul_precision("highest"):
-        found = _search(*lax.stop_gradient((objective, guide, start)), optimizer, expected, max_iter)
-        converged = found.status == Status.CONVERGED.value
-
-        # All values are known by now. What follows gives them derivatives, and XLA drops it if none is taken.
-        objective = unchunked(gated(converged, objective))
-        theta = lax.custom_root(
-            lambda theta: objective.sweep_working(theta, 1).score,
-            found.theta,
-            lambda _, theta: theta,
-            lambda slope, b: _solved(slope, -found.inverse, b),
-        )
-        loglik = objective.likelihood.sweep(theta, 0).value
-        loglik = known(found.value, loglik) if objective.penalty is None else loglik
-        information = objective.sweep_working(theta, 2, expected).information
-        cov = _solved(lambda x: information @ x, found.cov, jnp.eye(len(theta), dtype=theta.dtype))
-        cov = found.cov if objective.selects else cov  # a lasso has none
-        theta, loglik, cov = (jnp.where(converged, x, jnp.nan) for x in (theta, loglik, cov))
-        return Solution(theta, loglik, cov, converged, found.status, found.theta, found.sweeps)
+    """The `Solution` in flat parameters. See `search` for the `guide`."""
+    rows, indices = objective.likelihood.regression, None
+    if rows is not None and all(isinstance(term.index, np.ndarray) for term in rows.terms):
+        indices = tuple(tuple(term.index.ravel().tolist()) for term in rows.terms)
+    return _solve(Settings(optimizer, expected, max_iter, indices), objective, guide, start)

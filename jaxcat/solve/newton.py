@@ -12,10 +12,12 @@ import enum
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxcat.engine.point import Point, Sweep, epsilon, examine
-from jaxcat.runtime.backend import Array, Backend, Scalar, backend_of
+from jaxcat.runtime.backend import HOST, TRACED, Array, Backend, Scalar, backend_of
+from jaxcat.runtime.packing import packed_loop
 
 
 class Status(enum.IntEnum):
@@ -37,6 +39,7 @@ class Status(enum.IntEnum):
     DRIFTING = 4
     SINGULAR = 5
     IMPRECISE = 6
+    ON_BOUND = 7
 
     @property
     def message(self) -> str:
@@ -56,6 +59,8 @@ _MESSAGES = {
     Status.SINGULAR: "The information is singular, so the data do not identify every parameter. "
     "Remove a redundant parameter or add a penalty.",
     Status.IMPRECISE: "float32 is not enough for this problem. Enable float64, or centre the predictors.",
+    Status.ON_BOUND: "The maximum lies on a declared bound. A parameter there has no standard error, and the "
+    "other results are those of the limiting model.",
 }
 RUNNING = -1
 _LIMIT, _STALLED = Status.MAX_ITERATIONS.value, Status.STALLED.value
@@ -77,15 +82,13 @@ class Result(NamedTuple):
 class Control(NamedTuple):
     """Settings of `newton`. The tolerances bound the decrement; None suits the working precision."""
 
-    max_iter: int = 300
+    max_iter: Scalar = 300
     tolerance: Scalar = None
     exact: bool = True  # whether `information` is the true curvature, so that convergence is quadratic
     finite: bool = False  # whether the maximum is known to be finite
-    wary: bool = (
-        False  # whether to stop at the first signs of a drift, so that the caller can look for a limit
-    )
-    flat: int = 0  # the flat steps that led to the start
-    steady: int = 0  # and the steady ones
+    wary: Scalar = False  # whether to stop at the first signs of a drift, so that a limit can be looked for
+    flat: Scalar = 0  # the flat steps that led to the start
+    steady: Scalar = 0  # and the steady ones
 
 
 def default_tolerance(dtype: np.dtype) -> float:
@@ -127,8 +130,9 @@ class StepControl:
     def __init__(self, ops: Backend, dtype: np.dtype, control: Control, limited: Array | None = None) -> None:
         self.ops, self.control, self.limited, self.eps = ops, control, limited, epsilon(dtype)
         self.tolerance = default_tolerance(dtype) if control.tolerance is None else control.tolerance
-        self.flat_tolerance = 1e-7 if control.wary else self.eps ** (7 / 8)
-        self.slight_tolerance = max(self.flat_tolerance, self.eps**0.5)
+        choose = ops.select if isinstance(control.wary, jax.Array) else HOST.select
+        self.flat_tolerance = choose(control.wary, 1e-7, self.eps ** (7 / 8))
+        self.slight_tolerance = choose(control.wary, max(1e-7, self.eps**0.5), self.eps**0.5)
         self.patience = 1 << 30 if control.finite else 3  # flat steps that rule a maximum out
         self.one, self.leap = np.dtype(dtype).type(1), np.dtype(dtype).type(_LEAP)
 
@@ -218,8 +222,8 @@ class StepControl:
             (after <= self.flat_tolerance * state.unit) | rounding | settled | (new.logdet != new.logdet)
         )
         lost = (flat >= 4) & hopeless
-        if control.wary:  # further out, a formula may have lost its digits
-            lost |= drifts & (after <= 3e-4 * state.unit + 1e-7 * scale)
+        if control.wary is not False:  # further out, a formula may have lost its digits
+            lost |= control.wary & drifts & (after <= 3e-4 * state.unit + 1e-7 * scale)
         status = select(lost, select(drifts, zero + _DRIFTING, zero + _SINGULAR), status)
 
         def tested() -> Array:
@@ -265,5 +269,30 @@ def newton(
         x = state.trial
         return rules.advance(state, examine(x, evaluate(x)))
 
-    end = ops.while_loop(lambda state: state.status == RUNNING, step, rules.begin(start, trusted))
+    return _run(step, rules.begin(start, trusted))
+
+
+def traced_newton(
+    evaluate: Callable[[Array], Sweep], x: Array, control: Control, limited: Array | None = None
+) -> Result:
+    """`newton` from coordinates `x`, whose first evaluation is in the loop, so that it is compiled once."""
+    rules, look = StepControl(TRACED, x.dtype, control, limited), jax.jit(lambda x: examine(x, evaluate(x)))
+
+    def step(state: Progress) -> Progress:
+        new = look(state.trial)
+        return TRACED.select(state.evaluations == 0, rules.begin(new), rules.advance(state, new))
+
+    blank = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), look.eval_shape(x))._replace(x=x)
+    nothing, none = np.zeros((), x.dtype), np.int32(0)
+    return _run(step, Progress(blank, nothing, nothing, none, none, none, none, np.int32(RUNNING)))
+
+
+def _run(step: Callable[[Progress], Progress], state: Progress) -> Result:
+    def going(state: Progress) -> Scalar:
+        return state.status == RUNNING
+
+    if backend_of(x := state.point.x) is HOST:
+        end = HOST.while_loop(going, step, state)
+    else:
+        end = packed_loop(going, step, state, x.dtype)
     return Result(end.point, end.status, end.evaluations, end.flat, end.steady)

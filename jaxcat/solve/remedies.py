@@ -16,7 +16,7 @@ from jaxcat.runtime.backend import Array, Scalar
 from jaxcat.solve.existence import find_limit, is_decisive
 from jaxcat.solve.maximise import run_newton
 from jaxcat.solve.newton import Control, Status
-from jaxcat.solve.plateau import STRIDES, find_plateau, is_better, rounding
+from jaxcat.solve.plateau import STRIDES, find_plateau, is_better, rounding, runs
 from jaxcat.solve.search import Claim, Search, Stage
 
 
@@ -96,10 +96,9 @@ def _runaways(search: Search) -> Iterator[Array]:
         return
     parameters = [_parameter(objective, j) for j in _free_positions(objective)]
     eligible = objective.bounds.mask | np.isin(parameters, problem.parameters.positions(Role.SHAPE))
-    run = moved = z - objective.free(objective.to_working(problem.start))
-    run = np.where((np.abs(z) > 8) & ~(run * np.sign(z) > 5), z, run)  # the start itself may be far out
-    eligible &= objective.bounds.ends_alone(run > 0)
-    run = np.where(eligible & (np.abs(run) > 5), run, 0.0)
+    start = objective.free(objective.to_working(problem.start))
+    run, moved = runs(z, start), z - start
+    run = np.where(eligible & objective.bounds.ends_alone(run > 0), run, 0.0)
     for j in np.argsort(-np.abs(run))[: np.count_nonzero(run)]:
         yield run * np.eye(len(z))[j]
     if np.count_nonzero(together := run * (point.step * np.sign(run) > 0.3)) > 1:

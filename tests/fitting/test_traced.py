@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from scipy import special
+from scipy import special, stats
 
 import jaxcat as jc
 
@@ -178,6 +178,20 @@ def test_a_subsample_start_does_not_assume_that_rows_are_independent(x64):
     assert solution.cov[0, 0] == pytest.approx(1 / (before @ before), rel=1e-10)
 
 
+def test_many_rows_of_a_narrow_design_whatever_the_subsample_shows(x64):
+    n = 45_001
+    groups, weights = RNG.integers(0, 3, n), RNG.integers(0, 3, n)
+    y, loglik = 1.0 * RNG.poisson(2 + groups), jc.logliks.glm("poisson")
+    solve = quick_jit(lambda groups: jc.mle(loglik, np.zeros(3), (jnp.eye(3)[groups], y), weights))
+    rare = np.where(np.arange(n) == np.flatnonzero(y * weights)[-1], 2, groups % 2)
+    for codes in (groups, rare):
+        solution, totals = solve(codes), np.bincount(codes, weights * y)
+        np.testing.assert_allclose(
+            solution.estimate, np.log(totals / np.bincount(codes, weights)), 1e-10, 1e-12
+        )
+        np.testing.assert_allclose(solution.cov, np.diag(1 / totals), 1e-7, 1e-14)
+
+
 LARGE_BATCH = """
 import os
 if hasattr(os, "sched_setaffinity"):
@@ -202,3 +216,62 @@ np.testing.assert_allclose(statistics, (counts @ groups * logs**2).sum(axis=-1),
 
 def test_a_large_batch_does_not_jam_the_threads_of_two_cores():
     subprocess.run([sys.executable, "-c", LARGE_BATCH], check=True, timeout=200)
+
+
+def test_a_negative_binomial_of_poisson_counts_ends_on_its_bound(x64):
+    counts = 1.0 * np.random.default_rng(1).poisson(4.0, (40, N))
+    loglik = jc.logliks.glm("negative_binomial")
+
+    def one(y, weights):
+        solution = jc.mle(loglik, {"beta": np.ones(1), "theta": jc.positive(1.0)}, (X[:, :1], y), weights)
+        statistics = [jc.wald_statistic(solution, row) for row in np.eye(2)]
+        return jnp.stack([solution.estimate["beta"][0], solution.loglik]), (solution, *statistics)
+
+    program = quick_jit(jax.vmap(jax.jacrev(one, 1, has_aux=True), (0, None)))
+    slopes, (solutions, of_mean, of_theta) = jax.device_get(program(counts, np.ones(N)))
+    mean = counts.mean(axis=1, keepdims=True)
+    poisson = counts.var(axis=1) < mean[:, 0]  # exactly when theta has no finite estimate
+    assert solutions.converged.all() and 10 < poisson.sum() < 30
+    assert (solutions.status == np.where(poisson, jc.Status.ON_BOUND, jc.Status.CONVERGED)).all()
+    assert (np.isinf(solutions.estimate["theta"]) == poisson).all() and (np.isnan(of_theta) == poisson).all()
+
+    theta = np.where(poisson, 1.0, solutions.estimate["theta"])[:, None]
+    mixed = stats.nbinom.logpmf(counts, theta, theta / (theta + mean))
+    rows = np.where(poisson[:, None], stats.poisson.logpmf(counts, mean), mixed)
+    np.testing.assert_allclose(solutions.loglik, rows.sum(axis=1), atol=1e-7)
+    np.testing.assert_allclose(slopes[:, 0], (counts - mean) / (N * mean), atol=1e-10)
+    np.testing.assert_allclose(slopes[:, 1], rows, atol=1e-7)
+    np.testing.assert_allclose(of_mean[poisson], (N * mean * np.log(mean) ** 2)[poisson, 0], 1e-7)
+
+
+def test_a_variance_ends_on_zero_in_float32_but_an_unbounded_likelihood_fails():
+    def loglik(params, data):
+        variance = params["extra"] + data["known"]
+        return -(jnp.log(variance) + (data["y"] - params["mean"]) ** 2 / variance) / 2
+
+    init = {"extra": jc.positive(1.0), "mean": 0.0}
+    solve = quick_jit(lambda y, known: jc.mle(loglik, init, {"y": y, "known": known}))
+    solution = solve(TILT, np.full(N, 2.0))
+    assert solution.status == jc.Status.ON_BOUND and solution.estimate["extra"] == 0
+    assert solution.loglik == pytest.approx(-N * (np.log(2) + TILT.var() / 2) / 2, rel=1e-5)
+    np.testing.assert_allclose(solution.cov, [[np.nan, np.nan], [np.nan, 2 / N]], 1e-4)
+    assert solve(TILT, np.full(N, 0.5)).estimate["extra"] == pytest.approx(TILT.var() - 0.5, rel=1e-4)
+    assert not solve(np.zeros(N), np.zeros(N)).converged
+
+
+def test_firth_adds_a_half_to_each_cell_of_a_table(x64):
+    design, y = np.array([[1.0, 0], [1, 0], [1, 1], [1, 1]]), np.array([0.0, 1, 0, 1])
+
+    def fitted(counts):
+        solution = jc.mle(LOGIT, np.zeros(2), (design, y), counts, firth=True)
+        return solution.estimate[1], solution
+
+    counts = np.array([6.0, 2, 0, 5])
+    (log_odds_ratio, solution), slopes = quick_jit(jax.value_and_grad(fitted, has_aux=True))(counts)
+    signs, p = np.array([1, -1, -1, 1]), np.array([2.5 / 9, 5.5 / 6])
+    assert log_odds_ratio == pytest.approx(signs @ np.log(counts + 0.5), rel=1e-9)
+    np.testing.assert_allclose(slopes, signs / (counts + 0.5), 1e-7)
+    assert solution.cov[1, 1] == pytest.approx((1 / ([8, 5] * p * (1 - p))).sum(), rel=1e-7)
+    assert solution.loglik == pytest.approx(counts @ np.log([1 - p[0], p[0], 1 - p[1], p[1]]), rel=1e-9)
+    with pytest.raises(ValueError, match="needs the expected information"):
+        jc.mle(lambda mean, y: -((y - mean) ** 2), 0.0, y, firth=True)

@@ -78,7 +78,7 @@ def test_float32_calls_only_a_drift_a_drift():
         mu = np.exp(np.linalg.solve(x.T * mu[:, None] @ x, (working @ x)[..., None])[..., 0] @ x.T)
     finite = ((ys - mu) ** 2 - ys).sum(axis=1) > 0
     assert not (status[finite] == jc.Status.DRIFTING).any()
-    assert (status[~finite] == jc.Status.DRIFTING).mean() > 0.8
+    assert (status[~finite] == jc.Status.ON_BOUND).mean() > 0.8
 
 
 def test_mle_searches_both_sides_of_an_inflection():

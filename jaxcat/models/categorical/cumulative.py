@@ -45,7 +45,8 @@ def interval_loglik(
 
 def _row(link: Link, cuts: Array, y: Array, categories: int, link_shape: Shapes = NO_SHAPES) -> Array:
     y = jnp.asarray(y)
-    return interval_loglik(link, cuts[0], cuts[1], y == 0, y == categories - 1, **link_shape)
+    lower, upper = jnp.unstack(cuts)  # the derivative of two slices would keep XLA from vectorising
+    return interval_loglik(link, lower, upper, y == 0, y == categories - 1, **link_shape)
 
 
 def cumulative(link: Link) -> Regression:

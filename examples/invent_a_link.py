@@ -1,4 +1,4 @@
-"""Invent a link, check it, fit it, profile its shape, and simulate the size of its test.
+"""Invent a link, check it, fit it, profile its shape, and simulate its test.
 
 The idea: let the logistic curve approach 0 and 1 at different rates, by bending its argument,
 
@@ -6,8 +6,6 @@ The idea: let the logistic curve approach 0 and 1 at different rates, by bending
 
 Far up the slope is 1 + bend and far down 1 - bend. With bend = 0 it is the logit.
 """
-
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -45,17 +43,7 @@ print(fit.profile("link:bend", points=7).round(3).to_string(index=False))
 for method in ("wald", "profile"):
     print(method, fit.conf_int(method=method, params="link:bend").to_numpy().round(3)[0])
 
-print("\n4. How often does the test reject at 5% when the logit is true?")
-null = jc.glm("dead ~ dose", data, link="logit", trials="n")
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", jc.BoundaryWarning)  # a bend of -1 or 1 is a valid outcome
-    pvalues = np.array(
-        [
-            jc.glm("dead ~ dose", data.assign(dead=dead), link=bent, trials="n").link_test().pvalue
-            for _, dead in null.simulate(100, seed=2).items()
-        ]
-    )
-error = np.sqrt(0.05 * 0.95 / len(pvalues))
-print(
-    f"{np.mean(pvalues < 0.05):.0%} of {len(pvalues)} data sets; chance alone allows 5% +- {2 * error:.0%}."
-)
+print("\n4. How often does the test reject at 5%: when the logit is true, and when cloglog is?")
+study = jc.link_power(fit, alternative="cloglog", n=200, seed=2)
+print(study)
+assert study.size < 0.1 < 0.5 < study.power

@@ -15,6 +15,7 @@ from jaxcat.fitting.components import information_components, principal_componen
 from jaxcat.fitting.cross_validation import cross_validate
 from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.lasso import lasso
+from jaxcat.fitting.link_power import link_power
 from jaxcat.fitting.mixed.marginal import marginal
 from jaxcat.fitting.paths import penalty_path
 from jaxcat.fitting.plain import fit
@@ -84,6 +85,7 @@ __all__ = [
     "interval",
     "lasso",
     "least_squares",
+    "link_power",
     "link_test",
     "links",
     "load",

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcat.engine.constraints import Constrained, Constraints
+from jaxcat.engine.constraints import Constraints
 from jaxcat.engine.design import Loading, Term, own_slots
 from jaxcat.engine.parameters import Parameter, ParameterTable, Role
+from jaxcat.engine.shapes import ShapeLayout
 from jaxcat.frames.design import Design
 from jaxcat.runtime.backend import Array
 
@@ -22,6 +23,7 @@ class Parameters:
     rows: list[Parameter] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
     shapes: dict[int, float] = field(default_factory=dict)
+    _constraints: dict[int, Constraints] = field(default_factory=dict)  # by their first position
     _constants: list[tuple[Array, Array]] = field(default_factory=list)
 
     def add(self, rows: Iterable[Parameter]) -> Array:
@@ -74,16 +76,15 @@ class Parameters:
     def add_shapes(
         self, shapes: Mapping[str, Any], prefix: str = "", role: Role = Role.SHAPE, shown: bool = True
     ) -> None:
-        """Add the scalars that all rows share, given their starting values by keyword."""
-        for keyword, given in shapes.items():
-            start = given if isinstance(given, Constrained) else Constrained(given)
-            if np.ndim(start.value):
-                raise ValueError(
-                    f"The shape {keyword!r} must be one number. Give each entry a name of its own."
-                )
-            self.shapes[len(self.rows)] = float(start.value)
-            bounds = {"lower": start.lower, "upper": start.upper}
-            self.add([Parameter(prefix + keyword, role, column=keyword, shown=shown, **bounds)])  # type: ignore[arg-type]
+        """Add the numbers and arrays that all rows share, given their starting values by keyword."""
+        layout = ShapeLayout.of(shapes)
+        positions = self.add(
+            Parameter(prefix + name, role, column=name, lower=lower, upper=upper, shown=shown)
+            for name, (lower, upper) in layout.ranges.items()
+        ).tolist()
+        self.shapes.update(zip(positions, layout.ravel(shapes).tolist(), strict=True))
+        if positions:
+            self._constraints[positions[0]] = layout.constraints
 
     def add_link_shapes(self, shapes: Mapping[str, Any]) -> None:
         self.add_shapes(shapes, "link:", Role.LINK_SHAPE)
@@ -97,5 +98,8 @@ class Parameters:
         """Zero coefficients and the shapes' starting values, and the shapes' constraints."""
         start = np.zeros(len(self.rows))
         start[list(self.shapes)] = list(self.shapes.values())
-        bounds = ((j, self.rows[j].lower, self.rows[j].upper) for j in self.shapes)
-        return start, Constraints(len(start), tuple(b for b in bounds if np.isfinite(b[1:]).any()))
+        pieces, end = [], 0
+        for first, constraints in self._constraints.items():
+            pieces += [Constraints(first - end), constraints]
+            end = first + constraints.size
+        return start, Constraints.joined([*pieces, Constraints(len(start) - end)])

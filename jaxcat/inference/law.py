@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.rows import RowModel
+from jaxcat.engine.shapes import NO_SHAPES, ShapeLayout
 from jaxcat.frames.support import Support
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.row_functions import RowFunction
@@ -27,8 +28,8 @@ class Signature:
     """
 
     predictors: tuple[tuple[str | None, int | range], ...]
-    link_shapes: tuple[str, ...] = ()
-    shapes: tuple[str, ...] = ()
+    link_shapes: ShapeLayout = NO_SHAPES
+    shapes: ShapeLayout = NO_SHAPES
     fixed: tuple[tuple[str, Any], ...] = ()
 
     @property
@@ -53,9 +54,12 @@ class Signature:
         return named.get(None, named)
 
     def keywords(self, shape: Array) -> dict[str, Any]:
-        count = len(self.link_shapes)
-        link = {"link_shape": {name: shape[j] for j, name in enumerate(self.link_shapes)}} if count else {}
-        return dict(self.fixed) | link | {name: shape[count + j] for j, name in enumerate(self.shapes)}
+        link = {"link_shape": self.link_shapes.unravel(shape)} if self.link_shapes.shapes else {}
+        return dict(self.fixed) | link | self.shapes.unravel(shape, len(self.link_shapes))
+
+    def ravel(self, link_shapes: Mapping[str, Any], shapes: Mapping[str, Any], dtype: Any = float) -> Array:
+        """The engine's vector of these known values, which `keywords` takes apart."""
+        return np.append(self.link_shapes.ravel(link_shapes, dtype), self.shapes.ravel(shapes, dtype))
 
 
 @jax.tree_util.register_dataclass

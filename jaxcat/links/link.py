@@ -1,341 +1,471 @@
-"""`Link`: one function from the linear predictor to a mean or a probability."""
+"""`Link`: one function from the linear predictor to a mean, and its latent distribution."""
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.constraints import Constrained
+from jaxcat.engine.shapes import Held, described
 from jaxcat.links import quantiles
 from jaxcat.links.check import LinkCheck, check_link, is_symmetric
-from jaxcat.links.quadrature import Tabulated
-from jaxcat.links.support import level_outside
-from jaxcat.links.tabulation import is_accurate
-from jaxcat.runtime.backend import Array, Scalar, known
+from jaxcat.links.definition import Definition
+from jaxcat.runtime.backend import Array
 from jaxcat.runtime.calls import recorded
-from jaxcat.runtime.freeze import pin
+from jaxcat.runtime.freeze import Pinned, pin
 from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
-from jaxcat.runtime.logarithms import quick_log, quick_log1p
 from jaxcat.runtime.precision import float64, standard_promotion
 from jaxcat.runtime.row_functions import static
-from jaxcat.special import tails
-from jaxcat.special.elementary import log1mexp, underflow_guard
+from jaxcat.runtime.traces import is_traced
 
-Function = Callable[..., Any]
+Shapes = Mapping[str, Any]
+Pointwise = Callable[["Link", Array, Shapes], Array]
 
 
-class Link:
-    """A link, or a latent distribution, given by one function `f(eta, **shape)` of a scalar.
+@contextmanager
+def _on_host() -> Iterator[None]:
+    """Eager work in float64, also while the caller is tracing something else."""
+    with float64(), jax.core.eval_context():
+        yield
 
-    Give `inverse` (the mean, which need not be a probability), `cdf`, `logpdf`, or `logcdf` and/or `logsf`.
-    A log tail stays exact far out, where a cdf rounds to 0 or 1. `log_tails` returns both at once. A density
-    is integrated and normalised for you. `shape` maps further arguments to starting values, which
-    `jc.positive` or `jc.interval` may constrain. They are estimated with the coefficients. `nested` names
-    the shapes at which the link is a simpler one, as in `{"logit": {"lam": 1}}`, for `jc.link_test`.
 
+class Link(Definition):
+    """A link, or a latent distribution, given by one JAX function `f(eta, **shape)` of a scalar.
+
+    Parameters
+    ----------
+    inverse : function, optional
+        The mean, which need not be a probability.
+    cdf : function, optional
+        `F(eta)`. It rounds to 1 in the upper tail.
+    logcdf, logsf : function, optional
+        `log F(eta)` and `log(1 - F(eta))`; either or both. A log tail stays exact far out.
+    logpdf : function, optional
+        The log-density, up to a constant. It is integrated and normalised for you.
+    log_tails : function, optional
+        Both log tails, as a pair.
+    quantile : function, optional
+        `g(p, **shape)`, the predictor at which the probability is `p`. It is inverted for you.
+    tail_quantile : function, optional
+        The same as `g(log(p), log(1 - p), **shape)`, which stays exact in the upper tail too.
+    shape : mapping, optional
+        The further arguments, with their starting values: numbers or arrays, under any constraint such as
+        `jc.positive`. They are estimated with the coefficients, as `link:a` or `link:s[0]`.
+    nested : mapping, optional
+        The shapes at which the link is a simpler one, as in `{"logit": {"lam": 1}}`, for `jc.link_test`.
+    name : str, default "custom"
+
+    Notes
+    -----
+    `cdf`, `sf`, `logcdf`, `logsf`, `pdf`, `logpdf`, `quantile` and `sample` take arrays, and shapes that
+    default to their starts. They return NumPy arrays in float64. If anything is traced they are JAX
+    functions instead, with derivatives in the shapes. `mean` and `log_tails` are for a model's row function.
+
+    Examples
+    --------
     >>> link = Link(logsf=lambda eta: -jnp.exp(eta))  # cloglog
-    >>> round(float(link.mean(0.0)), 4)  # 1 - 1/e
+    >>> round(float(link.cdf(0.0)), 4)  # 1 - 1/e
     0.6321
     """
 
-    def __init__(
-        self,
-        inverse: Function | None = None,
-        *,
-        cdf: Function | None = None,
-        logcdf: Function | None = None,
-        logsf: Function | None = None,
-        logpdf: Function | None = None,
-        log_tails: Function | None = None,
-        shape: Mapping[str, Any] | None = None,
-        nested: Mapping[str, Mapping[str, float]] | None = None,
-        name: str = "custom",
-    ) -> None:
-        given = {"inverse": inverse, "cdf": cdf, "logcdf": logcdf, "logsf": logsf, "logpdf": logpdf}
-        self.functions = {kind: f for kind, f in (given | {"log_tails": log_tails}).items() if f is not None}
-        if (len(self.functions) != 1 and set(self.functions) != {"logcdf", "logsf"}) or not all(
-            map(callable, self.functions.values())
-        ):
-            raise TypeError(
-                "A Link takes one of inverse=, cdf=, logcdf=, logsf= and logpdf=, or both log tails. "
-                f"It was given {', '.join(self.functions) or 'none'}."
-            )
-        self.shape, self.nested, self.name = dict(shape or {}), dict(nested or {}), name
-        for values in self.nested.values():
-            self.require_shapes(values)
-        self.pure = False  # whether the functions are known to close over nothing that can change
-        self.forward: Function | None = None  # the formula for `quantile`, if there is one
-        self.support_may_end = True  # whether a tail may be exactly zero at a finite predictor
-        self.bounded = False  # whether the mean leaves its range at a finite predictor
-        self.symmetric = False  # whether either tail is known to give the other
-        self.singular: dict[str, float] = {}  # shapes at which the information is singular for any data
-
-    def _key(self) -> tuple[Any, ...]:
-        return *self.functions.items(), *self.shape, self.symmetric
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Link) and self._key() == other._key()
-
-    def __repr__(self) -> str:
-        return f"Link({self.name})"
-
-    @property
-    def start(self) -> dict[str, float]:
-        """The starting value of each shape."""
-        return {name: float(getattr(value, "value", value)) for name, value in self.shape.items()}
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the link is given as a mean or a cdf, which rounds to 1 in the upper tail."""
-        return bool({"inverse", "cdf"} & set(self.functions))
-
-    @property
-    def is_density(self) -> bool:
-        """Whether the link is given by its density, so that its tails are read from a table."""
-        return "logpdf" in self.functions
-
-    def range_of(self, name: str) -> tuple[float, float]:
-        """The bounds of a shape."""
-        value = self.shape[name]
-        return (value.lower, value.upper) if isinstance(value, Constrained) else (-np.inf, np.inf)
-
-    def require_shapes(self, values: Mapping[str, float]) -> None:
-        """Refuse a name that is no shape, and a value outside the shape's bounds."""
-        for name, value in values.items():
-            if name not in self.shape:
-                raise ValueError(
-                    f"The {self.name} link has no shape {name!r}. Its shapes are {list(self.shape)}."
-                )
-            lower, upper = self.range_of(name)
-            if not lower <= value <= upper:
-                raise ValueError(
-                    f"The shape {name} must lie between {lower:g} and {upper:g}, but it is {value}."
-                )
-
     @recorded("Link.fixed")
-    def fixed(self, **shape: float) -> Self:
-        """This link with some shapes held at the values given."""
+    def fixed(self, **shape: Any) -> Self:
+        """This link with some shapes held.
+
+        Parameters
+        ----------
+        **shape : float or array
+            The value of each. Under `jc.mle` it may be traced.
+
+        Returns
+        -------
+        Link
+
+        Examples
+        --------
+        >>> Link(logsf=lambda eta, s: -jnp.exp(s * eta), shape={"s": 1.0}, name="scaled").fixed(s=2)
+        Link(scaled(s=2))
+        """
         self.require_shapes(shape)
-        link, held = copy.copy(self), tuple(sorted((name, float(value)) for name, value in shape.items()))
-        link.functions = {kind: _Held(f, held) for kind, f in self.functions.items()}
-        link.forward = self.forward and _Held(self.forward, held)
+        if entries := shape.keys() - self.shape.keys():
+            raise ValueError(f"An array is held as a whole, but {min(entries)} is only one entry of it.")
+        link, held, layout = copy.copy(self), self.layout.whole(shape), self.layout
+        link.functions = {kind: Held(f, held) for kind, f in self.functions.items()}
+        link.forward = self.forward and Held(self.forward, held)
         link.shape = {name: value for name, value in self.shape.items() if name not in shape}
-        link.name = f"{self.name}({', '.join(f'{name}={value:g}' for name, value in held)})"
-        link.nested, link.singular = {}, {}
+        link.singular = {name: value for name, value in self.singular.items() if name not in shape}
+        link.nested = {}
+        if is_traced(held):
+            link.pure = False
+            return link
+        link.name = f"{self.name}({described(held)})"
+        for name, values in self.nested.items():
+            rest = {key: value for key, value in values.items() if key not in held}
+            if rest and layout.entries(held).items() <= layout.entries(values).items():
+                link.nested[name] = rest
         return link
 
     def frozen(self) -> Self:
         """A copy for one fit, with the values that its functions close over now."""
         if self.pure:
             return self
+        link = self._pinned()
+        if link._is_traced:
+            return link
+        with jax.core.eval_context():
+            if link.is_density and (problem := link.integration_problem(link.start)):
+                raise ValueError(problem)
+            if link.is_inverted and not (np.diff(link.quantile([0.1, 0.4, 0.9])) > 0).all():
+                raise ValueError(
+                    f"The quantile function of the {link.name} link must rise with the probability, but at "
+                    f"the starting shapes it gives {link.quantile([0.1, 0.4, 0.9])} for 0.1, 0.4 and 0.9."
+                )
+            if not link.shape and link.functions.keys() in _ONE_TAIL:
+                link.symmetric = is_symmetric(copy.copy(link))
+        return link
+
+    def _pinned(self) -> Self:
+        if self.pure:
+            return self
+        link = copy.copy(self)
         try:
-            link = self._pinned()
+            link.functions = {
+                kind: _pin(f, 2 if kind == "tail_quantile" else 1, self.start)
+                for kind, f in self.functions.items()
+            }
         except (jax.errors.JAXTypeError, jax.errors.TracerArrayConversionError) as error:
             raise TypeError(
                 "A link must be written with jax.numpy, not numpy or math, and with jnp.where in place of "
                 'if. It maps the predictor to the mean. For a standard link give its name, as link="log".'
             ) from error
-        if link.is_density:
-            if problem := link.integration_problem(link.start):
-                raise ValueError(problem)
-        elif not link.shape and len(link.functions) == 1 and "log_tails" not in link.functions:
-            link.symmetric = is_symmetric(copy.copy(link))
-        return link
-
-    def _pinned(self) -> Self:
-        link = copy.copy(self)
-        link.functions = {kind: pin(f, 1, self.shape) for kind, f in self.functions.items()}
         link.pure = True
         return link
 
-    @float64()
-    def check(self, **shape: float) -> LinkCheck:
-        """Say in words where this is no smooth distribution function, at the starting shapes or those given.
+    @property
+    def _is_traced(self) -> bool:
+        """Whether a pure link has a traced start, or closes over a traced value."""
+        functions = list(self.functions.values())
+        while any(isinstance(f, Held) for f in functions):
+            functions = [f.function if isinstance(f, Held) else f for f in functions]
+        return is_traced([f.frozen for f in functions if isinstance(f, Pinned)], self.shape)
 
+    @float64()
+    def check(self, **shape: Any) -> LinkCheck:
+        """Say in words where this is no smooth distribution function, or not the links that `nested` names.
+
+        Parameters
+        ----------
+        **shape : float or array
+            The shapes to look at. By default they are the starts.
+
+        Returns
+        -------
+        LinkCheck
+            It has `ok`, `problems` and `notes`.
+
+        Examples
+        --------
         >>> Link(cdf=jax.nn.sigmoid).check().ok
         True
         """
-        self.require_shapes(shape)
-        return check_link(self if self.pure else self._pinned(), self.start | shape)
+        return check_link(self._pinned(), self.shapes_at(shape))
 
-    def integration_problem(self, shape: Mapping[str, float]) -> str | None:
-        """Why a pure link's density gives no distribution at these shapes, if it does not."""
-        error = self._tabulated(shape).table.error
-        if np.isnan(error):
-            return (
-                f"The {self.name} link's density has no finite, positive integral. "
-                "logpdf= takes the logarithm of a density, which must fall to -inf in both tails."
-            )
-        if not is_accurate(error):
-            return (
-                f"The {self.name} link's density has too many kinks, jumps or poles to be integrated "
-                "accurately. Give its logcdf= or logsf= instead."
-            )
-        return None
+    def on_host(self, function: Pointwise, x: Array, shape: Shapes) -> Array:
+        """`function(link, x, shape)` of a pure link, for each entry of a NumPy array, under `float64`."""
+        row, values = static(_row, function, self), self.layout.ravel(shape)
+        return run_rows(row, x.reshape(1, -1), values, {}, None, SMALL_CHUNK)[0].reshape(x.shape).copy()
 
-    def _tabulated(self, shape: Mapping[str, Any]) -> Tabulated:
-        """A density's distribution. Held shapes are passed like the others, so they share a compilation."""
-        logpdf = self.functions["logpdf"]
-        while isinstance(logpdf, _Held):
-            shape = {**dict(logpdf.held), **shape}
-            logpdf = logpdf.function
-        return Tabulated.of(logpdf, shape, self.pure)
+    def mean_on_host(self, eta: Array, shape: Shapes) -> Array:
+        """`mean` of a pure link for a NumPy array. A density's needs no compilation."""
+        if self.is_density:
+            return np.exp(self._tabulated(shape).host_tails(eta)[0])
+        return self.on_host(_mean, eta, shape)
 
-    def _call(self, kind: str, eta: Array, shape: Mapping[str, Array]) -> Any:
-        return self.functions[kind](jnp.asarray(eta, float), **shape)
+    def _eagerly(self, x: Any, shape: Shapes, work: Callable[["Link", Array], Array]) -> Array | None:
+        """`work(frozen link, x)` on the host, or None if something is traced."""
+        if is_traced(x, shape):
+            return None
+        with _on_host():
+            link = self.frozen()
+            return None if link._is_traced else np.asarray(work(link, np.array(x, float)))[()]
 
     @standard_promotion()
-    def log_tails(
-        self, eta: Array, lower: Scalar = True, upper: Scalar = True, **shape: Array
-    ) -> tails.Tails:
-        """`log F(eta)` and `log(1 - F(eta))`, or NaN where `F` is no probability.
-
-        A tail that the masks `lower` and `upper` do not ask for is some finite number.
-        """
-        kinds, eta = self.functions, jnp.asarray(eta, float)
-        if "log_tails" in kinds:
-            return self._call("log_tails", eta, shape)
-        if self.is_density:
-            return self.tails_at(**shape)(eta, lower, upper)
-        if self.symmetric:
-            return self._reflected(eta, jnp.where(eta < 0, lower, upper))
-        if "logcdf" in kinds and "logsf" in kinds:
-            low = level_outside(kinds["logcdf"], jnp.where(lower, eta, 0.0), shape)
-            high = level_outside(kinds["logsf"], jnp.where(upper, eta, 0.0), shape)
-            return jnp.where(lower, low, 0.0), jnp.where(upper, high, 0.0)
-        if "logcdf" in kinds:
-            return _with_complement(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
-        if "logsf" in kinds:
-            high, low = _with_complement(self._without_flat_slopes(eta, shape, upper, lower), upper, lower)
-            return low, high
-        return _logs(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
-
-    def tails_at(self, **shape: Array) -> Callable[..., tails.Tails]:
-        """`log_tails` at these shapes, for several calls. A density is then integrated only once."""
-        if self.is_density:
-            return self._tabulated(shape).log_tails
-        return functools.partial(self.log_tails, **shape)
-
-    def _without_flat_slopes(
-        self, eta: Array, shape: Mapping[str, Array], own: Scalar, other: Scalar
-    ) -> Array:
-        """The one function, without derivatives where the tail that is wanted is 1 to rounding.
-
-        They are zero there, but a formula that overflows on the way makes them NaN. XLA evaluates it once.
-        """
-        (kind,) = self.functions
+    def _each(self, function: Pointwise, x: Any, given: Shapes) -> Array:
         if self.bounded:
-            return self._call(kind, eta, shape)
-        value = self._call(kind, *jax.lax.stop_gradient((eta, shape)))
-        empty, full = (value == 0, value == 1) if self.is_plain else (value < -150, value == 0)
-        flat = (empty & ~jnp.asarray(own) | full & ~jnp.asarray(other)) & (jnp.abs(eta) > 1)
-        flat |= (
-            empty & own if self.is_plain else value == -jnp.inf
-        ) | full & other  # beyond a bounded support
-        inputs = jax.tree.map(lambda v: jnp.where(flat, jax.lax.stop_gradient(v), v), (eta, shape))
-        return jnp.where(flat, value, self._call(kind, *inputs))
+            raise ValueError(
+                f"The {self.name} link is no distribution. Its mean() and quantile() are all it has."
+            )
+        shape = self.shapes_at(given)
+        found = self._eagerly(x, shape, lambda link, x: link.on_host(function, x, shape))
+        return _vectorised(function, self, shape)(x) if found is None else found
 
-    def _reflected(self, eta: Array, wanted: Array) -> tails.Tails:
-        """Both tails from the smaller one, which keeps its digits."""
-        # Just off 0, where the derivatives of abs and minimum are arbitrary.
-        x = tails.lower_half(eta) - 1e-30
-        small = self._without_flat_slopes(-x if "logsf" in self.functions else x, {}, wanted, True)
-        if self.is_plain:
-            return tails.by_side(eta, *_logs(small, wanted, True))
-        return tails.by_side(eta, jnp.where(wanted, small, 0.0), quick_log1p(-jnp.exp(small)))
+    def logcdf(self, eta: Any, /, **shape: Any) -> Array:
+        """The log of the distribution function, which keeps its digits far out.
 
-    def log_mean(self, eta: Array, **shape: Array) -> Array:
-        """The log of `mean`, which keeps its digits where that underflows."""
-        if "logcdf" in self.functions and not self.symmetric:  # else the tails have done the work
-            return self._call("logcdf", eta, shape)
-        if self.is_plain:
-            return jnp.log(self.mean(eta, **shape))
-        return self.log_tails(eta, True, False, **shape)[0]
+        Parameters
+        ----------
+        eta : array
+        **shape : float or array
+            By default they are the starts.
 
-    def mean(self, eta: Array, **shape: Array) -> Array:
-        """The inverse link, which for categories is the cdf."""
-        for kind in {"inverse", "cdf"} & set(self.functions):
-            return self._call(kind, eta, shape)
-        if set(self.functions) == {"logsf"}:
-            return -jnp.expm1(self._call("logsf", eta, shape))
-        return jnp.exp(self.log_mean(eta, **shape))
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> round(float(jc.links.logit.logcdf(-800.0)), 4)
+        -800.0
+        """
+        return self._each(_logcdf, eta, shape)
+
+    def logsf(self, eta: Any, /, **shape: Any) -> Array:
+        """The log of the upper tail, which keeps its digits far out.
+
+        Parameters
+        ----------
+        eta : array
+        **shape : float or array
+            By default they are the starts.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> round(float(jc.links.logit.logsf(800.0)), 4)
+        -800.0
+        """
+        return self._each(_logsf, eta, shape)
+
+    def logpdf(self, eta: Any, /, **shape: Any) -> Array:
+        """The log of the normalised density, which is minus infinity outside the support.
+
+        Parameters
+        ----------
+        eta : array
+        **shape : float or array
+            By default they are the starts.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> round(float(jc.links.logit.logpdf(0.0)), 4)  # log(1/4)
+        -1.3863
+        """
+        return self._each(_logpdf, eta, shape)
+
+    def cdf(self, eta: Any, /, **shape: Any) -> Array:
+        """The distribution function `F(eta)`.
+
+        Parameters
+        ----------
+        eta : array
+        **shape : float or array
+            By default they are the starts.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> round(float(jc.links.logit.cdf(0.0)), 4)
+        0.5
+        """
+        return _exp(self.logcdf(eta, **shape))
+
+    def sf(self, eta: Any, /, **shape: Any) -> Array:
+        """The upper tail `1 - F(eta)`.
+
+        Parameters
+        ----------
+        eta : array
+        **shape : float or array
+            By default they are the starts.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> round(float(jc.links.logit.sf(np.log(3))), 4)
+        0.25
+        """
+        return _exp(self.logsf(eta, **shape))
+
+    def pdf(self, eta: Any, /, **shape: Any) -> Array:
+        """The density of the latent variable.
+
+        Parameters
+        ----------
+        eta : array
+        **shape : float or array
+            By default they are the starts.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> round(float(jc.links.logit.pdf(0.0)), 4)
+        0.25
+        """
+        return _exp(self.logpdf(eta, **shape))
 
     @standard_promotion()
-    def quantile(self, mean: Any, **shape: Scalar) -> Array:
-        """The predictor at which the link has each `mean`, or NaN for a mean that it never reaches.
+    def quantile(self, mean: Any, /, **shape: Any) -> Array:
+        """The predictor at which the link has each `mean`: the link proper, and the quantile function.
 
-        This is the link proper, and the quantile function of a latent distribution. Shapes default to their
-        starts. The result is a NumPy array, unless an argument is traced.
+        Parameters
+        ----------
+        mean : array
+        **shape : float or array
+            By default they are the starts.
 
+        Returns
+        -------
+        array
+            NaN for a mean that the link never reaches.
+
+        Examples
+        --------
         >>> Link(logsf=lambda eta: -jnp.exp(eta)).quantile([0.5, 2.0]).round(4)  # log(log 2)
         array([-0.3665,     nan])
         """
-        shape = self.start | shape
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((mean, shape))):
-            mean = jnp.asarray(mean, float)
-            if self.forward is not None and not shape and not isinstance(self.forward, _Held):
-                return self.forward(mean)
-            curve = jax.vmap(lambda eta: self.mean(eta, **shape))
-            return quantiles.search(curve, mean.ravel()).reshape(mean.shape)
-        self.require_shapes(shape)
-        with float64():
-            mean, shape = np.array(mean, float), {name: float(value) for name, value in shape.items()}
-            if self.forward is not None:
-                return np.asarray(self.forward(mean, **shape))
-            if self.is_density:
-                law = self._tabulated(shape)
-                found = quantiles.search(lambda eta: np.exp(law.host_tails(eta)[0]), mean.ravel())
-                return found.reshape(mean.shape)
-            row, values = static(_mean_of_row, self.frozen()), np.array([shape[name] for name in self.shape])
-            found = quantiles.search(
-                lambda eta: run_rows(row, eta[None], values, {}, None, SMALL_CHUNK)[0], mean.ravel()
-            )
+        shape, rising = self.shapes_at(shape), "inverse" not in self.functions
+
+        def on_host(link: Link, mean: Array) -> Array:
+            if link.forward is not None:
+                return link.forward(mean, **shape)
+            if link.is_inverted:
+                return link.on_host(_given_quantile, mean, shape)
+            found = quantiles.search(lambda eta: link.mean_on_host(eta, shape), mean.ravel(), rising)
             return found.reshape(mean.shape)
 
+        if (found := self._eagerly(mean, shape, on_host)) is not None:
+            return found
+        mean = jnp.asarray(mean, float)
+        if self.is_inverted:
+            return _vectorised(_given_quantile, self, shape)(mean)
+        if self.forward is not None and not shape and not isinstance(self.forward, Held):
+            return self.forward(mean)
+        log_tails = self.tails_at(**shape)
+        curve = (
+            (lambda eta: jnp.exp(log_tails(eta)[0])) if self.is_density else _vectorised(_mean, self, shape)
+        )
+        return quantiles.traced_search(curve, mean.ravel(), rising).reshape(mean.shape)
+
+    def sample(self, size: int | tuple[int, ...] = (), /, seed: Any = None, **shape: Any) -> Array:
+        """Draws from the latent distribution. They are its quantiles at uniform draws.
+
+        Parameters
+        ----------
+        size : int or tuple of int, default ()
+        seed : int, numpy.random.Generator or JAX key, optional
+            Under `jax.jit` give a key, or the draws are constants.
+        **shape : float or array
+            By default they are the starts.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> Link(logsf=lambda eta: -jnp.exp(eta)).sample(5, seed=1).shape
+        (5,)
+        """
+        size = size if isinstance(size, tuple) else (size,)
+        shares: Array
+        if isinstance(seed, jax.Array):
+            shares = jax.random.uniform(seed, size, minval=jnp.finfo(float).eps / 4)
+        else:
+            shares = np.random.default_rng(seed).uniform(np.finfo(float).eps / 4, 1.0, size)
+        draws = self.quantile(shares, **shape)
+        if self.bounded or (not is_traced(draws) and np.isnan(draws).any()):
+            raise ValueError(
+                f"The {self.name} link does not rise from 0 to 1, so there is no distribution to draw from."
+            )
+        return draws
+
     @float64()
-    def curves(self, eta: Any, **shape: float) -> tuple[Array, Array]:
-        """The mean and its slope (cdf and density) as NumPy arrays. Shapes default to their starts."""
-        self.require_shapes(shape)
-        x = np.array(eta, float)
-        mean, slope = _curves(self.frozen(), x.ravel(), self.start | shape)
-        return np.array(mean).reshape(x.shape), np.array(slope).reshape(x.shape)
+    def curves(self, eta: Any, **shape: Any) -> tuple[Array, Array]:
+        """The mean and its slope as NumPy arrays, for any link. Shapes default to their starts."""
+        link, x, shape = self.frozen(), np.array(eta, float), self.shapes_at(shape)
+        return link.mean_on_host(x, shape), link.on_host(_slope, x, shape)
 
 
-@dataclass(frozen=True)
-class _Held:
-    """A function with some keywords held. Unlike a `partial`, it compares by value."""
-
-    function: Function
-    held: tuple[tuple[str, float], ...]
-
-    def __call__(self, eta: Array, **shape: Array) -> Any:
-        return self.function(eta, **dict(self.held), **shape)
+_ONE_TAIL = [{kind} for kind in ("inverse", "cdf", "logcdf", "logsf", "quantile")]
 
 
-def _mean_of_row(link: Link, eta: Array, shape: Array, data: Any) -> Array:
-    return link.mean(eta[0], **dict(zip(link.shape, shape, strict=True)))
+def _pin(function: Callable[..., Array], count: int, shape: Shapes) -> Callable[..., Array]:
+    """Known values that are held stay outside the trace, so that a density's table can tell them apart."""
+    if isinstance(function, Held) and not is_traced(function.held):
+        return Held(_pin(function.function, count, {**shape, **function.held}), function.held)
+    return pin(function, count, shape)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _curves(link: Link, eta: Array, shape: Mapping[str, Array]) -> tuple[Array, Array]:
-    return jax.jvp(jax.vmap(lambda x: link.mean(x, **shape)), (eta,), (jnp.ones_like(eta),))
+def _row(function: Pointwise, link: Link, eta: Array, shape: Array, data: Any) -> Array:
+    return function(link, eta[0], link.layout.unravel(shape))
 
 
-def _logs(p: Array, own: Scalar, other: Scalar) -> tails.Tails:
-    outside = jnp.where((p >= 0) & (p <= 1), 0.0, jnp.nan)
-    held = jnp.where(own, p, 1.0)
-    log_p = known(quick_log(held), jnp.log(held * underflow_guard(held)))
-    return log_p + outside, quick_log1p(-jnp.where(other, p, 0.0)) + outside
+def _vectorised(function: Pointwise, link: Link, shape: Shapes) -> Callable[[Any], Array]:
+    return lambda x: jnp.vectorize(lambda x: function(link, x, shape))(jnp.asarray(x, float))
 
 
-def _with_complement(log_p: Array, own: Array, other: Array) -> tails.Tails:
-    outside = jnp.where(log_p <= 0, 0.0, jnp.nan)
-    return jnp.where(own, log_p, 0.0) + outside, log1mexp(jnp.where(other, log_p, -1.0)) + outside
+def _mean(link: Link, eta: Array, shape: Shapes) -> Array:
+    return link.mean(eta, **shape)
+
+
+def _slope(link: Link, eta: Array, shape: Shapes) -> Array:
+    return jax.jvp(functools.partial(link.mean, **shape), (eta,), (jnp.ones_like(eta),))[1]
+
+
+def _logcdf(link: Link, eta: Array, shape: Shapes) -> Array:
+    return link.log_tails(eta, True, False, **shape)[0]
+
+
+def _logsf(link: Link, eta: Array, shape: Shapes) -> Array:
+    return link.log_tails(eta, False, True, **shape)[1]
+
+
+def _logpdf(link: Link, eta: Array, shape: Shapes) -> Array:
+    """The density is the nearer tail times the slope of its logarithm, which keeps its digits far out."""
+    if link.is_density:
+        return link._tabulated(shape).log_density(eta)
+    lower, upper = jax.lax.stop_gradient(link.log_tails(eta, **shape))
+    below = lower <= upper
+
+    def nearer(eta: Array) -> Array:
+        return jnp.where(below, *link.log_tails(eta, below, ~below, **shape))
+
+    tail, slope = jax.jvp(nearer, (eta,), (jnp.ones_like(eta),))
+    empty = (tail == -jnp.inf) | (slope == 0)
+    return jnp.where(empty, -jnp.inf, tail + jnp.log(jnp.where(empty, 1.0, jnp.where(below, slope, -slope))))
+
+
+def _given_quantile(link: Link, p: Array, shape: Shapes) -> Array:
+    ((kind, function),) = link.functions.items()
+    found = function(p, **shape) if kind == "quantile" else function(jnp.log(p), jnp.log1p(-p), **shape)
+    return jnp.where((p >= 0) & (p <= 1), found, jnp.nan)
+
+
+def _exp(log: Array) -> Array:
+    return jnp.exp(log) if is_traced(log) else np.exp(log)

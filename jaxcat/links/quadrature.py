@@ -19,22 +19,18 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from jaxcat.links.tabulation import PANELS, REACH, SIDE, Table, table_like, table_on, tabulate
-from jaxcat.runtime.backend import Array, PyTree, Scalar, backend_of
+from jaxcat.runtime.backend import Array, Scalar, backend_of
 from jaxcat.runtime.freeze import Frozen, freeze
 from jaxcat.runtime.kernels import QUICK_TO_COMPILE
 from jaxcat.runtime.precision import callers_precision
 from jaxcat.runtime.shared import shared
-from jaxcat.runtime.traces import digest
+from jaxcat.runtime.traces import digest, is_traced
 from jaxcat.special.panels import log_zero
 from jaxcat.special.tails import Tails, by_side
 
 _BLOCK = 3072  # the points in one call of a compiled density, which are enough for the first panels
 _NEGLIGIBLE = -36.0
 _one_at_a_time = threading.Lock()  # the threads of a sweep all ask for the same table
-
-
-def is_traced(*values: PyTree) -> bool:
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values))
 
 
 def _evaluate(logpdf: Frozen, values: Array, points: Array) -> Array:

@@ -11,38 +11,63 @@ from scipy import special
 
 from jaxcat.runtime.backend import Array
 
-_POINTS, _ROUNDS = 257, 4
+_HALVINGS = 24  # of the first bracket, before a straight line through its ends gives the rest
+_MOST = 8192
 
 
 def _xp(x: Array) -> Any:
     return jnp if isinstance(x, jax.Array) else np
 
 
-def search(curve: Callable[[Array], Array], means: Array) -> Array:
-    """Where `curve` passes each of a vector of `means`, by zooming in on a grid. NaN if it never does."""
-    xp = _xp(means)
-    rows, shares = np.arange(len(means)), xp.linspace(0.0, 1.0, _POINTS, dtype=means.dtype)
+def search(curve: Callable[[Array], Array], means: Array, rising: bool = True) -> Array:
+    """Where `curve` passes each of a vector of `means`, by zooming in on a grid. NaN if it never does.
 
-    def zoom(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        grid = state[0]
-        gap = curve(grid.ravel()).reshape(grid.shape) - means[:, None]
-        crosses = xp.sign(gap[:, :-1]) * xp.sign(gap[:, 1:]) <= 0
+    Of a `rising` curve only the upward passes count, since a formula may go on beyond its support.
+    """
+    xp = _xp(means)
+    if xp is np and len(means) > _MOST:
+        return np.hstack([search(curve, means[i : i + _MOST], rising) for i in range(0, len(means), _MOST)])
+    # A few means want few calls of the curve, and many want few points.
+    halvings = 8 if len(means) <= 64 else 2
+    shares = xp.linspace(0.0, 1.0, 2**halvings + 1, dtype=means.dtype)
+
+    def crossing(grid: Array, values: Array) -> tuple[Array, Array, Array]:
+        gap = values - means[:, None]
+        crosses = (gap[:, :-1] <= 0) & (gap[:, 1:] >= 0)
+        crosses = crosses if rising else crosses | ((gap[:, :-1] >= 0) & (gap[:, 1:] <= 0))
         # The sign changes at a pole too, but the misses on both sides of it are large.
         miss = xp.where(crosses, xp.minimum(xp.abs(gap[:, :-1]), xp.abs(gap[:, 1:])), np.inf)
-        cell = _POINTS - 2 - xp.argmin(miss[:, ::-1], axis=1)  # of two equal crossings, the positive one
-        low, high, before, after = (x[rows, cell + side] for x in (grid, gap) for side in (0, 1))
+        cell = (
+            miss.shape[1] - 1 - xp.argmin(miss[:, ::-1], axis=1)
+        )  # of two equal crossings, the positive one
+        low, high, before, after = (
+            xp.take_along_axis(x, cell[:, None] + side, axis=1)[:, 0] for x in (grid, gap) for side in (0, 1)
+        )
         share = xp.clip(before / xp.where(before == after, 1.0, before - after), 0.0, 1.0)
-        found = xp.where(crosses[rows, cell], low + share * (high - low), np.nan)
-        finer = low[:, None] * (1 - shares[None]) + high[:, None] * shares[None]
-        return finer, found
+        return low, high, xp.where(crosses.any(axis=1), low + share * (high - low), np.nan)
 
-    wide = xp.asarray(np.sinh(np.linspace(-85, 85, _POINTS)) * 1e-18, means.dtype)
-    state = xp.tile(wide, (len(means), 1)), means
+    def zoom(_: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        grid = state[0][:, None] * (1 - shares[None]) + state[1][:, None] * shares[None]
+        return crossing(grid, curve(grid.ravel()).reshape(grid.shape))
+
+    wide = xp.asarray(np.sinh(np.linspace(-85, 85, 257)) * 1e-18, means.dtype)
+    state = crossing(wide[None], curve(wide)[None])
     if xp is jnp:
-        return jax.lax.fori_loop(0, _ROUNDS, zoom, state)[1]
-    for i in range(_ROUNDS):
+        return jax.lax.fori_loop(0, _HALVINGS // halvings, zoom, state)[2]
+    for i in range(_HALVINGS // halvings):
         state = zoom(i, state)
-    return state[1]
+    return state[2]
+
+
+def traced_search(curve: Callable[[Array], Array], means: Array, rising: bool) -> Array:
+    """`search` in a trace, with derivatives in the means and in all that the curve closes over."""
+    curve, held = jax.jit(curve), jax.lax.stop_gradient(means)  # so that it is traced once for each length
+    return jax.lax.custom_root(
+        lambda eta: curve(eta) - means,
+        search(lambda eta: jax.lax.stop_gradient(curve(eta)), held, rising),
+        lambda _, found: found,
+        lambda linear, change: change / linear(jnp.ones_like(change)),
+    )
 
 
 def logit(p: Array) -> Array:

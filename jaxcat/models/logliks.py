@@ -6,12 +6,10 @@ Each returns one log-likelihood a row, with all constants, and NaN for a respons
 """
 
 import copy
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -93,15 +91,7 @@ def glm(family: str | Family = "binomial", link: Any = None, **held: Any) -> Reg
 
 
 def _holding(link: Link, held: Mapping[str, Any]) -> Link:
-    """`link.fixed(**held)` for values that may be traced."""
-    if not any(isinstance(value, jax.Array) for value in held.values()):
-        return link.fixed(**held) if held else link
-    link = copy.copy(link)
-    link.functions = {kind: functools.partial(f, **held) for kind, f in link.functions.items()}
-    link.shape, link.pure = {k: v for k, v in link.shape.items() if k not in held}, False
-    link.singular = {name: value for name, value in link.singular.items() if name not in held}
-    link.forward = link.forward and functools.partial(link.forward, **held)
-    return link
+    return link.fixed(**held) if held else link
 
 
 def _count(categories: int) -> int:

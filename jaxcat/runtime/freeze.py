@@ -4,7 +4,7 @@ A function is traced afresh for every fit, so it never sees a stale global. Comp
 what the trace *contains*, so an unchanged function, or an equal lambda, is not compiled again.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -128,7 +128,7 @@ def evaluate(function: Callable[..., PyTree], *args: Any) -> PyTree:
 
 @dataclass(frozen=True)
 class Pinned:
-    """A frozen function of scalars, called like the original: `f(*args, **shape)`."""
+    """A frozen function of one row, called like the original: `f(*args, **shape)`."""
 
     frozen: Frozen
 
@@ -136,9 +136,7 @@ class Pinned:
         return self.frozen(*jax.tree.map(lambda x: jax.numpy.asarray(x, float), (args, shape)))
 
 
-def pin(function: Callable[..., Array], count: int, names: Iterable[str]) -> Pinned:
-    """Freeze a function of `count` scalars and of the scalar keywords `names`."""
-    scalar = np.zeros(())
-    return Pinned(
-        freeze(lambda args, shape: function(*args, **shape), (scalar,) * count, dict.fromkeys(names, scalar))
-    )
+def pin(function: Callable[..., Array], count: int, keywords: Mapping[str, Any]) -> Pinned:
+    """Freeze a function of `count` scalars, and of `keywords` shaped like their starting values."""
+    like = {name: np.zeros(np.shape(getattr(start, "value", start))) for name, start in keywords.items()}
+    return Pinned(freeze(lambda args, shape: function(*args, **shape), (np.zeros(()),) * count, like))

@@ -18,6 +18,11 @@ _WITH_RULES = {"custom_jvp_call", "custom_vjp_call"}
 _ORDERS = 3  # a rule may call functions with rules, without end. Firth's penalty takes three derivatives.
 
 
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf of these pytrees is a tracer, and so has no value yet."""
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values))
+
+
 def digest(value: Array) -> Hashable:
     """A value that is equal for two arrays only if they are."""
     if isinstance(value, jax.core.Tracer):

@@ -15,11 +15,12 @@ from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import Role
 from jaxcat.engine.streamed import StreamedLikelihood
 from jaxcat.errors import ConvergenceError
-from jaxcat.links.check import GRID
+from jaxcat.links.check import GRID, is_singular_at
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array, Scalar
 from jaxcat.runtime.calls import REPLAY
 from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
+from jaxcat.solve.newton import Status
 from jaxcat.solve.search import with_basis
 
 _LEVEL = 1e-7  # a gain in log-likelihood that counts as none
@@ -141,7 +142,7 @@ def _rounded_tails(link: Link) -> list[float]:
     """The outcomes, 1 for the lower tail and 0 for the upper, whose small probabilities a plain cdf loses."""
     if not link.is_plain or link.bounded:
         return []
-    p = link.curves(GRID)[0]
+    p = link.mean_on_host(GRID, link.start)
     if ((p < 0) | (p > 1)).any() or not (p > 1 - 1e-9).any():
         return []
     lower_exact = ((p > 0) & (p < 1e-25)).any()
@@ -181,6 +182,10 @@ def estimate_with_link(problem: Problem) -> Optimum:
     except ConvergenceError as error:
         if rounded:
             error.args = (f"{error} This may be the cause: {_rounding_advice(link)}",)
+        if link.shape and error.status == Status.BAD_START and is_singular_at(link, link.start, {}):
+            error.args = (
+                f"The formula of the {link.name} link fails at its starting shapes. Start beside them.",
+            )
         raise
     if rounded:
         check, rows = functools.partial(_rests_on_rounding, optimum.theta, rounded), optimum.likelihood

@@ -12,12 +12,15 @@ from jaxcat.runtime.logarithms import quick_log, quick_log1p
 from jaxcat.special import tails
 from jaxcat.special.elementary import log1mexp, log_ratio, normal_hazard, safe_log
 from jaxcat.special.gamma import gamma_ratio_rest, log_factorial_rest, stirling_error
+from jaxcat.special.ratios import exprel, log1prel
 from jaxcat.special.softmax import log_share
 from jaxcat.special.symmetric import log_esf
 
 __all__ = [
+    "exprel",
     "gamma_ratio_rest",
     "log1mexp",
+    "log1prel",
     "log_esf",
     "log_factorial_rest",
     "log_ratio",

@@ -4,7 +4,7 @@ import math
 
 import jax.numpy as jnp
 
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.runtime.logarithms import log1p_of_fraction, polynomial, quick_log, quick_log1p
 from jaxcat.special.elementary import HALF_LOG_2PI, normal_hazard
 
@@ -18,7 +18,7 @@ def lower_half(x: Array) -> Array:
     return jnp.where(x < 0, x, -x)
 
 
-def by_side(x: Array, small: Array, large: Array) -> Tails:
+def by_side(x: Array, small: ArrayLike, large: ArrayLike) -> Tails:
     """The tails at `x` of a symmetric distribution, from those at `lower_half(x)`."""
     return jnp.where(x < 0, small, large), jnp.where(x < 0, large, small)
 

@@ -147,12 +147,13 @@ def test_link_test_needs_a_nested_link():
     close(pickle.loads(pickle.dumps(fit)).link_test().statistic, expected["lr"]["logit"], 1e-6)
 
 
-@pytest.mark.parametrize("family", jc.links.FAMILIES.values())
-def test_equal_calls_give_equal_links(family):
-    for value in (None, 2):
-        link, again = family(value), pickle.loads(pickle.dumps(family(value)))
+@pytest.mark.parametrize("name", [name for name in jc.links.FAMILIES if name != "guess_lapse"])
+def test_equal_calls_give_equal_links(name):
+    family = jc.links.FAMILIES[name]
+    for given in ([], [2]):
+        link, again = family(*given), pickle.loads(pickle.dumps(family(*given)))
         assert link == again and hash(link) == hash(again) and link.frozen() is link
-    assert family(2) != family(3) != family()
+    assert family(2) != family(4) != family()
 
 
 def test_members_that_are_standard_links():
@@ -178,7 +179,7 @@ def unsafe(x):
     ("cdf", "words"),
     [
         (lambda x: jax.nn.sigmoid(x + 2 * jnp.sin(x)), "not monotone: it falls between eta = "),
-        (lambda x: 0.9 * jax.nn.sigmoid(x), "ends at 0.9, not at 1"),
+        (lambda x: 0.5 + 0 * x, "does not rise"),
         (jnp.tanh, "below 0 below eta = -0.01"),
         (unsafe, "derivative in eta is NaN"),
         (lambda x: jax.nn.sigmoid(jnp.maximum(x, 2 * x)), "does not match its values at eta = 0"),

@@ -15,7 +15,7 @@ import numpy as np
 from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.hooks import Binder, inflection_of
-from jaxcat.inference.law import Data, Signature
+from jaxcat.inference.law import Data
 from jaxcat.runtime.backend import Array, backend_of
 from jaxcat.runtime.row_functions import RowFunction, Static, static
 
@@ -157,5 +157,5 @@ def _softmax_of_cuts(log_odds: Callable[[int], Array], cuts: Array, shape: Array
 def binder(model: Declarations, categories: int, cuts: int) -> Binder:
     """What makes row functions of those hooks of `model` that take so many `cuts`."""
     fixed = (("categories", categories),) if model.picks else ()
-    signature = Signature(((None, range(cuts)),), tuple(model._link_shapes), tuple(model._shapes), fixed)
+    signature = model._signature(((None, range(cuts)),), fixed)
     return Binder(model, signature, {"y": np.zeros(1, int)})

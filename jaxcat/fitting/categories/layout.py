@@ -195,7 +195,7 @@ class CategoryLayout:
     def _null_cuts(self, totals: Array, shape: Array) -> Array:
         """The predictors at which the model gives the levels their `totals`."""
         model, law = self.model, self.law
-        link_shape = dict(zip(model._link_shapes, shape, strict=False))
+        link_shape = {} if model.link is None else model.link.layout.unravel(shape)
         if model.start is not None:
             return np.asarray(
                 model.start(totals, **({"link_shape": link_shape} if link_shape else {})), float

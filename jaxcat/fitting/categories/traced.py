@@ -13,7 +13,7 @@ from jaxcat.engine.rows import RowModel
 from jaxcat.fitting.categories.law import CategoryLaw
 from jaxcat.fitting.categories.layout import CategoryLayout
 from jaxcat.fitting.regression.declarations import Declarations
-from jaxcat.fitting.regression.traced import array_design, by_name, named_designs, split_data
+from jaxcat.fitting.regression.traced import array_design, by_name, named_designs, shape_positions, split_data
 from jaxcat.frames.support import SUPPORTS
 from jaxcat.inference.law import LogDensity
 from jaxcat.runtime.backend import Array, PyTree, backend_of
@@ -87,7 +87,7 @@ def traced_likelihood(model: Declarations, index: PyTree, size: int, data: PyTre
     elif offset is not None and offset.shape[1:] != (count - 1,):
         raise ValueError("A multinomial offset has a column for each category but the reference.")
     rows = whole_rows(model, law)
-    at = tuple(int(index[name]) for name in shapes)
+    at = shape_positions(model, index)
     return RegressionLikelihood(rows, tuple(terms), {"y": category_codes(y, count)}, size, at, offset)
 
 

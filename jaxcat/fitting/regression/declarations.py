@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxcat.engine.shapes import ShapeLayout, as_starts
 from jaxcat.errors import listed
 from jaxcat.frames.support import ANY, SUPPORTS, Support
+from jaxcat.inference.law import Signature
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
 
@@ -71,6 +73,12 @@ class Declarations:
                 "support must list the possible responses, or be one of "
                 f"{listed(map(repr, [*SUPPORTS, *CATEGORICAL]), 20)}, not {self.support!r}."
             )
+        unbounded = isinstance(self.support, str) and not self._is_categorical and self._range.upper > 1
+        if self.link is not None and self.link.is_inverted and unbounded:
+            raise ValueError(
+                f"The {self.link.name} link is a quantile function, so its means are probabilities, but "
+                f"those of the {self._label} can be larger. Give the link's inverse= instead."
+            )
         if self.picks and not (self._is_categorical and self.support == "ordered"):
             raise ValueError('Only a row of support="ordered" has cuts around it, which picks=True asks for.')
         named = [*self.hidden, *(name for shapes in self.nested.values() for name in shapes)]
@@ -104,4 +112,10 @@ class Declarations:
     @property
     def _shapes(self) -> dict[str, Any]:
         """The model's own shapes in the order of the parameters, with the hidden ones last."""
-        return {name: self.shape[name] for name in sorted(self.shape, key=self.hidden.__contains__)}
+        return as_starts(
+            {name: self.shape[name] for name in sorted(self.shape, key=self.hidden.__contains__)}
+        )
+
+    def _signature(self, predictors: Any, fixed: tuple[tuple[str, Any], ...] = ()) -> Signature:
+        """How the model's functions are called, given its `predictors` with their slots."""
+        return Signature(predictors, ShapeLayout.of(self._link_shapes), ShapeLayout.of(self._shapes), fixed)

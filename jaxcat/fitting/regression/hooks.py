@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcat.engine.outcomes import around
 from jaxcat.engine.rows import RowModel
+from jaxcat.engine.shapes import ShapeLayout
 from jaxcat.fitting.regression.declarations import Declarations, Hook
 from jaxcat.fitting.regression.linearity import Linearity, examine
 from jaxcat.inference.law import Data, LogDensity, ResponseLaw, Signature
@@ -137,7 +138,8 @@ class Binder:
 def inflection_of(model: Declarations) -> tuple[int, float] | None:
     """The link's shape, and its value, at which the information is singular for any data."""
     singular = {} if model.link is None else model.link.singular
-    return next(((list(model._link_shapes).index(name), at) for name, at in singular.items()), None)
+    names = ShapeLayout.of(model._link_shapes).names
+    return next(((names.index(name), at) for name, at in singular.items()), None)
 
 
 def _declared_linearity(model: Declarations, signature: Signature) -> Linearity:

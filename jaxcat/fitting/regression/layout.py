@@ -26,7 +26,7 @@ def signature_of(model: Declarations, designs: Designs) -> Signature:
     """The predictors in the order in which `designs` first name them."""
     names = dict.fromkeys(name for key in designs for name in members(key))
     slots = tuple((name, slot) for slot, name in enumerate(names))
-    return Signature(slots, tuple(model._link_shapes), tuple(model._shapes))
+    return model._signature(slots)
 
 
 def effective_design(model: Declarations, designs: Designs, key: Hashable) -> Design:

@@ -39,10 +39,8 @@ def levels_and_shapes(model: Declarations, signature: Signature, data: Data, wei
         if not np.isfinite(level):  # such as a log link for a response whose mean is negative
             level = np.nan_to_num(model.link.quantile(np.abs(data["y"]).mean()), posinf=0.0, neginf=0.0)
         found[names[0]] = float(level)
-    shapes = [*model._link_shapes.values(), *(found.get(name, start) for name, start in starts.items())]
-    return np.array(
-        [*(found.get(name, 0.0) for name in names), *(getattr(s, "value", s) for s in shapes)], float
-    )
+    shapes = signature.ravel(model._link_shapes, {name: found.get(name, x) for name, x in starts.items()})
+    return np.append([found.get(name, 0.0) for name in names], shapes)
 
 
 def barrier(likelihood: RegressionLikelihood, share: float) -> RegressionLikelihood:

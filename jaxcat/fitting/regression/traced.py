@@ -13,7 +13,7 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.hooks import response_law
 from jaxcat.frames.design import Design
-from jaxcat.inference.law import Data, Signature
+from jaxcat.inference.law import Data
 from jaxcat.runtime.backend import Array, PyTree
 
 
@@ -84,8 +84,18 @@ def named_designs(x: PyTree) -> dict[str, Array]:
     return dict(x) if isinstance(x, Mapping) else {"beta": x}
 
 
-def _starts(shapes: Mapping[str, PyTree]) -> dict[str, PyTree]:
-    return {name: getattr(start, "value", start) for name, start in shapes.items()}
+def shape_positions(model: Declarations, index: Mapping[str, Array]) -> tuple[int, ...]:
+    """Where the entries of the link's shapes and then of the model's are among the parameters."""
+    signature, found = model._signature(()), list[int]()
+    for keyword, dims, kind in (*signature.link_shapes.shapes, *signature.shapes.shapes):
+        own = np.asarray(index[keyword])
+        if own.shape != dims or (positions := kind.coordinates(own)).min(initial=0) < 0:
+            raise ValueError(
+                f"The parameter {keyword!r} must have the shape {dims} and the constraint of its starting "
+                "value. loglik.init(data) gives one."
+            )
+        found += positions.tolist()
+    return tuple(found)
 
 
 def traced_likelihood(model: Declarations, index: PyTree, size: int, data: PyTree) -> RegressionLikelihood:
@@ -109,12 +119,12 @@ def traced_likelihood(model: Declarations, index: PyTree, size: int, data: PyTre
     if offset is not None and offset.ndim == 1:
         offset = offset[:, None] * np.eye(slots, dtype=offset.dtype)[:1]
 
-    signature = Signature(tuple(predictors), tuple(model._link_shapes), tuple(model._shapes))
+    signature = model._signature(tuple(predictors))
     verified = model.exponential is None and model.mean is not None
-    near = np.array([*np.zeros(slots), *_starts(shapes).values()], float) if verified else None
+    near = np.r_[np.zeros(slots), signature.ravel(model._link_shapes, model._shapes)] if verified else None
     law = response_law(model, signature, rows, near)
     whole = replace(law.rows, loglik=law.log_density, canonical=law.rows.canonical and not shapes)
-    return RegressionLikelihood(whole, tuple(terms), rows, size, tuple(int(index[k]) for k in shapes), offset)
+    return RegressionLikelihood(whole, tuple(terms), rows, size, shape_positions(model, index), offset)
 
 
 def initial_values(model: Declarations, data: PyTree) -> PyTree:

@@ -7,11 +7,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxcat.engine.constraints import Constrained, positive
+from jaxcat.engine.constraints import positive
+from jaxcat.engine.shapes import Held, ShapeLayout, as_starts, described
 from jaxcat.links.link import Link
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.freeze import pin
+from jaxcat.runtime.traces import is_traced
 
 Hook = Callable[..., Array]
 
@@ -30,8 +32,8 @@ class Family:
     link : str, Link or callable, default "log"
         The link that `jc.glm` uses unless it is given another.
     shape : dict, optional
-        Further arguments with their starting values. They are estimated with the coefficients, and a
-        `dispersion=` formula is for the log of the first.
+        Further arguments with their starting values: numbers or arrays, under any constraint. They are
+        estimated with the coefficients, and a `dispersion=` formula is for the log of the first.
     name : str, default "custom"
         For the summary.
     takes : {"mean", "log_mean", "log_tails"}, default "mean"
@@ -81,6 +83,8 @@ class Family:
     pure: bool = False
 
     def __post_init__(self) -> None:
+        if any(isinstance(start, list | tuple) for start in self.shape.values()):
+            object.__setattr__(self, "shape", as_starts(self.shape))
         if self.takes not in ("mean", "log_mean", "log_tails"):
             raise ValueError(f'takes must be "mean", "log_mean" or "log_tails", not {self.takes!r}.')
         if self.takes == "log_tails" and self.support == "any":
@@ -113,22 +117,23 @@ class Family:
         >>> jc.families.negative_binomial().fixed(theta=1.0).shape
         {}
         """
-        traced = any(isinstance(value, jax.Array) for value in shape.values())
-        for name, value in shape.items():
-            if name not in self.shape:
-                raise ValueError(f"The {self.name} family has no shape {name!r}. It has {list(self.shape)}.")
-            bounds = self.shape[name] if isinstance(self.shape[name], Constrained) else Constrained(0.0)
-            if not traced and not bounds.lower < value < bounds.upper:
+        if unknown := [name for name in shape if name not in self.shape]:
+            raise ValueError(
+                f"The {self.name} family has no shape {unknown[0]!r}. It has {list(self.shape)}."
+            )
+        layout, traced = ShapeLayout.of(self.shape), any(map(is_traced, shape.values()))
+        for name, value in layout.entries({k: x for k, x in shape.items() if not is_traced(x)}).items():
+            lower, upper = layout.ranges[name]
+            if not lower < value < upper:
                 raise ValueError(
-                    f"{name} must lie strictly between {bounds.lower:g} and {bounds.upper:g}, but it is "
-                    f"{value}."
+                    f"{name} must lie strictly between {lower:g} and {upper:g}, but it is {value}."
                 )
-        held = tuple(sorted((name, value if traced else float(value)) for name, value in shape.items()))
+        held = layout.whole(shape)
         return self._with_functions(
-            lambda function: _Held(function, held),
+            lambda function: Held(function, held),
             *("loglik", "variance", "outcomes", "saturated", "simulate", "cdf", "sf"),
             shape={name: start for name, start in self.shape.items() if name not in shape},
-            name=self.name if traced else f"{self.name}({', '.join(f'{k}={v:g}' for k, v in held)})",
+            name=self.name if traced else f"{self.name}({described(held)})",
             nested={k: values for k, values in self.nested.items() if not values.keys() & shape.keys()},
             hidden=tuple(name for name in self.hidden if name not in shape),
             pure=self.pure and not traced,
@@ -155,23 +160,22 @@ class Family:
         """A copy for one fit, with the values that its JAX functions close over now."""
         if self.pure:
             return self
-        counted = ["trials"] * (self.takes == "log_tails")
+        counted, shape = self.takes == "log_tails", self.shape
+        keywords = {"trials": 1.0, **shape} if counted else shape
         return replace(
             self,
-            loglik=pin(self.loglik, 4 if counted else 2, self.shape),
-            variance=self.variance and _pinned_variance(self.variance, [*counted, *self.shape]),
-            saturated=pin(self.saturated, 1, [*counted, *self.shape])
-            if callable(self.saturated)
-            else self.saturated,
-            outcomes=self.outcomes and pin(self.outcomes, 1, [*counted, *self.shape]),
+            loglik=pin(self.loglik, 4 if counted else 2, shape),
+            variance=self.variance and _pinned_variance(self.variance, keywords),
+            saturated=pin(self.saturated, 1, keywords) if callable(self.saturated) else self.saturated,
+            outcomes=self.outcomes and pin(self.outcomes, 1, keywords),
             pure=True,
         )
 
 
-def _pinned_variance(variance: Hook, names: list[str]) -> Hook:
+def _pinned_variance(variance: Hook, keywords: Mapping[str, Any]) -> Hook:
     """A variance that is written in NumPy is called on the host."""
     try:
-        return pin(variance, 1, names)
+        return pin(variance, 1, keywords)
     except jax.errors.JAXTypeError:
         return _OnHost(variance)
 
@@ -185,17 +189,6 @@ class _OnHost:
             return np.asarray(self.function(np.asarray(mu), **jax.tree.map(np.asarray, shape)), mu.dtype)
 
         return jax.pure_callback(call, mu, mu, shape, vmap_method="broadcast_all")
-
-
-@dataclass(frozen=True)
-class _Held:
-    """A function with some keywords held. Unlike a `partial`, it compares by value."""
-
-    function: Hook
-    held: tuple[tuple[str, Any], ...]
-
-    def __call__(self, *args: Array, **shape: Array) -> Array:
-        return self.function(*args, **dict(self.held), **shape)
 
 
 @dataclass(frozen=True)

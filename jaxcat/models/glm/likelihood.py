@@ -11,22 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxcat.engine.shapes import ShapeLayout
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.links import LINKS
 from jaxcat.links.link import Link
 from jaxcat.models.glm.family import Family
 from jaxcat.runtime.backend import Array, ArrayLike, backend_of
-from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
 from jaxcat.runtime.row_functions import static
 
 Predictors = dict[str, Array]
 Shapes = Mapping[str, Array]
 _NONE: Shapes = MappingProxyType({})
 _RATIOS = {LINKS["logit"]: "odds", LINKS["log"]: "rate"}
-
-
-def _link_mean(link: Link, eta: Array, shape: Array, data: Any) -> Array:
-    return link.mean(eta[0], **dict(zip(link.shape, shape, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -82,8 +78,7 @@ class GLM:
         self, eta: Predictors, link_shape: Shapes = _NONE, **given: Array
     ) -> tuple[Array, dict[str, Array]]:
         """The means of arrays of rows, and the keywords of the family's NumPy functions."""
-        x, shape = self.linear(eta), np.array(list(link_shape.values()), float)
-        mean = run_rows(static(_link_mean, self.link), x[None], shape, {}, None, SMALL_CHUNK)[0]
+        mean = self.link.mean_on_host(self.linear(eta), link_shape)
         if "dispersion" in given and "dispersion" not in self.family.shape and not self._has_weighted_law:
             raise ValueError(
                 f"With var_weights the {self.family.name} family is no distribution. Give it "
@@ -110,11 +105,12 @@ class GLM:
 
 
 def _modelled_shape(family: Family) -> str:
-    name, start = next(iter(family.shape.items()), ("", None))
-    if (getattr(start, "lower", None), getattr(start, "upper", None)) != (0, np.inf):
+    name, start = next(iter(family.shape.items()), ("", 0.0))
+    if list(ShapeLayout.of({name: start}).ranges.items()) != [(name, (0, np.inf))]:
         raise ValueError(
-            f"dispersion= is a formula for the log of a family's first shape, which must be jc.positive. The "
-            f"{family.name} family has none. For overdispersed counts use negative_binomial or beta_binomial."
+            f"dispersion= is a formula for the log of a family's first shape, which must be one "
+            f"jc.positive number. The {family.name} family has none. For overdispersed counts use "
+            "negative_binomial or beta_binomial."
         )
     return name
 

@@ -18,7 +18,7 @@ _SPAN = np.sinh(np.linspace(-18, 18, 401)) / 4
 def _with_shapes(item: Any) -> tuple[Link, dict[str, float]]:
     """A link at its starting shapes, or a fit's link at its estimates."""
     if not isinstance(item, Fitted) or (link := item._problem.link) is None:
-        return (link := as_link(item)), link.start
+        return (link := as_link(item)), link.layout.entries(link.start)
     return link, {
         name: float(item._optimum.theta[j]) for name, j in item._parameters.shapes(Role.LINK_SHAPE).items()
     }

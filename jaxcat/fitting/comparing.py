@@ -1,6 +1,6 @@
 """The methods of a `Fit` that test hypotheses and compare models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from jaxcat.inference.hypotheses import independent_rows
 from jaxcat.inference.nesting import nest
 from jaxcat.inference.nulls import Null, null_model
 from jaxcat.inference.results import TestResult, chi_square_test
+from jaxcat.runtime.backend import Array
 from jaxcat.runtime.precision import float64
 
 if TYPE_CHECKING:
@@ -27,19 +28,30 @@ _TYPES = {1: tables.in_sequence, 2: tables.after_others, 3: tables.after_all}
 class Comparing(Updating):
     """Tests, analysis of deviance, the null model and power."""
 
+    def _nest(self, small: Fitted) -> Null:
+        """A smaller fit as a hypothesis, where neither fit has constraints."""
+        return nest(self, small)
+
+    def _null_of(self, matrix: Array, values: Array) -> Null:
+        return Null(self, matrix, values)
+
+    def _footing(self) -> tuple[Fitted, Hashable]:
+        """A fit that has this one's rows, and what else another must share for their AIC to compare."""
+        return self._bare(), None
+
     def _nested(self, small: Any) -> Null:
         """A smaller fit as a hypothesis. Where either fit has constraints, it must keep those of this one."""
         whole, constraints = self._unconstrained or self, getattr(small, "_constraints", None)
         if constraints is None and self._constraints is None:
-            return nest(self, small)
+            return self._nest(small)
         if constraints is None:
-            null = nest(whole, small)
+            null = whole._nest(small)
             constraints = null.matrix, null.values
         elif small._unconstrained._optimum is not whole._optimum:
-            between = nest(whole, small._unconstrained)
+            between = whole._nest(small._unconstrained)
             rows = np.vstack([between.matrix, small._constraints_in(whole)])
             constraints = rows, np.append(between.values, constraints.values)
-        null = Null(self, *submodels.beyond_constraints(self, *constraints))
+        null = self._null_of(*submodels.beyond_constraints(self, *constraints))
         if null.df != self._optimum.rank - small._optimum.rank or not np.isclose(
             null.maximum, small._optimum.value, 1e-9, 1e-6
         ):
@@ -52,7 +64,7 @@ class Comparing(Updating):
         """Text, a matrix or a smaller fit, in the one form that all tests take."""
         if isinstance(hypothesis, Fitted):
             return self._nested(hypothesis)
-        null = Null(self, *submodels.beyond_constraints(self, *self._restriction(hypothesis)))
+        null = self._null_of(*submodels.beyond_constraints(self, *self._restriction(hypothesis)))
         if not null.df:
             raise ValueError(
                 "The constraints of this fit make the hypothesis true. Test the fit before constrained()."

@@ -168,10 +168,19 @@ def _has_same_data(one: Fit, other: Fit) -> bool:
     try:
         one._check_data()
         other._check_data()
-        check_same_data(one._bare(), other._bare())
+        (first, kind), (second, other_kind) = one._footing(), other._footing()
+        check_same_data(first, second)
     except ValueError:  # they differ, or one has no rows to show that they do not
         return False
-    return True
+    if first._unit_of_row is None and second._unit_of_row is None:
+        return kind == other_kind
+    # The likelihoods of groups do not show their rows' responses, nor which rows belong together.
+    return all(np.array_equal(*pair) for pair in zip(_grouped(first), _grouped(second), strict=False))
+
+
+def _grouped(fit: Any) -> list[Any]:
+    columns = [] if fit._prepared is None else fit._prepared.response.columns
+    return [fit._unit_of_row, *(column.array() for column in columns)]
 
 
 def _comparable(fits: Mapping[Any, Fit]) -> list[Any]:
@@ -316,8 +325,8 @@ def compare(
         if apart := [name for name in rated if name not in comparable]:
             table.loc[criteria, apart] = np.nan
             notes.append(
-                f"AIC and BIC compare only fits of the same rows and responses, so they are left out for "
-                f"{listed(apart, 20)}."
+                f"AIC and BIC compare only likelihoods of the same rows and responses, so they are left out "
+                f"for {listed(apart, 20)}."
             )
     estimates = estimates[estimates["term"].isin(rows)].drop(columns="place").reset_index(drop=True)
     texts = {name: str(labels.get(name, name)) for name in rows}

@@ -35,6 +35,14 @@ def pulled(rows: RegressionLikelihood, slopes: Array) -> Array:
     return total
 
 
+def _logarithm(found: Evaluated) -> Evaluated:
+    """It is taken last, since a prediction may itself be an average, as over random effects."""
+    slopes, second = found.slopes / found.values[:, None], found.second_derivatives
+    if second.size:
+        second = second / found.values[:, None, None] - slopes[:, None] * slopes[:, :, None]
+    return found._replace(values=np.log(found.values), slopes=slopes, second_derivatives=second)
+
+
 class Mean(NamedTuple):
     """A marginal mean with its gradient, and the share of its rows that have an infinite predictor."""
 
@@ -57,6 +65,7 @@ class Averages:
         self.surface, self.optimum, self.of_predictors = surface, surface.fit._optimum, of_predictors
         self.data, self.weights = Scenarios(prepared), surface.fit._unit_counts
         self.irregular = self.optimum.limit is not None or self.optimum.aliased.any()
+        self.of_logs = False  # whether it is the predictions' logarithms that are averaged
         self.causes: set[str] = set()
         self._members: Array | None = None
         self._variables: dict[str, Variable] = {}
@@ -88,7 +97,7 @@ class Averages:
             self.causes.add("aliased")
         if np.isnan(found.values[:, found.runs_away & found.known]).any():
             self.causes.add("open limit")
-        return found
+        return _logarithm(found) if self.of_logs else found
 
     def average(self, work: Callable[[Any], Array]) -> Array:
         """The total of `work`, which gives the weighted sum over some rows, over that of the weights."""

@@ -1,12 +1,10 @@
 """The tables of marginal means, their contrasts, and marginal effects. Make them under `float64`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.errors import listed, warn
@@ -18,7 +16,6 @@ from jaxcat.inference.prediction import Surface, predict_rows, wald_interval, wa
 from jaxcat.inference.results import two_sided
 from jaxcat.inference.slopes import average_slopes
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.row_functions import RowFunction, static
 
 if TYPE_CHECKING:
     from jaxcat.inference.marginal_table import Joint
@@ -198,10 +195,6 @@ def marginal_contrasts(
     )
 
 
-def _logarithm(function: RowFunction, eta: Array, shape: Array, data: Any) -> Array:
-    return jax.tree.map(jnp.log, function(eta, shape, data))
-
-
 def marginal_effects(
     surface: Surface, request: Request, variables: str | Sequence[str] | None, slope: str
 ) -> Any:
@@ -211,9 +204,8 @@ def marginal_effects(
     """
     _check("slope", slope, _SLOPES)
     check_adjustment(request.adjust, False)
-    if slope.startswith("ey"):
-        surface = replace(surface, function=static(_logarithm, surface.function), bounds=(-np.inf, np.inf))
     averages = request.averages(surface)
+    averages.of_logs = slope.startswith("ey")
     data, named = averages.data, variables is not None
     names = (
         [variables] if isinstance(variables, str) else list(data.levels if variables is None else variables)

@@ -92,6 +92,18 @@ def test_update_of_other_kinds_of_fit():
             refused()
 
 
+def test_a_mixed_fit_is_updated_compared_and_constrained():
+    fit = jc.glm("count ~ x + g + (1 | site)", D, "poisson", quadrature=5)
+    smaller, plain = fit.update(". ~ . - g"), fit.update(". ~ . - (1|site)", quadrature=None)
+    assert (smaller.formula, smaller.quadrature) == ("count ~ x + (1 | site)", 5)
+    table = jc.compare(plain, fit, smaller, fit.update("zeros ~ ."))
+    close(table.statistics.loc["aic"], [plain.aic, fit.aic, smaller.aic, np.nan])
+    test = fit.lr_test(fit.constrained("g[T.b] = 0, g[T.c] = 0"))
+    close([test.statistic, test.df], [2 * (fit.llf - smaller.llf), 2], 1e-5)
+    found = fit.marginal_effects("x", slope="eydx", newdata=D[["x", "g"]])
+    close(found[["estimate", "se"]], [[fit.params["x"], fit.bse["x"]]], 1e-5)
+
+
 def test_add1_against_r():
     fit, expected = jc.glm("y ~ x + g", D), R["add1"]
     table = fit.add1(".^2 + z + log(t)")

@@ -133,7 +133,8 @@ class MixedFit(Predicting):
     @property
     def thresholds(self) -> "pd.Series":
         """Those of an ordinal model."""
-        return self.params[self._typical.thresholds.index]
+        typical = self._typical.thresholds
+        return self.params[typical.index] if self._typical._layout.structure is None else typical
 
     @property
     def theta(self) -> float:
@@ -174,10 +175,15 @@ class MixedFit(Predicting):
             "A mixed model has no saturated model, and so no deviance. Use llf, aic or lr_test."
         )
 
-    def _null(self, hypothesis: Any) -> Null:
-        if isinstance(hypothesis, Fitted):
-            return nesting.nested(self, hypothesis)
-        return nesting.null_of(self, *self._restriction(hypothesis))
+    def _nest(self, small: Fitted) -> Null:
+        return nesting.nested(self, small)
+
+    def _null_of(self, matrix: Array, values: Array) -> Null:
+        return nesting.null_of(self, matrix, values)
+
+    def _footing(self) -> tuple[Fitted, Any]:
+        """A restricted likelihood compares only with another of the same fixed terms."""
+        return self._typical, frozenset(self.terms) if self._marginal.restricted else None
 
     def latent_test(self, against: Any = "probit") -> TestResult:
         """The likelihood-ratio test of the latent law against a simpler one that it contains.

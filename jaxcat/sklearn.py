@@ -149,7 +149,21 @@ class GLMRegressor(RegressorMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to a matrix or a frame `X`, dense or sparse. The weights are frequencies, whole or not."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+        y : array
+            The response.
+        sample_weight : array, optional
+            The frequency of each row, whole or not.
+
+        Returns
+        -------
+        self
+        """
         X, y = validate_data(self, X, y, y_numeric=True, **_AS_FLOATS)
         y, family = y.astype(float), self.family
         if family in ("poisson", "binomial") and (y % 1).any():  # the estimates need no whole numbers
@@ -161,7 +175,17 @@ class GLMRegressor(RegressorMixin, _Estimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The mean for each row of `X`."""
+        """The mean for each row of `X`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+
+        Returns
+        -------
+        ndarray
+        """
         return self._predicted(X)
 
 
@@ -188,19 +212,49 @@ class _Classifier(ClassifierMixin, _Estimator):
         return levels[codes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probabilities for each row of `X`, with a column for each of `classes_`."""
+        """The probabilities for each row of `X`, with a column for each of `classes_`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+
+        Returns
+        -------
+        ndarray
+        """
         found = self._predicted(X)
         chances = np.zeros((len(found), len(self.classes_)))
         chances[:, self._columns] = found if found.ndim == 2 else np.column_stack([1 - found, found])
         return chances
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
+        """The logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+
+        Returns
+        -------
+        ndarray
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class for each row of `X`."""
+        """The likeliest class for each row of `X`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+
+        Returns
+        -------
+        ndarray
+        """
         chances = self.predict_proba(X)
         if (unknown := np.isnan(chances).any(axis=1)).any():
             raise ValueError(f"The fit leaves the class of {unknown.sum():,} rows open. Fit with a penalty.")
@@ -256,7 +310,21 @@ class GLMClassifier(_Classifier):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to a matrix or a frame `X`, dense or sparse. The weights are frequencies, whole or not."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+        y : array
+            The response.
+        sample_weight : array, optional
+            The frequency of each row, whole or not.
+
+        Returns
+        -------
+        self
+        """
         X, codes, weights = self._read(X, y, sample_weight)
         count, options = len(self._columns), self._options(weights)
         if count > 2 and not self._is_logit:
@@ -342,7 +410,21 @@ class OrdinalClassifier(_Classifier):
         return self._columns[np.argsort([levels.index(name) for name in classes])]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to a matrix or a frame `X`, dense or sparse. The weights are frequencies, whole or not."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The features, with a row for each sample.
+        y : array
+            The response.
+        sample_weight : array, optional
+            The frequency of each row, whole or not.
+
+        Returns
+        -------
+        self
+        """
         X, codes, weights = self._read(X, y, sample_weight)
         self._columns = self._in_order(getattr(y, "dtype", None))
         self.levels_, cuts = self.classes_[self._columns], len(self._columns) - 1

@@ -2,14 +2,13 @@
 
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import jax
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
-
-import jaxcat as jc
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,7 +53,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page_and_the_reference_every_name():
-    readme, reference = PAGES[0].read_text(), (ROOT / "docs/api.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
-    assert [name for name in jc.__all__ if not re.search(rf"jc\.{name}\b", reference)] == []
+def test_the_navigation_of_the_site_has_every_page_once(monkeypatch):
+    """It is made from the README's list of pages."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    front = runpy.run_path(str(ROOT / "docs/conf.py"))["front_page"]()
+    trees = re.findall(r"^```{toctree}\n.*?\n\n(.*?)^```", front, re.MULTILINE | re.DOTALL)
+    assert sorted(["index", *"".join(trees).split()]) == sorted(page.stem for page in PAGES[1:])

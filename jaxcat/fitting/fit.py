@@ -81,7 +81,7 @@ class Fit(Comparing, Estimating, Covariances, Storable):
 
     @property
     def params(self) -> "pd.Series":
-        """The estimates, as a Series by name. One is infinite if it has no maximum, and NaN if it is aliased."""
+        """The estimates, as a Series by name. One with no maximum is infinite, and an aliased one NaN."""
         return self._series(self._reported[0])
 
     @property

@@ -21,6 +21,7 @@ _TAKE_A_PASS = ("deviance", "pearson_chi2", "_saturated_kernel", "_constants")
 
 
 def _refuse(*args: Any, **named: Any) -> NoReturn:
+    """A streamed fit has no results for single rows, so this raises an error that says what to do."""
     raise NeedsRowsError(NEEDS_MEMORY)
 
 

@@ -238,6 +238,30 @@ def score(
     """The gradient of the total log-likelihood, shaped like `params`.
 
     With `per_observation` each leaf has one more axis in front, for the rows, and is unweighted.
+
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)` in JAX, which returns one log-likelihood for each row of `data`.
+    params : pytree
+        Where to evaluate it.
+    data : pytree, optional
+        Arrays with their rows on the first axis.
+    weights : array, optional
+        A number for each row that multiplies its log-likelihood.
+    per_observation : bool, default False
+        Whether to give each row's own gradient.
+
+    Returns
+    -------
+    pytree
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> normal, y = lambda mean, y: -((y - mean) ** 2) / 2, jnp.array([1.0, 2.0, 3.0, 6.0])
+    >>> float(jc.score(normal, 2.0, y))  # the sum of y - 2
+    4.0
     """
     params = without_constraints(params)
     return (
@@ -255,7 +279,34 @@ def information(
     weights: Array | None = None,
     **hooks: Any,
 ) -> Array:
-    """The "observed" or "expected" information matrix, flat in `ravel_pytree` order. `hooks` are `mle`'s."""
+    """The information matrix, flat in `ravel_pytree` order.
+
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)` in JAX, which returns one log-likelihood for each row of `data`.
+    params : pytree
+        Where to evaluate it.
+    data : pytree, optional
+        Arrays with their rows on the first axis.
+    kind : {"observed", "expected"}, default "observed"
+        The kind of information.
+    weights : array, optional
+        A number for each row that multiplies its log-likelihood.
+    **hooks
+        `jc.mle`'s `mean`, `support` or `simulate`, one of which the expected information needs.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> normal, y = lambda mean, y: -((y - mean) ** 2) / 2, jnp.array([1.0, 2.0, 3.0, 6.0])
+    >>> jc.information(normal, 2.0, y).tolist()  # the number of rows
+    [[4.0]]
+    """
     check_information(kind)
     objective, theta, _, _ = traced_objective(loglik, without_constraints(params), data, weights, **hooks)
     return _sweep(objective, theta, 2, kind == "expected").information
@@ -281,6 +332,26 @@ def wald_statistic(solution: Solution, matrix: Array, values: ArrayLike = 0.0) -
 
     It is chi-square with one degree of freedom for each row of `matrix`. The rows must be independent.
     It is NaN if they involve a parameter that is on its bound.
+
+    Parameters
+    ----------
+    solution : Solution
+        The result of `jc.mle`.
+    matrix : array
+        A row for each restriction, and a column for each parameter.
+    values : array, default 0
+        What the hypothesis says of each row.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> normal, y = lambda mean, y: -((y - mean) ** 2) / 2, jnp.array([1.0, 2.0, 3.0, 6.0])
+    >>> round(float(jc.wald_statistic(jc.mle(normal, 0.0, y), jnp.eye(1), 2.0)), 4)  # 4 (3 - 2)^2
+    4.0
     """
     theta, matrix = flatten(solution.estimate, jnp)[0], jnp.atleast_2d(jnp.asarray(matrix, float))
     if jnp.ndim(solution.status) or matrix.shape[1:] != theta.shape:
@@ -300,7 +371,27 @@ def wald_statistic(solution: Solution, matrix: Array, values: ArrayLike = 0.0) -
 
 @callers_precision()
 def lr_statistic(larger: Solution, smaller: Solution) -> Array:
-    """Twice the gain in log-likelihood from the `smaller` model to the `larger`, on the same rows."""
+    """Twice the gain in log-likelihood from the `smaller` model to the `larger`, on the same rows.
+
+    Parameters
+    ----------
+    larger : Solution
+        The result of `jc.mle` for the larger model.
+    smaller : Solution
+        That for a model which is nested in it.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> normal, y = lambda mean, y: -((y - mean) ** 2) / 2, jnp.array([1.0, 2.0, 3.0, 6.0])
+    >>> solution = jc.mle(normal, 0.0, y)
+    >>> float(jc.lr_statistic(solution, solution))  # a model gains nothing on itself
+    0.0
+    """
     gain = larger.loglik - smaller.loglik
     return jnp.where(larger.converged & smaller.converged, 2 * gain, jnp.nan)
 
@@ -318,6 +409,32 @@ def score_statistic(
     """Rao's statistic for the larger model's `loglik`, at the `params` that a smaller model's fit gives it.
 
     It is NaN if the information of that `kind` is not positive definite there, as an observed one may be.
+
+    Parameters
+    ----------
+    loglik : callable
+        `loglik(params, data)` in JAX, which returns one log-likelihood for each row of `data`.
+    params : pytree
+        Where to evaluate it.
+    data : pytree, optional
+        Arrays with their rows on the first axis.
+    kind : {"observed", "expected"}, default "observed"
+        The kind of information.
+    weights : array, optional
+        A number for each row that multiplies its log-likelihood.
+    **hooks
+        `jc.mle`'s `mean`, `support` or `simulate`, one of which the expected information needs.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> normal, y = lambda mean, y: -((y - mean) ** 2) / 2, jnp.array([1.0, 2.0, 3.0, 6.0])
+    >>> float(jc.score_statistic(normal, 2.0, y))  # 4 (3 - 2)^2
+    4.0
     """
     check_information(kind)
     objective, theta, _, _ = traced_objective(loglik, params, data, weights, **hooks)

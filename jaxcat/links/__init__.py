@@ -17,6 +17,30 @@ from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.row_functions import static
 from jaxcat.special import tails
 
+__all__ = [
+    "aranda_ordaz",
+    "cauchit",
+    "cloglog",
+    "gev",
+    "guess_lapse",
+    "identity",
+    "inverse",
+    "inverse_squared",
+    "log",
+    "log_gamma",
+    "logit",
+    "loglog",
+    "monotone_spline",
+    "power_logit",
+    "pregibon",
+    "probit",
+    "scobit",
+    "skew_normal",
+    "sqrt",
+    "student_t",
+    "stukel",
+]
+
 
 def _identity(eta: Array) -> Array:
     return eta

@@ -22,7 +22,17 @@ _STEP = 1e-6
 
 @dataclass(frozen=True)
 class LinkCheck:
-    """`problems` make a link unfit for probabilities. `notes` are limits that most fits never meet."""
+    """The result of `Link.check`.
+
+    Attributes
+    ----------
+    name : str
+        The link's name.
+    problems : tuple of str
+        What makes the link unfit for probabilities.
+    notes : tuple of str
+        Limits that most fits never meet.
+    """
 
     name: str
     problems: tuple[str, ...]
@@ -30,6 +40,7 @@ class LinkCheck:
 
     @property
     def ok(self) -> bool:
+        """Whether the link has no `problems`."""
         return not self.problems
 
     def __bool__(self) -> bool:

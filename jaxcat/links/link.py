@@ -180,7 +180,7 @@ class Link(Definition):
         return run_rows(row, x.reshape(1, -1), values, {}, None, SMALL_CHUNK)[0].reshape(x.shape).copy()
 
     def mean_on_host(self, eta: Array, shape: Shapes) -> Array:
-        """`mean` of a pure link for a NumPy array. A density's needs no compilation."""
+        """`mean` of a pure link at `shape`, for a NumPy array `eta`. A density's needs no compilation."""
         if self.is_density:
             return np.exp(self._tabulated(shape).host_tails(eta)[0])
         return self.on_host(_mean, eta, shape)
@@ -407,7 +407,19 @@ class Link(Definition):
 
     @float64()
     def curves(self, eta: Any, **shape: Any) -> tuple[Array, Array]:
-        """The mean and its slope as NumPy arrays, for any link. Shapes default to their starts."""
+        """The mean and its slope as NumPy arrays, for any link. Shapes default to their starts.
+
+        Parameters
+        ----------
+        eta : array
+            Values of the linear predictor.
+        **shape
+            The shapes, by name.
+
+        Returns
+        -------
+        mean, slope : ndarray
+        """
         link, x, shape = self.frozen(), np.array(eta, float), self.shapes_at(shape)
         return link.mean_on_host(x, shape), link.on_host(_slope, x, shape)
 

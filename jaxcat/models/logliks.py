@@ -71,6 +71,22 @@ def glm(family: str | Family = "binomial", link: Any = None, **held: Any) -> Reg
     link's, the negative binomial's "theta", or the "dispersion". A shape that is given here as a keyword
     is held at that value, which may be traced.
 
+    Parameters
+    ----------
+    family : str or Family, default "binomial"
+        One of `jc.families`, such as "poisson", "negative_binomial" or "gamma", or your own.
+    link : str, Link or callable, optional
+        One of `jc.links`, or an inverse link in JAX. The default is R's for the family.
+    **held
+        Shapes to hold, with their values, which may be traced.
+
+    Returns
+    -------
+    Regression
+        It is a `loglik(params, data)`, and its `init(data)` gives starting values.
+
+    Examples
+    --------
     >>> loglik = glm("poisson")
     >>> round(float(loglik(jnp.zeros(1), (jnp.ones((1, 1)), jnp.array([2])))[0]), 4)  # -1 - log 2
     -1.6931
@@ -106,6 +122,20 @@ def multinomial(categories: int, reference: int = 0) -> Regression:
 
     `params` is a matrix with a row for each column of `X`, and a column for each category but `reference`.
 
+    Parameters
+    ----------
+    categories : int
+        The number of categories.
+    reference : int, default 0
+        The code of the category that has no coefficients.
+
+    Returns
+    -------
+    Regression
+        It is a `loglik(params, data)`, and its `init(data)` gives starting values.
+
+    Examples
+    --------
     >>> round(float(multinomial(4)(jnp.zeros((1, 3)), (jnp.ones((1, 1)), jnp.array([2])))[0]), 4)  # log 1/4
     -1.3863
     """
@@ -122,6 +152,24 @@ def ordinal(categories: int, link: Any = "logit", model: str = "cumulative", **h
     constant column. It may be a dict of designs: "beta", "nominal" for slopes that differ by cut (a matrix
     with a column a cut), and "scale" for the log of the latent scale. `params` then has the same keys.
 
+    Parameters
+    ----------
+    categories : int
+        The number of categories.
+    link : str, Link or callable, default "logit"
+        The latent distribution.
+    model : {"cumulative", "sequential", "adjacent"}, default "cumulative"
+        As for `jc.ordinal`.
+    **held
+        Shapes to hold, with their values, which may be traced.
+
+    Returns
+    -------
+    Regression
+        It is a `loglik(params, data)`, and its `init(data)` gives starting values.
+
+    Examples
+    --------
     >>> params = {"thresholds": jnp.array([0.0, 1.0]), "beta": jnp.zeros(1)}
     >>> round(float(ordinal(3)(params, (jnp.ones((1, 1)), jnp.array([0])))[0]), 4)  # log 1/2
     -0.6931
@@ -140,6 +188,20 @@ def rasch(method: str = "cml", link: Any = "logit") -> RaschLoglik:
     difficulties of all items but the last, which makes them sum to zero. For "jml" it is a dict with those
     under "difficulty", and for "mml" a dict of every "difficulty" and the abilities' "sigma".
 
+    Parameters
+    ----------
+    method : {"cml", "mml", "jml"}, default "cml"
+        The likelihood.
+    link : str, Link or callable, default "logit"
+        The curve of an item.
+
+    Returns
+    -------
+    callable
+        A `loglik(params, data)`, whose `init(data)` gives starting values.
+
+    Examples
+    --------
     >>> round(float(rasch()(jnp.zeros(2), jnp.array([[1, 0, 0]]))[0]), 4)  # one of three ways
     -1.0986
     """

@@ -57,6 +57,7 @@ class Summary(Exporting):
         return Sheet(rows, title=self.title, notes=self.notes, footer=len(facts))
 
     def __str__(self) -> str:
+        """The summary as plain text."""
         import pandas as pd
 
         cells = [*self._fact_cells(4), ["", ""]]
@@ -68,6 +69,7 @@ class Summary(Exporting):
     __repr__ = as_text = __str__
 
     def _repr_html_(self) -> str:
+        """The summary as HTML."""
         return self._sheet(None, {}).html()
 
     as_html = _repr_html_

@@ -25,14 +25,36 @@ T = TypeVar("T")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Solution:
-    """The result of `mle`, a pytree.
+    """The result of `jc.mle`, which is a pytree.
 
-    `estimate` and `last_iterate` are shaped like `init`. `loglik` leaves the penalty out. `cov` is the
-    inverse of the (penalised) information: flat, in `ravel_pytree` order, on the natural scale. `status`
-    is a `Status`. Unless `converged`, `estimate`, `loglik` and `cov` are NaN and have zero derivatives.
-    A maximum on a declared bound has `converged`, with the status `ON_BOUND`. A parameter there has its bound
-    as its `estimate`, and NaN in `cov`.
-    A solution serves as the `init` of `mle` or `fit`, and brings the constraints of its own along.
+    Unless it has `converged`, its `estimate`, `loglik` and `cov` are NaN and have zero derivatives. It serves
+    as the `init` of `jc.mle` or `jc.fit`, and brings its constraints along.
+
+    Attributes
+    ----------
+    estimate : pytree
+        The maximum, shaped like `init`.
+    loglik : array
+        The log-likelihood there, without the penalty.
+    cov : array
+        The inverse of the (penalised) information: flat, in `ravel_pytree` order, on the natural scale.
+    converged, status : array
+        Whether there is a maximum, and the `Status`. One on a declared bound has `converged`, with the status
+        `ON_BOUND`; a parameter there has its bound as its `estimate`, and NaN in `cov`.
+    last_iterate : pytree
+        Where the search ended, shaped like `init`.
+    iterations : array
+        The number of steps.
+    constraints : tuple
+        Those of the leaves of `init`.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, jaxcat as jc
+    >>> normal, y = lambda mean, y: -((y - mean) ** 2) / 2, jnp.array([1.0, 2.0, 3.0, 6.0])
+    >>> solution = jc.mle(normal, 0.0, y)
+    >>> round(float(solution.estimate), 4), bool(solution.converged)
+    (3.0, True)
     """
 
     estimate: PyTree

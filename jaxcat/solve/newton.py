@@ -23,7 +23,8 @@ from jaxcat.runtime.packing import packed_loop
 class Status(enum.IntEnum):
     """How a solve ended. `Solution.status` holds the integer.
 
-    It is `CONVERGED`, `MAX_ITERATIONS`, `BAD_START`, `STALLED`, `DRIFTING`, `SINGULAR` or `IMPRECISE`.
+    A maximum is `CONVERGED` or `ON_BOUND`. The failures are `MAX_ITERATIONS`, `BAD_START`, `STALLED`,
+    `DRIFTING`, `SINGULAR` and `IMPRECISE`.
 
     Examples
     --------

@@ -28,6 +28,12 @@ def caterpillar(fit: Any, factor: str | None = None, *, alpha: float = 0.05, ax:
     -------
     Axes
         Or an array of them, with a panel for each effect. Up to 50 groups are labelled.
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> fit = jc.ordinal("rating ~ temperature + contact + (1 | judge)", jc.datasets.wine())
+    >>> ax = jc.plot.caterpillar(fit)
     """
     canvas.require(fit, "random_effects", "a fit with random effects")
     table = fit.random_effects(factor, True, alpha=alpha)

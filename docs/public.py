@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import jaxcat
+from jaxcat.inference.marginal_table import MarginalTable
 
 _FILES = [f"jaxcat.{module.name}" for module in pkgutil.iter_modules(jaxcat.__path__) if not module.ispkg]
 ROOTS = ("jaxcat", *(name for name in _FILES if hasattr(importlib.import_module(name), "__all__")))
@@ -85,6 +86,7 @@ def results(names: dict[str, Any]) -> dict[str, type]:
     """The classes that users get from calls, and have no need to name."""
     found: dict[str, type] = {}
     named, pending = {id(value) for value in names.values()}, [*names.values(), *_fits(jaxcat.Fit)]
+    pending.append(MarginalTable)  # no annotation can name it, since jaxcat imports pandas only when needed
     while pending:
         if is_own(value := pending.pop()) and id(value) not in named:
             if (path := f"{value.__module__}.{value.__name__}") in found or not _is_result(value):

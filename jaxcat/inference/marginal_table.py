@@ -89,7 +89,10 @@ class Joint:
 
 
 class MarginalTable(ResultTable):
-    """A pandas frame of estimates that knows their covariance, also after rows are selected or sorted."""
+    """A pandas frame of estimates that knows their covariance, also after rows are selected or sorted.
+
+    `marginal_means`, `marginal_effects` and `marginal_contrasts` return one.
+    """
 
     _metadata: ClassVar[list[str]] = ["_joint"]
     _joint: Joint | None = None

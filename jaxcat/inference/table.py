@@ -23,7 +23,25 @@ class ResultTable(Exporting, pd.DataFrame):
         return type(self)
 
     def round(self, *args: Any, **named: Any) -> pd.DataFrame:
-        """A plain frame of the rounded numbers, which prints them as they are."""
+        """A plain frame of the rounded numbers, which prints them as they are.
+
+        Parameters
+        ----------
+        *args, **named
+            Those of `pandas.DataFrame.round`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The rounded table.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> fit.drop1().round(2).shape
+        (3, 8)
+        """
         return pd.DataFrame(self).round(*args, **named)
 
     def __repr__(self) -> str:
@@ -37,7 +55,25 @@ class ResultTable(Exporting, pd.DataFrame):
         return markup and without_mathjax(markup)
 
     def to_string(self, *args: Any, **options: Any) -> str | None:
-        """The whole table as it prints. The arguments are those of `pandas.DataFrame.to_string`."""
+        """The whole table as it prints.
+
+        Parameters
+        ----------
+        *args, **options
+            Those of `pandas.DataFrame.to_string`.
+
+        Returns
+        -------
+        str or None
+            The text, unless it was written to a file.
+
+        Examples
+        --------
+        >>> import jaxcat as jc
+        >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
+        >>> "<0.0001" in fit.drop1().to_string()
+        True
+        """
         shown = pd.DataFrame(self) if _OWN_FORMATS & options.keys() else as_text(self)
         return shown.to_string(*args, **options)
 

@@ -187,7 +187,8 @@ class PenaltyPath(EagerResult):
         fit = dataclasses.replace(given, _problem=problem, _optimum=optimum, _sandwich=None)
         fit = fit._design_based() if given._sampled else fit
         assert given._made_by is not None
-        fit._made_by = given._made_by._replace(arguments=given._made_by.arguments | {"penalty": penalty})
+        arguments = {name: x for name, x in given._made_by.arguments.items() if name != "optimizer"}
+        fit._made_by = given._made_by._replace(arguments=arguments | {"penalty": penalty})
         fit._announce()
         return fit
 

@@ -75,7 +75,7 @@ def path(kind, x, rng, signals, min_ratio, glum_penalties):
 def rows():
     rng = np.random.default_rng(0)
     yield path("dense", dense_design(rng), rng, 25, 1e-4, 100)
-    yield path("sparse", sparse_design(rng), rng, 1000, 1e-2, 20)
+    yield path("sparse", sparse_design(rng), rng, 1000, 1e-2, 10)
 
 
 if __name__ == "__main__":

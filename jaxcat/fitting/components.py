@@ -79,6 +79,7 @@ class ComponentFit(Storable):
 
 def _slopes(fit: Fit, exclude: Any) -> Array:
     """The positions of the parameters to rotate."""
+    fit._need_no_selection("A decomposition of the information")
     exempt = no_slopes(fit._parameters) if exclude is None else named(exclude, fit.names)
     slopes = np.flatnonzero(~exempt & ~fit._optimum.aliased[: len(exempt)])
     if len(

@@ -273,8 +273,8 @@ def cross_validate(
         likelihood.take(slice(1))  # raises, with the reason
     if fit._made_by is None or fit._made_by.entry in _NOT_BY_ROW:
         raise ValueError(
-            "cross_validate needs the likelihood of independent observations, as in a regression or jc.fit, "
-            f"and this fit is: {fit._title}. Compare such models by their AIC or by tests."
+            "cross_validate needs a likelihood of independent observations, straight from a call such as "
+            f"jc.glm or jc.fit, and this fit is: {fit._title}. Compare such fits by their AIC or by tests."
         )
     if penalty is not None and strengths is None:
         raise ValueError("strengths=None scores the fit as it is, which leaves no use for penalty=.")

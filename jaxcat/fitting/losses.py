@@ -9,6 +9,7 @@ import numpy as np
 from jaxcat.engine.parameters import Role
 from jaxcat.fitting.categories.fit import CategoricalFit
 from jaxcat.fitting.fit import Fit
+from jaxcat.fitting.mixed.fit import MixedFit
 from jaxcat.fitting.predicting import Predicting
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.runtime.backend import Array
@@ -30,6 +31,14 @@ def _error(y: Array, predicted: Array) -> Array:
     )
 
 
+def _constants(fit: Fit) -> Array:
+    """What the engine leaves out of each unit's log-likelihood. A mixed model's units are its groups."""
+    if not isinstance(fit, MixedFit) or not isinstance(rows := fit._typical, RegressionFit):
+        return fit._row_constants()
+    constants = rows._weights * rows._row_constants() * (not rows._law.dispersion)
+    return np.bincount(np.asarray(fit._unit_of_row), constants) / fit._weights
+
+
 class Loss:
     """A `loss` as `jc.cross_validate` takes it. One trial of a binomial row counts as an observation."""
 
@@ -49,11 +58,13 @@ class Loss:
         if loss == "deviance" and not isinstance(fit, CategoricalFit):
             if law is None or fit._parameters.positions(Role.SHAPE):
                 raise ValueError(
-                    "The deviance needs a saturated model that is the same in every fold, which a plain "
-                    'loglik and a family with an estimated shape lack. Use loss="log".'
+                    "The deviance needs a saturated model that is the same in every fold. A plain loglik, a "
+                    'mixed model and a family with an estimated shape have none. Use loss="log".'
                 )
-        elif self._function is not None and not isinstance(fit, Predicting):
-            raise ValueError(f'The {self.name} loss needs the predictions of a regression. Use loss="log".')
+        elif self._function is not None and not (isinstance(fit, Predicting) and self.likelihood.regression):
+            raise ValueError(
+                f'The {self.name} loss needs a regression without random effects. Use loss="log".'
+            )
         elif loss == "error" and law is not None and not (law.support.trials or law.values == (0, 1)):
             raise ValueError(
                 'loss="error" counts wrong classes, so it is for binomial and categorical models.'
@@ -63,7 +74,7 @@ class Loss:
     def _best(self) -> Array:
         """For each row, the engine's log-likelihood at which its loss is zero."""
         if self.name == "log":
-            return -self.fit._row_constants()
+            return -_constants(self.fit)
         is_regression = isinstance(self.fit, RegressionFit)
         return self.fit._diagnostics.saturated if is_regression else np.zeros(self.likelihood.n_rows)  # type: ignore[attr-defined]
 

@@ -234,6 +234,16 @@ def test_folds_are_seeded_and_keep_groups_together():
     close(jc.cross_validate(sizes, 3, loss="squared").loss, 1 - (1 + 4 + 1) / 16)
 
 
+def test_a_mixed_model_is_scored_on_new_groups():
+    """The groups are alike, so their variance is zero and every fold gives the mean 2."""
+    data = {"y": [0, 1, 5] * 4, "g": np.repeat(np.arange(4), 3)}
+    with pytest.warns(jc.BoundaryWarning):
+        fit = jc.glm("y ~ 1 + (1 | g)", data, "poisson")
+    close(jc.cross_validate(fit, 2).loss, -stats.poisson.logpmf([0, 1, 5], 2).sum())
+    with pytest.raises(ValueError, match="random or absorbed"):
+        jc.penalty_path(fit)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

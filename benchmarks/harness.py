@@ -124,7 +124,7 @@ def machine():
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     device = "" if jax.default_backend() == "cpu" else f"{jax.devices()[0].device_kind} and "
     packages = {"jax": "jax", "numpy": "numpy", "sklearn": "scikit-learn"}
-    packages |= {name: name for name in ("statsmodels", "glum", "glmax", "rustystats")}
+    packages |= {name: name for name in ("statsmodels", "glum", "glmax", "pyfixest", "rustystats")}
     versions = ", ".join(
         f"{name} {version(name)}" for module, name in packages.items() if module in sys.modules
     )

@@ -46,7 +46,7 @@ def score_mix(loading: Loading) -> Mix:
 
 
 @functools.lru_cache(maxsize=1024)
-def _information_mix(a: Loading, b: Loading, size: int, diagonal: bool) -> Mix:
+def information_mix(a: Loading, b: Loading, size: int, diagonal: bool) -> Mix:
     def packed(s: int, t: int) -> int:
         s, t = min(s, t), max(s, t)
         return s if diagonal else s * size - s * (s + 1) // 2 + t
@@ -65,7 +65,7 @@ class Assembly:
         self._widest = max((term.index.size for term in terms), default=0)
         self.singles = [score_mix(term.loading) for term in terms]
         self.pairs = [
-            (i, j, _information_mix(terms[i].loading, terms[j].loading, slots, diagonal))
+            (i, j, information_mix(terms[i].loading, terms[j].loading, slots, diagonal))
             for i in range(len(terms))
             for j in range(i, len(terms))
         ]

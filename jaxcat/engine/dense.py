@@ -1,5 +1,8 @@
 """A regression's design written out, for the few jobs that need each row of it."""
 
+from typing import Protocol
+
+import jax
 import numpy as np
 
 from jaxcat.engine.likelihood import Basis
@@ -7,11 +10,21 @@ from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.runtime.backend import Array
 
 
-def moves(likelihood: RegressionLikelihood, basis: Basis | None, directions: Array) -> Array:
+class ImplicitDirections(Protocol):
+    """Directions of the parameters that are too many to be held as a matrix."""
+
+    def moves(self, rows: RegressionLikelihood) -> Array: ...
+
+
+def moves(
+    likelihood: RegressionLikelihood, basis: Basis | None, directions: Array | ImplicitDirections
+) -> Array:
     """How far each column of `directions`, in working coordinates, moves each row's slots and shapes.
 
     The result is slots (then shapes) by directions by rows, and leaves the offset out.
     """
+    if not isinstance(directions, np.ndarray | jax.Array):
+        return directions.moves(likelihood)
     if basis is not None:
         used, size = likelihood.positions(basis)
         padded = np.zeros((size, directions.shape[1]))

@@ -17,6 +17,7 @@ from jaxcat.engine import conditioning
 from jaxcat.engine.assembly import Assembly, score_mix
 from jaxcat.engine.design import ONES, Block, Term, own_slots, predict
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
+from jaxcat.engine.many_classes import MANY_SLOTS, softmax_sweep
 from jaxcat.engine.merging import merge_rows
 from jaxcat.engine.point import Sweep
 from jaxcat.engine.rows import Derivatives, RowModel
@@ -29,6 +30,7 @@ from jaxcat.runtime.row_functions import RowFunction, over_rows
 LARGE = 1 << 16
 """From this many rows on, the row function is compiled for large chunks."""
 _WORTH_A_THREAD = 1 << 17
+_CURVATURES = 1 << 22  # the most entries in the matrices of a chunk's rows
 
 
 def _gives_pearson(ops: Backend, function: Any) -> bool:
@@ -96,6 +98,11 @@ class RegressionLikelihood:
     def is_sparse(self) -> bool:
         """Whether a row touches few of the parameters, so that the information costs only a few scores."""
         return 4 * self.row_items < self.size
+
+    @property
+    def has_many_slots(self) -> bool:
+        """Whether a row's score, written out, is small beside its information in the predictors."""
+        return self.model.slots >= MANY_SLOTS and not self.is_sparse
 
     @property
     def row_items(self) -> int:
@@ -205,6 +212,8 @@ class RegressionLikelihood:
             n, most = self.n_rows, self._sizes(order)[1]
             if order == 2 and self.has_sparse_matrix:  # each chunk costs a whole information besides its rows
                 most = max(most, self.size**2 // self.row_items)
+            if order == 2 and self.model.slots >= MANY_SLOTS and not self.model.separable:
+                most = min(most, max(_CURVATURES // self.model.slots**2, SMALL_CHUNK))
             threads = n * (self.size + 8 * (self.model.slots + self.n_shapes) ** 2) // _WORTH_A_THREAD
             found = even_chunks(n, most, threads) if threads > 1 else chunks_of(n, self.chunk_size)
             self._memo[key] = found
@@ -249,7 +258,8 @@ class RegressionLikelihood:
         )
 
     def row_values(self, theta: Array) -> Array:
-        order = 2 if backend_of(theta) is HOST and self.n_rows < LARGE else 0  # spare a compilation
+        is_small = self.n_rows < LARGE and self.model.slots < MANY_SLOTS
+        order = 2 if backend_of(theta) is HOST and is_small else 0  # spare a compilation
         return self.map_rows(Derivatives(self.model, order), theta)[0]
 
     def spread(self, by_slot: Array) -> Array:
@@ -369,6 +379,10 @@ class RegressionLikelihood:
             raise ValueError(NO_EXPECTATION)
         if expected and self.model.outcomes is None:
             return self.sweep(w, 2, False, basis)._replace(information=self._over_categories(w, basis))
+        if order == 2 and self.model.softmax and self.has_many_slots and backend_of(w) is HOST:
+            rows = self.merged or self
+            if rows.on_host:
+                return softmax_sweep(rows, w, basis)
         if (function := self._memo.get((order, expected))) is None:
             diagonal = order == 2 and self.model.separable and self.model.slots > 4  # few share a kernel
             function = self._memo[order, expected] = Derivatives(self.model, order, expected, diagonal)

@@ -27,6 +27,7 @@ class RowModel:
     `margins(y)` gives, on the host, the linear forms of the predictors (rows by forms by slots) in which
     each row's likelihood rises. It is needed only where those are not the predictors themselves.
     A `separable` model is a sum of one term for each slot, and has no shapes.
+    A `softmax` has no shapes either, and its slots are the log-odds of the categories against one of them.
     A `dispersed` model needs Pearson's statistic: the first slot's squared score over its information.
     `inflection` names a shape, by its number, and a value of it at which the information is singular for any
     data. The likelihood may have a maximum on either side of that.
@@ -40,6 +41,7 @@ class RowModel:
     categories: int | None = jax.tree.static(default=None)
     margins: Callable[[PyTree], Array] | None = jax.tree.static(default=None)
     separable: bool = jax.tree.static(default=False)
+    softmax: bool = jax.tree.static(default=False)
     dispersed: bool = jax.tree.static(default=False)
     inflection: tuple[int, float] | None = jax.tree.static(default=None)
 

@@ -16,10 +16,11 @@ from jaxcat.runtime.backend import Array, backend_of
 _ENTRIES_AT_ONCE = 1 << 20
 
 
-def block_roots(blocks: Array) -> Array:
+def block_roots(blocks: Array, dependent: float | None = None) -> Array:
     """For matrices `H` along the last axis, the upper triangular `R` with `R R' = H^-1`. It is traceable.
 
-    Its columns are the unit vectors, made orthonormal in the inner product of `H`.
+    Its columns are the unit vectors, made orthonormal in the inner product of `H`. One that has no more than
+    the share `dependent` of its squared length left becomes zero, which gives a generalised inverse.
     """
     xp, columns = backend_of(blocks).xp, list[Array]()
     for j, unit in enumerate(np.eye(len(blocks), dtype=blocks.dtype)):
@@ -27,6 +28,8 @@ def block_roots(blocks: Array) -> Array:
         for earlier in columns:
             overlap = (earlier * blocks[:, j]).sum(axis=0)
             column, pivot = column - overlap * earlier, pivot - overlap**2
+        if dependent is not None:
+            pivot = xp.where(abs(pivot) <= dependent * blocks[j, j] + 1e-300, np.inf, pivot)
         columns.append(column / xp.sqrt(xp.where(pivot > 0, pivot, np.nan)))
     return xp.stack(columns, axis=1)
 
@@ -42,9 +45,9 @@ class BlockInformation:
     roots: np.ndarray
 
     @classmethod
-    def of(cls, blocks: Array) -> Self:
+    def of(cls, blocks: Array, dependent: float | None = None) -> Self:
         with np.errstate(all="ignore"):
-            return cls(np.asarray(block_roots(blocks)))
+            return cls(np.asarray(block_roots(blocks, dependent)))
 
     @property
     def size(self) -> int:

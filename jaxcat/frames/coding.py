@@ -81,9 +81,10 @@ def learn(label: str, value: Column | Columns | Marked) -> tuple[Coding, np.ndar
     if len(column.levels) > 1000:  # before they are sorted, which would take long
         count = len(column.seen())
         text = marked is not value and not column.declared
-        cause = "Leave it out if it is an identifier, or pool its levels."
+        cause = "Leave it out if it is an identifier, pool its levels, or name it in absorb=."
         cause += " If it is numeric but was read as text, convert it." if text else ""
-        check_width(count, f"The factor {label!r} has {count:,} levels. {cause}")
+        if count > 0.9 * len(column.values) or marked.contrasts is not None:  # otherwise it is eliminated
+            check_width(count, f"The factor {label!r} has {count:,} levels. {cause}")
     levels = column.observed()
     if marked is not value and not column.declared:
         _check_text(label, levels, len(column.values))

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcat.engine.design import ONES, Block
 from jaxcat.frames.coding import Coding
-from jaxcat.frames.design import Design, cheaper_dense, check_width
+from jaxcat.frames.design import MAX_COLUMNS, Design, cheaper_dense, check_width
 from jaxcat.frames.formula import Piece, pieces
 
 JOINT_LEVELS = 256
@@ -36,9 +36,16 @@ class FormulaColumns:
         by_term = dict(zip(terms, pieces(terms, spanning), strict=True))
         widths = {term: sum(math.prod(self._shape(piece)) for piece in by_term[term]) for term in terms}
         widest = max(terms, key=widths.__getitem__, default=())
+        # The coefficients of one plain factor are eliminated, and need no room in the information matrix.
+        plain = [
+            term
+            for term in terms
+            if len(term) == 1 and codings[term[0]].levels and codings[term[0]].matrix is None
+        ]
+        width, eliminated = sum(widths.values()), max(map(widths.__getitem__, plain), default=0)
         check_width(
-            width := sum(widths.values()),
-            f"The term {':'.join(widest)!r} has {widths.get(widest, 0):,}. Leave it out, or pool its levels.",
+            width if width - eliminated > MAX_COLUMNS // 10 else 0,
+            f"The term {':'.join(widest)!r} has {widths.get(widest, 0):,}. Pool its levels, or absorb it.",
         )
         names: list[str] = []
         self.parts: list[_Part] = []

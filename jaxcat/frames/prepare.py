@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcat.errors import listed
+from jaxcat.frames.absorbed import AbsorbedFactors, AbsorbedTerms
 from jaxcat.frames.arrays import Matrix
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
@@ -48,6 +49,10 @@ class Inputs(NamedTuple):
         )
 
 
+def _reader_of(formula: str) -> type[Predictor]:
+    return AbsorbedFactors if isinstance(formula, AbsorbedTerms) else Predictor
+
+
 class Prepared:
     """A model's data in the rows that are used, and what it takes to code other rows alike. See `prepare`."""
 
@@ -78,7 +83,7 @@ class Prepared:
         taken = set(self._store)
         self._predictors: dict[str, Any] = {
             key: matrices.get(key)
-            or Predictor(x, source, self._store, (k for k in source.keys if k not in taken))
+            or _reader_of(x)(x, source, self._store, (k for k in source.keys if k not in taken))
             for key, x in predictors.items()
         }
         self._formulas: list[Predictor] = [p for p in self._predictors.values() if isinstance(p, Predictor)]

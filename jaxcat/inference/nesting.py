@@ -21,6 +21,7 @@ from jaxcat.inference.same_data import check_same_data, observed
 from jaxcat.inference.submodels import complement, inner_point, unaliased
 from jaxcat.runtime.backend import HOST, Array
 from jaxcat.runtime.chunks import CHUNK, spread_rows
+from jaxcat.solve.profile import Profile
 
 _EQUAL, _IN_THE_LIMIT = 1e-7, 1e-4  # relative tolerances on rows' log-likelihoods
 # Free coordinates that stand for a limit. A user's formula may break down at the first, and a probability
@@ -215,6 +216,10 @@ def nest(large: Fitted, small: Fitted) -> Null:
     if small._parameters.positions(Role.VARIANCE):
         raise ValueError(
             "Only the smaller fit has random effects, so the fits are not nested. Compare them by AIC."
+        )
+    if isinstance(small._problem.objective.likelihood, Profile):
+        raise ValueError(
+            "The smaller fit has absorb=, so the larger needs it too, with the same factors or more."
         )
     whole, large, small = large, large._bare(), small._bare()
     large._check_data()

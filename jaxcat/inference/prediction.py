@@ -87,21 +87,36 @@ class Surface:
         size = self.kernel_rows or size
         return run_rows(function, eta, self.fit._optimum.theta[list(rows.shapes)], rows.data, None, size)
 
-    def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
-        """The function and its derivatives up to `order`, at their limits."""
-        optimum, function = self.fit._optimum, static(_derivatives, self.function, order)
+    def row_width(self, rows: RegressionLikelihood, intervals: bool) -> int:
+        """How many numbers a row has in the largest temporary of a prediction."""
+        plain = not intervals and self.fit._optimum.limit is None and not self.fit._optimum.aliased.any()
+        return 1 if plain else rows.size * max(self.outputs, self.slots)
+
+    def _at_limits(self, rows: RegressionLikelihood, evaluate: Callable[[Array], Array]) -> tuple[Array, ...]:
+        """`evaluate` of the rows' predictors, which rows run away, and which are estimable."""
+        optimum = self.fit._optimum
         runs_away: Array = np.zeros(rows.n_rows, bool)
         known: Array = np.ones(rows.n_rows, bool)
-        if optimum.limit is None and order and self.function in self.shortcuts:
-            shape = optimum.theta[list(rows.shapes)]
-            out = self.shortcuts[self.function](rows.predictors(optimum.theta), shape, order)
-        elif optimum.limit is None:
-            out = self.run(function, rows, rows.predictors(optimum.theta))
+        if optimum.limit is None:
+            out = evaluate(rows.predictors(optimum.theta))
         else:
-            out, runs_away = at_limit(optimum, rows, lambda eta: self.run(function, rows, eta))
+            out, runs_away = at_limit(optimum, rows, evaluate)
         if optimum.aliased.any():
             known = estimable(optimum, dense_designs(rows))
             out = np.where(known, out, np.nan)
+        return out, runs_away, known
+
+    def evaluate(self, rows: RegressionLikelihood, order: int) -> "Evaluated":
+        """The function and its derivatives up to `order`, at their limits."""
+        function = static(_derivatives, self.function, order)
+
+        def at(eta: Array) -> Array:
+            optimum = self.fit._optimum
+            if order and self.function in self.shortcuts and optimum.limit is None:
+                return self.shortcuts[self.function](eta, optimum.theta[list(rows.shapes)], order)
+            return self.run(function, rows, eta)
+
+        out, runs_away, known = self._at_limits(rows, at)
         k, size, n = self.outputs, self.slots + rows.n_shapes, rows.n_rows
         slopes, second_derivatives = (
             out[k : k + k * size].reshape(k, -1, n),
@@ -235,8 +250,7 @@ def predict_rows(surface: Surface, rows: RegressionLikelihood, alpha: float | No
         outside = ((found.values < low - 1e-9) | (found.values > high + 1e-9)).any(axis=0)
         return np.sum([lost & ~found.known, lost & found.runs_away & found.known, outside], axis=1)
 
-    plain = root is None and fit._optimum.limit is None and not fit._optimum.aliased.any()
-    width = 1 if plain else rows.size * max(surface.outputs, surface.slots)
+    width = surface.row_width(rows, root is not None)
     aliased, open_limit, outside = sum(in_chunks(work, rows.n_rows, width), np.zeros(3, int)).tolist()
     warn_undetermined(
         f"Predictions for {aliased + open_limit:,} of the rows are", aliased > 0, open_limit > 0

@@ -234,18 +234,22 @@ class Diagnostics:
         pull = self.response if has_mean and len(self.law.freed) > 1 else pull
         return np.where(pull < 0, -1.0, 1.0) * np.sqrt(self.unit_deviance)
 
-    @cached_property
-    def leverage(self) -> Array:
-        """Each row's share of the information about the mean. A family's own shapes count as known."""
+    def _shares(self, used: int) -> Array:
+        """Each row's share of the information in the first `used` of its slots and shapes."""
         rows, root = self.fit._likelihood, self.root
-        used, _ = rows.model.slots + len(self.law.signature.link_shapes), self._derivatives
 
         def work(at: slice) -> Array:
             moved = moves(rows.chunk(at), None, root)[:used]
             spread = np.einsum("srn,trn->stn", moved, moved)
             return np.einsum("stn,stn->n", self.information(at)[:used, :used], spread)
 
-        found = np.concatenate(list(in_chunks(work, rows.n_rows, used * rows.size)))
+        return np.concatenate(list(in_chunks(work, rows.n_rows, used * rows.size)))
+
+    @cached_property
+    def leverage(self) -> Array:
+        """Each row's share of the information about the mean. A family's own shapes count as known."""
+        _ = self._derivatives  # before the threads ask for them
+        found = self._shares(self.law.rows.slots + len(self.law.signature.link_shapes))
         found = found * self.fit._weights if self.fit._sampled else found
         return np.where(found > 1 - 1e-9, 1.0, found)
 

@@ -42,7 +42,7 @@ def _finite(scores: Array) -> Array:
 
 def outer_products(likelihood: Any, w: Array, basis: Basis | None) -> tuple[Array, Array]:
     """The weighted sums of the rows' scores and of their outer products."""
-    if likelihood.regression is not None:
+    if likelihood.regression is not None and not likelihood.regression.has_many_slots:
         return likelihood.totals(_Outer(likelihood.model), w, basis)[1:3]
 
     def one(rows: slice) -> list[Array]:

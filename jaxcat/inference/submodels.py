@@ -10,6 +10,7 @@ from scipy.linalg import qr
 from jaxcat.engine.columns import with_parameters
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.engine.design import Block, Term
+from jaxcat.engine.information import check_width
 from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.parameters import ParameterTable, Role
@@ -23,7 +24,9 @@ from jaxcat.solve.restricted import estimate_restricted
 
 def units(fit: Fitted, positions: Iterable[int]) -> Array:
     """One column for each of the parameters at `positions`."""
-    return np.eye(len(fit._optimum.theta))[:, np.fromiter(positions, int)]
+    at = np.fromiter(positions, int)
+    check_width(len(at), "Put a large factor in absorb=, or test fewer parameters.")
+    return 1.0 * (np.arange(len(fit._optimum.theta))[:, None] == at)
 
 
 def unaliased(fit: Fitted, theta: Array) -> Array:

@@ -17,7 +17,7 @@ def dense_designs(rows: RegressionLikelihood) -> Array:
     return np.stack([rows.spread(np.outer(unit, ones)) for unit in np.eye(rows.model.slots)])
 
 
-def _far_out(evaluate: Callable[[Array], Array], eta: Array, way: Array, joint: bool) -> Array:
+def far_out(evaluate: Callable[[Array], Array], eta: Array, way: Array, joint: bool) -> Array:
     """`evaluate` as far along `way` as it has a value. What keeps growing there is infinite."""
     out = evaluate(eta + 30 * way)
     for reach in (1e3,) if joint else (1e3, 1e18):  # differences of predictors would lose their digits
@@ -42,7 +42,7 @@ def at_limit(
     def towards(direction: Array, eta: Array = eta) -> Array:
         speed = exact_product(moves, direction[:, None])[..., 0]
         slowest = np.where(speed != 0, np.abs(speed), np.inf).min(axis=0)
-        return _far_out(evaluate, eta, speed[:slots] / slowest if joint else np.sign(speed), joint)
+        return far_out(evaluate, eta, speed[:slots] / slowest if joint else np.sign(speed), joint)
 
     out = towards(limit.inner)
     for direction in witnesses(limit.margins, limit.inner, moves.reshape(-1, moves.shape[-1])):

@@ -21,6 +21,7 @@ from jaxcat.solve.existence import Limit
 from jaxcat.solve.failures import failure
 from jaxcat.solve.newton import Status
 from jaxcat.solve.path import PathSolver, effective_df
+from jaxcat.solve.profile import Profile
 from jaxcat.solve.remedies import REMEDIES, is_known_finite, retreat
 from jaxcat.solve.search import Search
 
@@ -104,10 +105,11 @@ class Optimum:
         """Finite parameters at which `likelihood` gives the fit. Aliased ones are zero."""
         return natural(self.objective.basis, self.w)
 
-    @property
+    @cached_property
     def likelihood(self) -> Any:
-        """The likelihood to take row-wise results from."""
-        return self.model.likelihood if self.limit is None else self.limit.likelihood
+        """The likelihood to take row-wise results from. It has any absorbed effects in its offset."""
+        own = self.model.likelihood if self.limit is None else self.limit.likelihood
+        return own.given(self.theta) if isinstance(own, Profile) else own
 
     @property
     def value(self) -> float:
@@ -130,8 +132,9 @@ class Optimum:
 
     @property
     def rank(self) -> int:
-        """The number of free parameters, infinite ones included."""
-        return self.model.bounds.size
+        """The number of free parameters, infinite ones and absorbed effects included."""
+        own = self.model.likelihood
+        return self.model.bounds.size + (own.rank if isinstance(own, Profile) else 0)
 
     @cached_property
     def aliased(self) -> Array:

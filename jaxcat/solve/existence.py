@@ -118,7 +118,7 @@ def _idle_columns(moves: Array, prefer_levels: bool) -> Array:
     return ~np.asarray(size.any(axis=0))
 
 
-def _distances(
+def distances(
     part: RegressionLikelihood, theta: Array, way: Array, done: Array, plateau: Plateau | None
 ) -> Array:
     """How far each row can go along its `way` and still be evaluated. A `done` row needs no derivatives."""
@@ -183,7 +183,7 @@ def find_limit(objective: Objective, w: Array, earlier: Limit | None, simpler: b
             return None
     perfect = raised.any(axis=1) & (raised == forms.any(axis=2)).all(axis=1)
     if len(rows):
-        way[rows] *= _distances(likelihood.take(rows), theta, way[rows], perfect[rows], plateau)[:, None]
+        way[rows] *= distances(likelihood.take(rows), theta, way[rows], perfect[rows], plateau)[:, None]
     limiting = (likelihood if earlier is None else earlier.likelihood).shifted(way)
     out = limiting.map_rows(Derivatives(likelihood.model, 2), theta)
     by_shape = out[1 + likelihood.model.slots :][: likelihood.n_shapes]

@@ -11,12 +11,18 @@ import jax.numpy as jnp
 
 from jaxcat.runtime.backend import Array, Scalar
 
+_SHORT = 24  # beyond this many logits, unrolled code takes long to compile
+
 
 def _masses(logits: Array, own: Array) -> tuple[Scalar, Array, Scalar]:
     """The log-mass of the marked outcome, the masses of the others, and their sum; the largest mass is one.
 
     The outcome without a logit takes the place that the marked one leaves.
     """
+    if len(logits) > _SHORT:
+        top = jnp.maximum(logits.max(), 0.0)
+        masses = jnp.exp(jnp.where(own, 0.0, logits) - top)
+        return jnp.where(own, logits, 0.0).sum() - top, masses, masses.sum()
     # XLA fuses these unrolled reductions over a short axis, and runs them several times faster.
     most: Array = functools.reduce(lambda a, b: jnp.maximum(a, b), logits, jnp.zeros((), logits.dtype))
     others = jnp.exp(jnp.where(own, 0.0, logits) - most)
@@ -36,6 +42,14 @@ def _slopes_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
     shares = marked - slopes
     # The last term puts back what `1 - share` loses to rounding.
     return slopes, shares * (shares @ step - step) - jnp.where(own, slopes - (marked - shares), 0.0) * step
+
+
+def share_curvature(slopes: Array) -> tuple[Array, Array, Array]:
+    """From the gradient of `log_share`, `d`, `u` and `v` with minus its Hessian `diag(d) + (uv' + vu') / 2`.
+
+    This form keeps its digits where the share is near one. Only the marked outcome has a positive slope.
+    """
+    return -slopes, slopes, 2.0 * (slopes > 0) - slopes
 
 
 @jax.custom_jvp

@@ -108,7 +108,8 @@ def regression_call(call: Call, prepared: Prepared, columns: Sequence[str]) -> S
     if "formula" in arguments and not is_formula(arguments["formula"]):
         arguments["formula"] = StoredFrame(inputs.response, prepared.rows.index)
     if prepared._source.data is not None:
-        arguments["data"] = stored_frame(prepared, columns)
+        is_of_labels = "absorb" in arguments and not is_formula(arguments["formula"])  # beside (y, X)
+        arguments["absorb" if is_of_labels else "data"] = stored_frame(prepared, columns)
     elif columns:
         raise StoringError("This fit has no data frame, so there are no further columns= to store.")
     return {"entry": call.entry, "arguments": arguments, "values": helper_values(inputs)} | surroundings(

@@ -117,7 +117,8 @@ def state_of(fit: Any, call: Call | None, columns: Sequence[str]) -> State:
 
 
 def fit_state(call: State, fit: Any) -> State:
-    return with_estimates(call, fit) | {"kind": "fit", "robust": _robust_state(fit), "root": fit._root()}
+    root = root if isinstance(root := fit._root(), np.ndarray) else None  # a large factor's is never formed
+    return with_estimates(call, fit) | {"kind": "fit", "robust": _robust_state(fit), "root": root}
 
 
 def _agrees(fit: Any, state: State) -> bool:

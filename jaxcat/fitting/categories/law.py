@@ -145,6 +145,7 @@ class CategoryLaw:
             categories=self.categories,
             margins=self.log_odds and without_hooks.bound("softmax_margins"),
             separable=plain and model.separable,
+            softmax=plain and not self.ordered and self.log_odds is np.eye,
             inflection=inflection_of(model),
         )
 

@@ -20,7 +20,7 @@ from jaxcat.frames.patterns import first_rows
 from jaxcat.frames.prepare import Prepared
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import Optimum, Problem
-from jaxcat.solve.shapes import estimate_with_link
+from jaxcat.solve.large_factor import estimate_regression
 
 _NO_WEIGHT = 1e-200
 
@@ -67,8 +67,9 @@ def solve(
             problem, objective=replace(problem.objective, likelihood=likelihood), barrier=_barrier
         ), origin
 
-    hook = (lambda: with_guards()[0]) if may_cross(layout, prepared) else None
-    optimum = estimate_with_link(replace(problem, guarded=hook))
+    is_plain = problem.objective.likelihood.regression is not None  # absorbed effects take no further rows
+    hook = (lambda: with_guards()[0]) if is_plain and may_cross(layout, prepared) else None
+    optimum = estimate_regression(replace(problem, guarded=hook))
     if optimum.model.likelihood.n_rows == problem.objective.likelihood.n_rows:
         return problem, optimum, outcomes.origin
     solved, origin = with_guards()

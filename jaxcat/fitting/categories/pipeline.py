@@ -14,6 +14,7 @@ from jaxcat.fitting.categories.law import CategoryLaw
 from jaxcat.fitting.categories.layout import CategoryLayout
 from jaxcat.fitting.categories.order import may_cross, solve
 from jaxcat.fitting.categories.ordinal_fit import OrdinalFit
+from jaxcat.fitting.eliminated import fit_class
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options
 from jaxcat.fitting.setup import user_start
@@ -137,7 +138,7 @@ class CategorySetup:
     ) -> Any:
         """The fit of a solved problem."""
         kind = kind or (OrdinalFit if self.layout.law.ordered else CategoricalFit)
-        return kind(
+        return fit_class(kind, optimum)(
             problem,
             optimum,
             self.title,

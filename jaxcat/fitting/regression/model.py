@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.fitting.absorbing import fit_absorbed
 from jaxcat.fitting.binding import StructuredLoglik
 from jaxcat.fitting.categories import traced as traced_categories
 from jaxcat.fitting.categories.pipeline import ONLY_FOR_CATEGORIES, set_up_categories
@@ -118,6 +119,8 @@ class Regression(Declarations, StructuredLoglik):
         sampling_weights: Any = None,
         var_weights: Any = None,
         offset: Any = None,
+        absorb: Any = None,
+        allow_bias: bool = False,
         quadrature: int | None = None,
         latent: Any = None,
         reml: bool = False,
@@ -131,7 +134,7 @@ class Regression(Declarations, StructuredLoglik):
         """Fit to `(formula, frame)` or `(y, X)`. Several predictors take a dict of formulas or of designs.
 
         One formula names the response. A key that is a tuple of names adds the same coefficients to all
-        those predictors. `offset` goes to the first predictor. A categorical response arrives as codes.
+        those predictors. `offset` and `absorb` go to the first. A categorical response arrives as codes.
         The other arguments are those of `jc.glm`, and for categories of `jc.multinomial` and `jc.ordinal`,
         whose further formulas have the keys "nominal" and "scale" beside "mean".
         """
@@ -141,9 +144,18 @@ class Regression(Declarations, StructuredLoglik):
         sides, asked = split_predictors(self, formula, data), MixedOptions(quadrature, latent, reml)
         if not self._is_categorical and (levels is not None or reference is not None):
             raise ValueError(ONLY_FOR_CATEGORIES)
+        if absorb is not None and has_random_terms(sides[1]):
+            raise ValueError(
+                "absorb= does not go with random effects or smooth terms. Put the absorbed factors in the "
+                "formula, or make them random."
+            )
         if has_random_terms(sides[1]):
             return fit_with_effects(self, sides, weighting, columns, options, asked, levels, reference)
         asked.refuse_any()
+        if absorb is not None:
+            return fit_absorbed(
+                self, sides, absorb, allow_bias, weighting, columns, options, levels, reference
+            )
         shards = Shards.of([sides[0], *sides[1].values(), sides[2], weighting.given, *columns.values()])
         if shards and (
             fit := fit_sharded(self, shards, sides, weighting, columns, options, levels, reference)

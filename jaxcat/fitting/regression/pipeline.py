@@ -10,6 +10,7 @@ import numpy as np
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.errors import ConvergenceError
+from jaxcat.fitting.eliminated import fit_class
 from jaxcat.fitting.regression import layout, starts
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.fit import RegressionFit
@@ -18,13 +19,14 @@ from jaxcat.fitting.setup import frozen_penalty, split_call, user_start
 from jaxcat.frames import support
 from jaxcat.frames.prepare import Prepared, prepare, split_formula
 from jaxcat.frames.response import Response
+from jaxcat.frames.source import is_frame
 from jaxcat.frames.weights import Weighting
 from jaxcat.inference.law import Data, ResponseLaw
 from jaxcat.links import LINKS
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import Optimum, Problem
 from jaxcat.solve.firth import with_firth
-from jaxcat.solve.shapes import estimate_with_link
+from jaxcat.solve.large_factor import estimate_regression
 
 ZERO_DROPS = ("trials", "var_weights")
 """A row with a zero in one of these columns holds no observation."""
@@ -48,7 +50,9 @@ def split_predictors(model: Declarations, formula: Any, data: Any) -> tuple[Any,
         response, predictors, frame = split_call(formula, data)
         return (
             response,
-            dict(predictors) if isinstance(predictors, Mapping) else {model.main: predictors},
+            dict(predictors)
+            if isinstance(predictors, Mapping) and is_frame(predictors)
+            else {model.main: predictors},
             frame,
         )
     sides = {key: split_formula(x) if isinstance(x, str) else (None, x) for key, x in formula.items()}
@@ -164,15 +168,19 @@ class Setup:
             return False
         return link.bounded or link.forward is None
 
+    def _starting_designs(self) -> dict[Any, Any]:
+        """For each predictor, the design that is to bring it to its starting level, or None."""
+        return {
+            name: layout.effective_design(self.model, self.designs, name) if name in self.designs else None
+            for name, _ in self.signature.predictors
+        }
+
     def start_for(self, likelihood: RegressionLikelihood) -> Array:
         """The starting values of these rows, or of the same with another response."""
         near = self._near
         if likelihood is not self.likelihood:
             near = starts.levels_and_shapes(self.model, self.signature, likelihood.data, likelihood.weights)
-        own: Any = {
-            name: layout.effective_design(self.model, self.designs, name) if name in self.designs else None
-            for name, _ in self.signature.predictors
-        }
+        own = self._starting_designs()
         return starts.feasible_start(self.model, likelihood, self.table, own, near, self._can_be_barred)
 
     def problem(self) -> Problem:
@@ -214,7 +222,7 @@ class Setup:
 
     def fit_of(self, problem: Problem, optimum: Optimum, kind: type[RegressionFit] = RegressionFit) -> Any:
         """The fit of a solved problem."""
-        return kind(
+        return fit_class(kind, optimum)(
             problem,
             optimum,
             self.title,
@@ -228,7 +236,7 @@ class Setup:
         """Solve, and say what is not ordinary about the maximum."""
         problem, offset = self.problem(), self.prepared.columns.get("offset")
         try:
-            fit = self.fit_of(problem, estimate_with_link(problem))
+            fit = self.fit_of(problem, estimate_regression(problem))
         except ConvergenceError as error:
             if self.model.link == LINKS["log"] and offset is not None and np.ptp(offset) > 50:
                 error.args = (

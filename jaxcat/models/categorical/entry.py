@@ -37,6 +37,8 @@ def multinomial(
     levels: Sequence[Any] | None = None,
     weights: Any = None,
     sampling_weights: Any = None,
+    absorb: Any = None,
+    allow_bias: bool = False,
     quadrature: int | None = None,
     latent: Any = None,
     penalty: Callable[[Array], Array] | None = None,
@@ -53,6 +55,9 @@ def multinomial(
     frequencies, and `sampling_weights` a survey's. `penalty` is a function of the vector of `params`, and
     `firth` the Jeffreys penalty.
 
+    `absorb` names factors, as in "firm + year", whose effects are fitted but kept out of `params`. If their
+    levels have so few rows that the slopes are badly biased, the fit is refused, unless `allow_bias` is True.
+
     >>> import jaxcat as jc
     >>> fit = multinomial("size ~ carrier", jc.datasets.tonsils(), weights="count")
     >>> round(float(fit.params["enlarged:Intercept"]), 4)  # log(560 / 497)
@@ -65,6 +70,8 @@ def multinomial(
         reference=reference,
         weights=weights,
         sampling_weights=sampling_weights,
+        absorb=absorb,
+        allow_bias=allow_bias,
         quadrature=quadrature,
         latent=latent,
         penalty=penalty,
@@ -91,6 +98,8 @@ def ordinal(
     weights: Any = None,
     sampling_weights: Any = None,
     offset: Any = None,
+    absorb: Any = None,
+    allow_bias: bool = False,
     quadrature: int | None = None,
     latent: Any = None,
     penalty: Callable[[Array], Array] | None = None,
@@ -115,6 +124,9 @@ def ordinal(
     `firth` the Jeffreys penalty. The `thresholds` are "flexible", "equidistant", or "symmetric" about
     their center.
 
+    `absorb` names factors, as in "firm + year", whose effects are fitted but kept out of `params`. If their
+    levels have so few rows that the slopes are badly biased, the fit is refused, unless `allow_bias` is True.
+
     >>> import jaxcat as jc
     >>> fit = ordinal("size ~ 1", jc.datasets.tonsils(), weights="count")
     >>> round(float(fit.params["not_enlarged|enlarged"]), 4)  # log(516 / 882)
@@ -136,6 +148,8 @@ def ordinal(
         offset=offset,
         weights=weights,
         sampling_weights=sampling_weights,
+        absorb=absorb,
+        allow_bias=allow_bias,
         quadrature=quadrature,
         latent=latent,
         penalty=penalty,

@@ -65,6 +65,8 @@ def glm(
     zero: Any = None,
     hurdle: Any = None,
     truncated: bool = False,
+    absorb: Any = None,
+    allow_bias: bool = False,
     quadrature: int | None = None,
     latent: Any = None,
     reml: bool = False,
@@ -89,6 +91,9 @@ def glm(
     penalty, which keeps estimates finite under separation. An exponential family takes its standard errors
     from the expected `information`, and any other model from the observed.
 
+    `absorb` names factors, as in "firm + year", whose effects are fitted but kept out of `params`. If their
+    levels have so few rows that the slopes are badly biased, the fit is refused, unless `allow_bias` is True.
+
     >>> import jaxcat as jc
     >>> fit = glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
     >>> round(float(fit.params["treatment[T.placebo]"]), 4)  # log(189 * 10933 / (104 * 10845))
@@ -104,6 +109,8 @@ def glm(
         sampling_weights=sampling_weights,
         var_weights=var_weights,
         offset=offset,
+        absorb=absorb,
+        allow_bias=allow_bias,
         quadrature=quadrature,
         latent=latent,
         reml=reml,

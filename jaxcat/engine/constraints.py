@@ -552,3 +552,11 @@ def with_constraints(kinds: Iterable[Constrained | None], params: PyTree) -> PyT
 def without_constraints(init: PyTree) -> PyTree:
     """The starting values alone."""
     return jax.tree.map(lambda x: x.value if _is_constrained(x) else x, init, is_leaf=_is_constrained)
+
+
+def without_fixed(params: PyTree) -> PyTree:
+    """`params` with None in the place of each leaf that is held fixed."""
+    leaves, tree = jax.tree.flatten(params, _is_constrained)
+    return jax.tree.unflatten(
+        tree, [None if held else x for x, held in zip(leaves, _held_fixed(params), strict=True)]
+    )

@@ -15,6 +15,7 @@ from jaxcat.engine.point import UNASKED, Point, Sweep, examine
 from jaxcat.engine.regression import LARGE
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.freeze import Frozen
+from jaxcat.runtime.numbers import numbers_as_leaves
 
 NO_TESTS = (
     "does not hold for a lasso fit, which has chosen its parameters by these very rows. Score it with "
@@ -57,7 +58,8 @@ class ParameterPenalty:
         theta = natural(basis, w)
         if backend_of(w) is not HOST:
             return in_basis(basis, self._derivatives(theta))
-        return in_basis(basis, jax.device_get(_compiled_penalty(self.function.program)(self, theta)))
+        general = numbers_as_leaves(self)
+        return in_basis(basis, jax.device_get(_compiled_penalty(general.function.program)(general, theta)))
 
 
 @functools.lru_cache(maxsize=64)

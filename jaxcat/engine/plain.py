@@ -11,12 +11,14 @@ import numpy as np
 
 from jaxcat.engine import conditioning
 from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, Opaque, natural
+from jaxcat.engine.modes import Modes, differences, modes_of
 from jaxcat.engine.outcomes import NOT_AFFINE, nonaffine
 from jaxcat.engine.point import Sweep
 from jaxcat.runtime.backend import HOST, Array, backend_of
 from jaxcat.runtime.chunks import CHUNK, aligned, chunks_of, gather, map_chunks, scan_chunks, sum_chunks
 from jaxcat.runtime.freeze import Frozen, freeze
 from jaxcat.runtime.independence import is_row_wise
+from jaxcat.runtime.numbers import numbers_as_leaves
 from jaxcat.runtime.threads import jit_in_thread
 
 Leaves = tuple[Array, ...]
@@ -35,11 +37,31 @@ class Snapshot:
     outcomes: Frozen | None
     size: int = jax.tree.static()
 
+    @property
+    def modes(self) -> Modes:
+        return modes_of(self.loglik)
+
+    @functools.cached_property
+    def general(self) -> Self:
+        """The snapshot as compiled code takes it, which then serves for other numbers too."""
+        return numbers_as_leaves(self)
+
+    def _value_and_score(self, theta: Array, rows: Leaves, weights: Array | None) -> tuple[Array, Array]:
+        if self.modes.reverse:
+            return jax.value_and_grad(self.total)(theta, rows, weights)
+        return self.total(theta, rows, weights), jax.jacfwd(self.total)(theta, rows, weights)
+
     def _information(self, theta: Array, directions: Array, rows: Leaves, weights: Array | None) -> Array:
         def slope(theta: Array) -> Array:
-            return jax.grad(self.total)(theta, rows, weights)
+            return self._value_and_score(theta, rows, weights)[1]
 
-        curvature = jax.vmap(lambda d: jax.jvp(slope, (theta,), (d,))[1], 1, 1)(directions)
+        if self.modes.second == "forward":
+            curvature = jax.vmap(lambda d: jax.jvp(slope, (theta,), (d,))[1], 1, 1)(directions)
+        elif self.modes.second == "reverse":
+            curvature = jax.jacrev(slope)(theta) @ directions
+        else:
+            count = self.size if weights is None else weights.sum()
+            curvature = differences(slope, theta, lambda x: jnp.sqrt(count / abs(x.diagonal()))) @ directions
         information = -directions.T @ curvature
         return (information + information.T) / 2
 
@@ -54,7 +76,7 @@ class Snapshot:
     ) -> list[Array]:
         if order == 0:
             return [self.total(theta, rows, weights)]
-        value, score = jax.value_and_grad(self.total)(theta, rows, weights)
+        value, score = self._value_and_score(theta, rows, weights)
         if order == 1:
             return [score @ directions]
         if not expected or self.outcomes is None:
@@ -73,7 +95,10 @@ class Snapshot:
         return self.loglik(theta, rows)
 
     def row_scores(self, theta: Array, rows: Leaves) -> Array:
-        return jax.jacfwd(self.loglik)(theta, rows)
+        if self.modes.forward:
+            return jax.jacfwd(self.loglik)(theta, rows)
+        # Reverse mode would take a pass over all rows for each row.
+        return differences(lambda x: self.loglik(x, rows), theta, lambda x: (x**2).mean(axis=1) ** -0.5).T
 
     def total_chances(self, theta: Array, rows: Leaves) -> Array:
         assert self.outcomes is not None
@@ -104,6 +129,7 @@ def _compiled(method: str, structure: Any, in_thread: bool, *options: Any) -> An
 def _run(
     method: str, snapshot: Snapshot, args: tuple[Any, ...], *options: Any, in_thread: bool = False
 ) -> Any:
+    snapshot = snapshot.general
     found = _compiled(method, jax.tree.structure(snapshot), in_thread, *options)(snapshot, *args)
     return jax.tree.map(np.asarray, found)
 
@@ -136,6 +162,7 @@ class PlainLikelihood(Opaque):
     independent: bool = jax.tree.static()
     weights: Array | None = None
     averaged: int | None = jax.tree.static(default=None)
+    of_values: bool = jax.tree.static(default=False)  # see `by_values`
 
     @property
     def has_expectation(self) -> bool:
@@ -247,6 +274,14 @@ class PlainLikelihood(Opaque):
             raise ValueError(NEEDS_ROWS)
         return self._by_row("row_scores", theta)
 
+    def by_values(self, theta: Array) -> Self:
+        """The likelihood whose rows are the loglik's values, each of which is taken from all of the data."""
+        whole, data, numbers = self.snapshot.loglik, self.rows, (np.arange(self.n_rows),)
+        picked = freeze(lambda theta, numbers: whole(theta, data)[numbers[0]], theta, numbers)
+        return replace(
+            self, snapshot=Snapshot(picked, None, self.n_rows), rows=numbers, independent=True, of_values=True
+        )
+
     def conditioned(self, theta: Array, fixed: Array, keep: Array) -> Basis | None:
         return conditioning.whiten(self.sweep(theta).information, fixed)
 
@@ -303,3 +338,12 @@ def bind(loglik: Any, outcomes: Any, theta: Array, rows: Leaves, drawn: bool = F
             if part and (others or not outcomes):
                 return PlainLikelihood(Snapshot(part, others, size), rows, len(theta), n, True)
     return PlainLikelihood(Snapshot(whole, expectation, n), rows, len(theta), n, False)
+
+
+def check_exact_derivatives(likelihood: Any, what: str) -> None:
+    """Refuse `what` needs further derivatives, if the likelihood is of a loglik that has too few."""
+    if isinstance(likelihood, PlainLikelihood) and not likelihood.snapshot.modes.forward:
+        raise ValueError(
+            f"{what} needs derivatives of the loglik in forward mode, which a jax.custom_vjp rules out. Use "
+            "jax.custom_jvp instead, or in diffrax adjoint=diffrax.DirectAdjoint()."
+        )

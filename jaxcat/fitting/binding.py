@@ -21,6 +21,7 @@ from jaxcat.runtime.independence import ignored_ends
 from jaxcat.runtime.precision import callers_precision
 
 _DRAWS = 256
+_NOT_TRACEABLE = jax.errors.JAXTypeError, jax.errors.JAXIndexError
 
 
 class StructuredLoglik(abc.ABC):
@@ -161,6 +162,12 @@ def bind(loglik: Any, theta: Array, layout: PytreeLayout, tree: DataTree, hooks:
         outcomes = _outcomes(hooks, function, layout, tree, position)
     try:
         likelihood = plain.bind(function, outcomes, theta, rows, drawn=hooks.simulate is not None)
+    except _NOT_TRACEABLE as error:
+        raise TypeError(
+            "JAX cannot trace this loglik, since it turns a parameter or data into a Python or NumPy value. "
+            "Use jax.numpy in the place of numpy, scipy and math, and jnp.where in the place of `if` and of "
+            "masks. Close over what fixes a shape, such as the number of clusters."
+        ) from error
     except (TypeError, ValueError) as error:
         if len(set(tree.lengths.values())) > 1 and "shape" in str(error):
             raise ValueError(

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.constraints import PytreeLayout
+from jaxcat.engine.constraints import PytreeLayout, without_fixed
 from jaxcat.engine.parameters import ParameterTable
 from jaxcat.engine.sparsity import NO_COLUMNS, OWN_SOLVER, SparsePenalty, group_totals
 from jaxcat.errors import listed
@@ -92,7 +92,9 @@ class Lasso(Shrinkage):
     def __call__(self, params: PyTree) -> Array:
         if self.standardize:
             raise ValueError(NO_COLUMNS)
-        theta = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(params)]).astype(float)
+        theta = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(without_fixed(params))]).astype(
+            float
+        )
         return self.bound(table_of(params), theta).value(theta)
 
 

@@ -15,6 +15,7 @@ from jaxcat.frames.readers import Part, tree_stream
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.freeze import afresh, freeze
 from jaxcat.runtime.precision import float64
+from jaxcat.solve.first_order import take_step
 from jaxcat.solve.newton import Status
 
 
@@ -138,9 +139,8 @@ def minibatch(
     @jax.jit
     def step(state: PyTree, rows: tuple[Array, ...], weights: Array) -> PyTree:
         free, memory, losses = state
-        value, slope = jax.value_and_grad(loss)(free, rows, weights)
-        change, memory = optimizer.update(slope, memory, free)
-        return optax.apply_updates(free, change), memory, losses + value
+        free, memory, value = take_step(optimizer, lambda free: loss(free, rows, weights), free, memory)
+        return free, memory, losses + value
 
     memory, history = optimizer.init(free), []
     for epoch in range(1, epochs + 1):

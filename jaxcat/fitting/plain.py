@@ -12,7 +12,7 @@ import numpy as np
 from jaxcat.engine.constraints import flatten
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.plain import NEEDS_ROWS, Leaves, row_wise
+from jaxcat.engine.plain import NEEDS_ROWS, Leaves, PlainLikelihood, row_wise
 from jaxcat.errors import ConvergenceError, listed
 from jaxcat.fitting.binding import Hooks, bind, parameter_table
 from jaxcat.fitting.fit import Fit, MissingHookError
@@ -33,6 +33,7 @@ from jaxcat.runtime.closures import detached
 from jaxcat.runtime.freeze import evaluate, freeze
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
+from jaxcat.solve.first_order import on_pytree
 from jaxcat.solve.firth import with_firth
 from jaxcat.solve.implicit import Solution
 from jaxcat.solve.newton import Status
@@ -222,6 +223,33 @@ def _weighted(likelihood: Likelihood, weights: Any, tree: DataTree) -> tuple[Lik
     return (likelihood if rows.kept is None else likelihood.take(rows.kept)).reweighted(checked.weights), rows
 
 
+def _returns_units(likelihood: Likelihood, tree: DataTree) -> bool:
+    """Whether the loglik returns a value for each cluster, or has a solver that hides its rows."""
+    if not isinstance(likelihood, PlainLikelihood) or likelihood.independent:
+        return False
+    if likelihood.n_rows == 1 or likelihood.has_expectation or tree.filled or tree.n_rows is None:
+        return False
+    return likelihood.n_rows < tree.n_rows or not likelihood.snapshot.modes.forward
+
+
+def _by_units(
+    likelihood: PlainLikelihood, theta: Array, weights: Any, tree: DataTree
+) -> tuple[Likelihood, Rows]:
+    """The likelihood whose units are the loglik's values, with a weight for each. All of the data stay."""
+    count = likelihood.n_rows
+    rows, units = Rows(count, index=tree.index if count == tree.n_rows else None), likelihood.by_values(theta)
+    if weights is None:
+        return units, rows
+    by_row = count == tree.n_rows or isinstance(weights := Weighting.of(weights).given, str)
+    given = np.array(tree.weights(weights) if by_row else weights, float)
+    if given.shape != (count,) or not (np.isfinite(given) & (given >= 0)).all() or not given.any():
+        raise ValueError(
+            f"The loglik returns {count:,} values, so it needs as many weights, which are finite, not "
+            "negative and not all zero."
+        )
+    return units.reweighted(given), rows
+
+
 def _rescaled(likelihood: Likelihood, weighting: Weighting) -> Likelihood:
     return likelihood.reweighted(weighting.checked(likelihood.weights)) if weighting.sampling else likelihood
 
@@ -232,7 +260,8 @@ def _without_missing(
     """After a bad start: drop the rows that missing data explain, or else say what is wrong."""
     values = likelihood.row_values(theta)
     bad, missing = ~np.isfinite(values), np.zeros(likelihood.n_rows, bool)
-    for position, leaf in zip(tree.positions, tree.rows, strict=True) if likelihood.independent else ():
+    by_row = likelihood.independent and not (isinstance(likelihood, PlainLikelihood) and likelihood.of_values)
+    for position, leaf in zip(tree.positions, tree.rows, strict=True) if by_row else ():
         entries = rows.take(leaf).reshape(len(bad), -1)
         missing |= np.isnan(entries).any(axis=1) & bad
         if (np.isinf(entries).any(axis=1) & bad).any():
@@ -357,9 +386,11 @@ def fit(
     penalised = frozen_penalty(penalty, theta, layout.unravel)
     title = f"Maximum-likelihood fit of {getattr(loglik, '__name__', type(loglik).__name__).strip('<>')}"
 
+    solver = on_pytree(optimizer, layout)
+
     def problem_of(likelihood: Likelihood) -> Problem:
         objective, table = Objective(likelihood, layout.constraints, penalised), parameter_table(layout)
-        return Problem(objective, theta, table, information, optimizer, max_iter, None, layout.unravel)
+        return Problem(objective, theta, table, information, solver, max_iter, None, layout.unravel)
 
     if shards := Shards.of([*jax.tree.leaves(data, lambda x: isinstance(x, list)), weighting.given]):
         read = partial(_held, partial(bind, loglik, theta, layout, hooks=hooks), theta, hooks, title)
@@ -368,7 +399,11 @@ def fit(
         elif sharded := fit_sharded(shards, (data, weighting.given), read, problem_of, title):
             return sharded
     tree = data if isinstance(data, DataTree) else DataTree(data, True, drops_rows=True)
-    likelihood, rows = _weighted(bind(loglik, theta, layout, tree, hooks), weighting.given, tree)
+    likelihood: Any = bind(loglik, theta, layout, tree, hooks)
+    if _returns_units(likelihood, tree):
+        likelihood, rows = _by_units(likelihood, theta, weighting.given, tree)
+    else:
+        likelihood, rows = _weighted(likelihood, weighting.given, tree)
     likelihood = _rescaled(likelihood, weighting)
     problem = problem_of(likelihood)
     if (information == "expected" or optimizer == "fisher") and not likelihood.has_expectation:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcat.engine.constraints import without_fixed
 from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import listed
 from jaxcat.runtime.backend import Array, ArrayLike, PyTree
@@ -45,7 +46,7 @@ def table_of(params: PyTree) -> ParameterTable:
     """The entries of a pytree of parameters, under the names by which a penalty knows them."""
     names = (
         jax.tree_util.keystr(path, simple=True, separator=".") + (str(list(at)) if at else "")
-        for path, leaf in jax.tree.leaves_with_path(params)
+        for path, leaf in jax.tree.leaves_with_path(without_fixed(params))
         for at in np.ndindex(np.shape(leaf))
     )
     return ParameterTable(tuple(map(Parameter, names)))
@@ -99,7 +100,10 @@ class Ridge(Shrinkage):
 
     @standard_promotion()
     def __call__(self, params: PyTree) -> Array:
-        table, theta = table_of(params), jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(params)])
+        table, theta = (
+            table_of(params),
+            jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(without_fixed(params))]),
+        )
         return self.on(theta, table.names, no_slopes(table))
 
 

@@ -25,6 +25,7 @@ from jaxcat.runtime.chunks import CHUNK
 from jaxcat.runtime.freeze import freeze
 from jaxcat.runtime.precision import callers_precision
 from jaxcat.solve.estimation import check_information, check_optimizer
+from jaxcat.solve.first_order import on_pytree
 from jaxcat.solve.firth import beyond_the_mean, check_firth
 from jaxcat.solve.implicit import Solution, gated, solve, unchunked
 
@@ -172,7 +173,7 @@ def mle(
     if firth:
         objective, theta = _with_firth(objective, theta, layout)
     guide = _guide(loglik, objective.likelihood, theta, layout, tree)
-    flat = solve(objective, guide, theta, optimizer, information == "expected", max_iter)
+    flat = solve(objective, guide, theta, on_pytree(optimizer, layout), information == "expected", max_iter)
     return replace(
         flat,
         estimate=layout.unravel(flat.estimate),
@@ -216,7 +217,7 @@ def _as_gradient(vector: Array, layout: PytreeLayout) -> PyTree:
 def _row_scores(loglik: Loglik, params: PyTree, data: PyTree) -> PyTree:
     (theta, layout), tree = flatten(params, jnp), DataTree(data, False)
     frozen = freeze(lambda theta, rows: loglik(layout.unravel(theta), tree.join(rows)), theta, tree.rows)
-    scores = jax.jacfwd(frozen)(theta, tree.rows)
+    scores = Snapshot(frozen, None, tree.n_rows or 1).row_scores(theta, tree.rows)
     return jax.vmap(lambda row: _as_gradient(row, layout))(scores)
 
 

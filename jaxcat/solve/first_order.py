@@ -1,17 +1,73 @@
 """Any optax optimiser, held to Newton's convergence test."""
 
 import functools
+import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcat.engine.constraints import PytreeLayout
 from jaxcat.engine.objective import Objective
 from jaxcat.runtime.backend import Array, PyTree, Scalar, backend_of
 from jaxcat.solve.newton import default_tolerance, is_small
 
 _STEPS, _ROUNDS = 25, 40  # the test needs the information, so it is made once in each round of steps
+
+
+@dataclass(frozen=True)
+class _OnPytree:
+    """An optimiser of the flat free coordinates, whose `inner` one sees them in the user's `tree`.
+
+    A leaf that is held fixed has None among the `shapes`, and is None for the optimiser.
+    """
+
+    inner: Any
+    tree: Any
+    shapes: tuple[tuple[int, ...] | None, ...]
+
+    def _spread(self, z: Array) -> PyTree:
+        sizes = [0 if shape is None else math.prod(shape) for shape in self.shapes]
+        pieces = jnp.split(
+            jnp.pad(z, (0, sum(sizes) - len(z))), np.cumsum(sizes)[:-1]
+        )  # aliased ones are gone
+        pairs = zip(pieces, self.shapes, strict=True)
+        return jax.tree.unflatten(
+            self.tree, [None if shape is None else x.reshape(shape) for x, shape in pairs]
+        )
+
+    def init(self, z: Array) -> PyTree:
+        return self.inner.init(self._spread(z))
+
+    def update(self, loss: Any, z: Array, memory: PyTree) -> tuple[Array, PyTree]:
+        def joined(tree: PyTree) -> Array:
+            return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])[: len(z)]
+
+        params, memory, _ = take_step(self.inner, lambda tree: loss(joined(tree)), self._spread(z), memory)
+        return joined(params), memory
+
+
+def on_pytree(optimizer: Any, layout: PytreeLayout) -> Any:
+    """The `optimizer` that a user has given for parameters of that `layout`, as `climb` takes it."""
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        return optimizer
+    shapes = tuple(
+        None if kind is None else kind.by_member(np.empty(piece.size), shape).shape if kind.joint else shape
+        for kind, shape, piece in zip(layout.kinds, layout.shapes, layout.pieces, strict=True)
+    )
+    return _OnPytree(optimizer, layout.tree, shapes)
+
+
+def take_step(optimizer: Any, loss: Any, params: PyTree, memory: PyTree) -> tuple[PyTree, PyTree, Array]:
+    """The next parameters and memory, and the loss before the step. A line search gets what it needs."""
+    import optax
+
+    value, grad = jax.value_and_grad(loss)(params)
+    update = optax.with_extra_args_support(optimizer).update
+    change, memory = update(grad, memory, params, value=value, grad=grad, value_fn=loss)
+    return optax.apply_updates(params, change), memory, value
 
 
 class _State(NamedTuple):
@@ -24,8 +80,6 @@ class _State(NamedTuple):
 
 
 def _round(optimizer: Any, objective: Objective, z: Array, memory: PyTree) -> tuple[Array, PyTree]:
-    import optax
-
     weights = objective.likelihood.weights
     total = objective.likelihood.n_rows if weights is None else weights.sum()
 
@@ -33,11 +87,9 @@ def _round(optimizer: Any, objective: Objective, z: Array, memory: PyTree) -> tu
         return -objective.sweep(z, 0).value / total  # a mean, so that learning rates carry over
 
     def step(carry: tuple[Array, PyTree], _: None) -> tuple[tuple[Array, PyTree], None]:
-        z, memory = carry
-        value, grad = jax.value_and_grad(loss)(z)
-        update = optax.with_extra_args_support(optimizer).update
-        change, memory = update(grad, memory, z, value=value, grad=grad, value_fn=loss)
-        return (z + change, memory), None
+        if isinstance(optimizer, _OnPytree):
+            return optimizer.update(loss, *carry), None
+        return take_step(optimizer, loss, *carry)[:2], None
 
     return jax.lax.scan(step, (z, memory), length=_STEPS)[0]
 

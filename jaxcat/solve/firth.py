@@ -9,7 +9,7 @@ from jaxcat.engine.conditioning import well_conditioned
 from jaxcat.engine.jeffreys import Jeffreys
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.plain import PlainLikelihood
+from jaxcat.engine.plain import PlainLikelihood, check_exact_derivatives
 from jaxcat.errors import listed
 from jaxcat.runtime.backend import HOST, Array
 from jaxcat.solve.estimation import Problem
@@ -35,6 +35,7 @@ def check_firth(objective: Objective, unknown: Sequence[str]) -> None:
         raise ValueError(
             "firth=True needs the expected information. Declare mean= or support= for the model."
         )
+    check_exact_derivatives(objective.likelihood, "firth=True")
     if unknown:
         raise ValueError(
             "firth=True needs the expected information of every parameter, and the mean of the response does "

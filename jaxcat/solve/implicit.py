@@ -14,8 +14,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxcat.engine.constraints import Constrained, with_constraints
 from jaxcat.engine.likelihood import Likelihood
 from jaxcat.engine.objective import Objective
+from jaxcat.engine.plain import PlainLikelihood, check_exact_derivatives
 from jaxcat.runtime.backend import Array, PyTree, known
 from jaxcat.runtime.grouping import in_cached_groups
+from jaxcat.runtime.numbers import numbers_as_leaves
 from jaxcat.runtime.precision import callers_precision
 from jaxcat.solve.traced_search import Found, Settings, search
 
@@ -128,6 +130,11 @@ def _at_maximum(expected: bool, objective: Objective, found: Found) -> tuple[Arr
 
 @callers_precision()
 def _at_maximum_jvp(expected: bool, primals: tuple[Objective, Found], tangents: Any) -> Any:
+    if (
+        isinstance(plain := primals[0].likelihood, PlainLikelihood)
+        and plain.snapshot.modes.second != "forward"
+    ):
+        check_exact_derivatives(plain, "A derivative of jc.mle")
     (leaves, tree), found = jax.tree.flatten(primals[0]), primals[1]
     moving = {i: x for i, x in enumerate(jax.tree.leaves(tangents[0])) if not isinstance(x, SymbolicZero)}
 
@@ -167,4 +174,6 @@ def solve(
     rows, indices = objective.likelihood.regression, None
     if rows is not None and all(isinstance(term.index, np.ndarray) for term in rows.terms):
         indices = tuple(tuple(term.index.ravel().tolist()) for term in rows.terms)
-    return _solve(Settings(optimizer, expected, max_iter, indices), objective, guide, start)
+    return _solve(
+        Settings(optimizer, expected, max_iter, indices), *numbers_as_leaves((objective, guide)), start
+    )

@@ -60,6 +60,20 @@ def test_an_equal_loglik_is_compiled_once(compilations):
     assert not compilations
 
 
+def test_a_changed_number_in_a_closure_compiles_nothing(compilations):
+    def estimates(exposure):
+        def loglik(log_rate, y):
+            return y * log_rate - exposure * jnp.exp(log_rate)
+
+        y = np.array([2.0, 3.0, 7.0])
+        return [jc.fit(loglik, 0.0, y).estimate, jc.mle(loglik, 0.0, y).estimate]
+
+    estimates(1.0)
+    compilations.clear()
+    np.testing.assert_allclose(estimates(2.5), np.log(4 / 2.5), 1e-5)
+    assert not compilations
+
+
 def test_a_fresh_process_imports_little_and_compiles_once():
     code = """
 import sys, jax, jaxcat as jc

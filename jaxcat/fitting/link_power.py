@@ -28,9 +28,16 @@ _LEVEL = 1e-6  # a difference of log-likelihoods that counts as none
 
 @dataclass(eq=False, repr=False)
 class LinkPower(Members):
-    """How often a link's test rejects at the level `alpha`. `summary()` has the Monte Carlo errors too.
+    """How often a link's test rejects. `summary()` has the Monte Carlo errors too.
 
-    `statistics` and `pvalues` have a column for the draws under the "null" and one for the "alternative".
+    Attributes
+    ----------
+    name : str
+        Which test it is.
+    alpha : float
+        The level of the test.
+    statistics, pvalues : DataFrame
+        A column for the draws under the "null", and one for those under the "alternative".
     """
 
     name: str

@@ -100,11 +100,11 @@ class Definition:
         return bool({"quantile", "tail_quantile"} & set(self.functions))
 
     def range_of(self, name: str) -> tuple[float, float]:
-        """The bounds of a shape that is one number, or of an entry such as `s[0]`."""
+        """The bounds of the shape with this `name`, which is one number or an entry such as `s[0]`."""
         return self.layout.ranges[name]
 
     def require_shapes(self, values: Mapping[str, Any]) -> None:
-        """Refuse a name that is no shape and no entry of one, and a known value outside its bounds."""
+        """Refuse `values` whose name is no shape and no entry of one, or which lie outside their bounds."""
         layout = self.layout
         if unknown := [name for name in values if name not in (*self.shape, *layout.names)]:
             raise ValueError(
@@ -126,7 +126,7 @@ class Definition:
         return layout.whole(layout.unravel(layout.ravel(layout.entries(self.start) | layout.entries(values))))
 
     def integration_problem(self, shape: Mapping[str, Any]) -> str | None:
-        """Why a pure link's density gives no distribution at these shapes, if it does not."""
+        """Why a pure link's density gives no distribution at this `shape`, if it does not."""
         error = self._tabulated(shape).table.error
         if np.isnan(error):
             return (
@@ -158,6 +158,21 @@ class Definition:
         """`log F(eta)` and `log(1 - F(eta))`, or NaN where `F` is no probability.
 
         A tail that the masks `lower` and `upper` do not ask for is some finite number.
+
+        Parameters
+        ----------
+        eta : array
+            Values of the linear predictor.
+        lower : bool or array, default True
+            Where the lower tail is needed.
+        upper : bool or array, default True
+            Where the upper tail is needed.
+        **shape
+            The shapes, by name.
+
+        Returns
+        -------
+        lower, upper : array
         """
         kinds, eta = self.functions, jnp.asarray(eta, float)
         if self.is_density:
@@ -183,7 +198,17 @@ class Definition:
         return _logs(self._without_flat_slopes(eta, shape, lower, upper), lower, upper)
 
     def tails_at(self, **shape: Array) -> Callable[..., tails.Tails]:
-        """`log_tails` at these shapes, for several calls. A density is then integrated only once."""
+        """`log_tails` at these shapes, for several calls. A density is then integrated only once.
+
+        Parameters
+        ----------
+        **shape
+            The shapes, by name.
+
+        Returns
+        -------
+        callable
+        """
         if self.is_density:
             return self._tabulated(shape).log_tails
         return functools.partial(self.log_tails, **shape)
@@ -225,7 +250,19 @@ class Definition:
         return tails.by_side(eta, jnp.where(wanted, small, 0.0), quick_log1p(-jnp.exp(small)))
 
     def log_mean(self, eta: Array, **shape: Array) -> Array:
-        """The log of `mean`, which keeps its digits where that underflows."""
+        """The log of `mean`, which keeps its digits where that underflows.
+
+        Parameters
+        ----------
+        eta : array
+            Values of the linear predictor.
+        **shape
+            The shapes, by name.
+
+        Returns
+        -------
+        array
+        """
         if "logcdf" in self.functions and not self.symmetric:  # else the tails have done the work
             return self._call("logcdf", eta, shape)
         if self.is_plain and not self.is_inverted:
@@ -233,7 +270,19 @@ class Definition:
         return self.log_tails(eta, True, False, **shape)[0]
 
     def mean(self, eta: Array, **shape: Array) -> Array:
-        """The inverse link, which for categories is the cdf."""
+        """The inverse link, which for categories is the cdf.
+
+        Parameters
+        ----------
+        eta : array
+            Values of the linear predictor.
+        **shape
+            The shapes, by name.
+
+        Returns
+        -------
+        array
+        """
         for kind in {"inverse", "cdf"} & set(self.functions):
             return self._call(kind, eta, shape)
         if set(self.functions) == {"logsf"}:

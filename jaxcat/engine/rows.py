@@ -50,6 +50,7 @@ class RowModel:
         return self.canonical or self.outcomes is not None or self.categories is not None
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Derivatives:
     """The row function that returns [value, score, upper triangle of the information], or part of that.
@@ -59,9 +60,9 @@ class Derivatives:
     """
 
     model: RowModel
-    order: int
-    expected: bool = False
-    diagonal: bool = False
+    order: int = jax.tree.static()
+    expected: bool = jax.tree.static(default=False)
+    diagonal: bool = jax.tree.static(default=False)
 
     @functools.cached_property
     def _hash(self) -> int:

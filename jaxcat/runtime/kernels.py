@@ -3,8 +3,8 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,17 +44,39 @@ def sizes(most: int, width: int, order: int, coded: bool) -> tuple[int, int]:
     return size, cached if order == 1 and size == 2048 else size
 
 
+class _Opened(NamedTuple):
+    """A row function without its arrays, which are None among its `leaves`. A kernel gets them as arguments."""
+
+    tree: Any
+    leaves: tuple[Any, ...]
+
+    def closed(self, arrays: Iterator[Array]) -> RowFunction:
+        return jax.tree.unflatten(self.tree, [next(arrays) if x is None else x for x in self.leaves])
+
+
+def _opened(function: RowFunction) -> tuple[_Opened, list[Array]]:
+    """So functions that differ only in the arrays that they close over share a compilation."""
+    leaves, tree = jax.tree.flatten(function)
+    others = tuple(None if isinstance(x, np.ndarray | jax.Array) else x for x in leaves)
+    arrays = [x for x, other in zip(leaves, others, strict=True) if other is None]
+    return _Opened(tree, others), [
+        jax.device_put(np.array(x)) if type(x) is np.ndarray else x for x in arrays
+    ]
+
+
 @functools.lru_cache(maxsize=256)
 def _kernel(
-    function: RowFunction, slots: int, tree: Any, specs: tuple[Any, ...], weighted: bool, small: bool
+    opened: _Opened, slots: int, tree: Any, specs: tuple[Any, ...], weighted: bool, small: bool
 ) -> Any:
     """`over_rows` on one packed array, since each separate argument costs more than a small chunk does.
 
     Its rows are the predictors, the weights if any, and the data. If it is `small`, a last row starts with
-    the number of blocks in use.
+    the number of blocks in use. The function's arrays follow it, and then the shapes if there are any.
     """
 
-    def parts(packed: Array, shape: Array = np.zeros(0)) -> list[Array]:  # noqa: B008
+    def parts(packed: Array, *others: Array) -> list[Array]:
+        function = opened.closed(rest := iter(others))
+        shape = next(rest, np.zeros(0))
         leaves, start = [], slots + weighted
         for dims, dtype in specs:
             leaf = packed[start : (start := start + math.prod(dims))]
@@ -62,16 +84,16 @@ def _kernel(
         weights = packed[slots] if weighted else None
         return row_parts(function, packed[:slots], shape, jax.tree.unflatten(tree, leaves), weights)
 
-    def in_blocks(parts: Callable[..., list[Array]], packed: Array, *shape: Array) -> list[Array]:
+    def in_blocks(parts: Callable[..., list[Array]], packed: Array, *others: Array) -> list[Array]:
         # Each output has its cost, but XLA does not vectorise many that it has fused into a concatenation.
         block = jax.jit(lambda *args: [jnp.concatenate(parts(*args))] if slots < 4 else parts(*args))
 
         def fill(i: Array, outs: list[Array]) -> list[Array]:
             at: Any = {"start_index": i * _BLOCK, "axis": 1, "allow_negative_indices": False}
-            found = block(lax.dynamic_slice_in_dim(packed, slice_size=_BLOCK, **at), *shape)
+            found = block(lax.dynamic_slice_in_dim(packed, slice_size=_BLOCK, **at), *others)
             return [lax.dynamic_update_slice_in_dim(*pair, **at) for pair in zip(outs, found, strict=True)]
 
-        like = block.eval_shape(jax.ShapeDtypeStruct((len(packed), _BLOCK), packed.dtype), *shape)
+        like = block.eval_shape(jax.ShapeDtypeStruct((len(packed), _BLOCK), packed.dtype), *others)
         outs = [jnp.zeros((out.shape[0], packed.shape[1]), out.dtype) for out in like]
         return lax.fori_loop(np.int32(0), packed[-1, 0].astype(np.int32), fill, outs)
 
@@ -94,7 +116,8 @@ class Runner:
         specs = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
         self.small = size == SMALL_CHUNK
         weighted = weights is not None or self.small  # small data share one compilation
-        self.kernel = _kernel(function, slots, tree, specs, weighted, self.small)
+        opened, self.arrays = _opened(function)
+        self.kernel = _kernel(opened, slots, tree, specs, weighted, self.small)
         self.columns = [leaf.reshape(n, math.prod(leaf.shape[1:])) for leaf in leaves]
         if weighted:
             self.columns.insert(0, np.ones((n, 1)) if weights is None else weights[:, None])
@@ -129,7 +152,7 @@ class Runner:
                 packed[:at, n : blocks * _BLOCK] = 0.0
             elif held is None:  # later on, earlier rows are the padding
                 packed[:, n:] = 0.0
-        found = self.kernel(packed, shape) if shape.size else self.kernel(packed)
+        found = self.kernel(packed, *self.arrays, *[shape] * bool(shape.size))
         self.held[thread] = packed, rows
         return [np.asarray(part)[:, :n] for part in found]
 

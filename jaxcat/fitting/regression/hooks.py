@@ -17,7 +17,7 @@ from jaxcat.fitting.regression.linearity import Linearity, examine
 from jaxcat.inference.law import Data, LogDensity, ResponseLaw, Signature
 from jaxcat.links import Link
 from jaxcat.runtime.backend import Array, ArrayLike, PyTree
-from jaxcat.runtime.freeze import freeze
+from jaxcat.runtime.freeze import Frozen, freeze
 from jaxcat.runtime.row_functions import RowFunction, static
 
 
@@ -98,6 +98,28 @@ class _AsDeclared:
         return [(chance, {**data, "y": y}) for chance, y in self.outcomes(eta, shape, data).T]
 
 
+def _is_static(model: Declarations) -> bool:
+    """Whether the hooks serve as they are.
+
+    Those that read a density's fixed table are traced. That makes the table an array of the row function, so
+    one kernel serves every such density.
+    """
+    return model.pure and (model.link is None or bool(model.link.shape) or not model.link.is_density)
+
+
+def _trace(hook: Hook, signature: Signature, takes_eta: bool, x64: bool, /, **like: PyTree) -> Frozen:
+    """The hook for columns of data `like` these. The precision `x64` is for the cache."""
+
+    def call(eta: Array, shape: Array, given: Data) -> Array:
+        return _called(hook, signature, takes_eta, eta, shape, given)
+
+    shapes = len(signature.link_shapes) + len(signature.shapes)
+    return freeze(call, np.zeros(signature.slots), np.zeros(shapes), like)
+
+
+_trace_once = functools.lru_cache(maxsize=256)(_trace)
+
+
 @dataclass(frozen=True, eq=False)
 class Binder:
     """Makes row functions of a model's hooks, for rows like those of `data`."""
@@ -114,18 +136,17 @@ class Binder:
             columns = tuple(name for name in columns if name != "trials")
         if weighted and self.model.var_weights == "keyword":
             columns, weighted = (*columns, "precision"), False
-        if self.model.pure:
+        if _is_static(self.model):
             return _RowHook(static(_called, hook, signature, takes_eta), columns, False, None, weighted)
 
         def one_row(leaf: Array) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
 
-        def call(eta: Array, shape: Array, given: Data) -> Array:
-            return _called(hook, signature, takes_eta, eta, shape, given)
-
-        like: PyTree = {name: jax.tree.map(one_row, y) if name == "y" else np.zeros(()) for name in columns}
-        shapes = len(signature.link_shapes) + len(signature.shapes)
-        frozen = freeze(call, np.zeros(signature.slots), np.zeros(shapes), like)
+        like: PyTree = {
+            name: jax.tree.map(one_row, y) if name == "y" else one_row(np.zeros(1)) for name in columns
+        }
+        trace = _trace_once if self.model.pure and hasattr(y, "dtype") else _trace
+        frozen = trace(hook, signature, takes_eta, jax.enable_x64.value, **like)
         if "y" in columns and frozen.output.shape != ():
             raise ValueError(
                 f"The row function sees one row and must return one number, but it returned shape "
@@ -159,7 +180,7 @@ def response_law(
 
     `near` holds predictors and then shapes inside the model's domain, for verifying what is not declared.
     """
-    if model.pure and model.exponential is not None and np.ndim(data["y"]) == 1:
+    if _is_static(model) and model.exponential is not None and np.ndim(data["y"]) == 1:
         return _declared_law(model, signature, "trials" in data)
     return _law(model, signature, data, near)
 

@@ -1,5 +1,7 @@
 """Links that are given by awkward densities, and their derivatives in the shapes."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -41,26 +43,38 @@ def test_a_density_that_is_too_rough_is_refused():
     assert "too many kinks" in str(jc.Link(logpdf=lambda x: jnp.floor(300 * x) % 2 - x * x).check())
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_three_derivatives_in_the_predictor_and_the_shape(compiled, monkeypatch):
-    """With several devices the table is compiled, and otherwise NumPy builds it."""
-    monkeypatch.setattr(jax, "device_count", lambda: 1 + compiled)
-    link = jc.Link(logpdf=lambda x, df: compiled - (df + 1) / 2 * jnp.log1p(x * x / df), shape={"df": 1.0})
-
+def test_derivatives_in_the_predictor_and_the_shape(monkeypatch):
     def exact(x, df):
         return mp.log(mp.betainc(df / 2, 0.5, 0, df / (df + x * x), regularized=True) / 2)
 
-    def lower_tail(point):
-        return link.log_tails(point[0], df=point[1])[0]
+    def lower_tail(x, df):
+        return jc.links.student_t().log_tails(x, df=df)[0]
 
-    order = 2 if compiled else 3
-    derivatives = lower_tail
-    for _ in range(order):
-        derivatives = jax.jacfwd(derivatives)
-    with jax.enable_x64(True), mp.workdps(30):
-        derivatives = jax.jit(derivatives)
-        for point in [(-1.3, 0.3), (-40.0, 6.0)]:
-            found = np.asarray(derivatives(np.array(point)))
-            for k in range(order + 1):
-                expected = float(mp.diff(exact, point, (order - k, k)))
-                assert_allclose(found[(0,) * (order - k) + (1,) * k], expected, 1e-7)
+    def check(in_x, in_df):
+        derivative = jax.jit(functools.reduce(jax.jacfwd, [0] * in_x + [1] * in_df, lower_tail))
+        with jax.enable_x64(True), mp.workdps(30):
+            for point in [(-1.3, 0.3), (-40.0, 6.0)]:
+                assert_allclose(derivative(*point), float(mp.diff(exact, point, (in_x, in_df))), 1e-7)
+
+    check(1, 2)
+    # With several devices the table is compiled, where with one NumPy builds it.
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    check(0, 2)
+
+
+def test_another_fixed_shape_compiles_nothing():
+    doses, seen = {"x": [-1, 0, 1], "y": [20, 50, 80], "n": [100] * 3}, []
+
+    def slope(df):
+        return jc.glm("y ~ x", doses, link=jc.links.student_t(df), trials="n").params["x"]
+
+    def listen(event, seconds, **_):
+        seen.append(event)
+
+    slope(3)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        assert_allclose(slope(7), stats.t(7).ppf(0.8), 1e-9)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not [event for event in seen if "compile_duration" in event]

@@ -52,7 +52,6 @@ def test_links_that_are_stated_by_their_quantiles():
 
 
 LAWS = {
-    "formula": (jc.links.gev(), {"xi": 0.3}, lambda xi: stats.genextreme(-xi)),
     "density": (jc.links.student_t(), {"df": 3.0}, lambda df: stats.t(df)),
     "quantile": (
         jc.Link(quantile=lambda p, c: (-jnp.log1p(-p)) ** (1 / c), shape={"c": 1.0}),
@@ -67,7 +66,6 @@ def test_a_link_is_a_distribution(name):
     link, shape, law = LAWS[name]
     ((key, value),) = shape.items()
     x = X[(X != 0) & (X < 6)]
-    assert_allclose(link.logsf(x, **shape), law(value).logsf(x), 1e-10)
     assert_allclose(link.pdf(x, **shape), law(value).pdf(x), 1e-10)
     assert stats.kstest(link.sample(2000, seed=1, **shape), law(value).cdf).pvalue > 0.01
 

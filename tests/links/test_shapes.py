@@ -55,7 +55,7 @@ def contaminated(y, mu, spread):
     return jnp.logaddexp(*jax.scipy.stats.norm.logpdf(y[None], mu[None], spread)) - np.log(2)
 
 
-def test_an_ordered_shape_in_a_family_and_under_mle():
+def test_an_ordered_shape_in_a_family_and_its_loglik():
     rng = np.random.default_rng(0)
     y, x = 1 + rng.normal(size=300) * rng.choice([0.5, 3.0], 300), np.ones((300, 1))
 
@@ -68,9 +68,7 @@ def test_an_ordered_shape_in_a_family_and_under_mle():
     assert fit.names == ["Intercept", "spread[0]", "spread[1]"]
     assert_allclose(pickle.loads(pickle.dumps(fit)).params, expected, 1e-6)
     loglik = jc.logliks.glm(family)
-    with jax.enable_x64(True):
-        estimate = jc.mle(loglik, loglik.init((x, y)), (x, y)).estimate
-    assert_allclose(estimate["spread"], expected[1:], 1e-6)
+    assert_allclose(jc.fit(loglik, loglik.init((x, y)), (x, y)).estimate["spread"], expected[1:], 1e-6)
 
 
 def naive_gev(eta, xi):

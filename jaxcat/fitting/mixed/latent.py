@@ -27,7 +27,7 @@ def read_latent(given: Any) -> Link | None:
 
 
 def shapes_of(link: Link, shape: Array) -> dict[str, Any]:
-    return dict(zip(link.shape, shape, strict=True))
+    return link.layout.unravel(shape)
 
 
 def _log_density(link: Link, x: Array, shape: Array, data: Any) -> Array:

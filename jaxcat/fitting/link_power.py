@@ -103,14 +103,20 @@ def _refitter(fit: Any, count: int) -> Refitter:
     return Refitter(fit._problem, fit._optimum.model, count, np.zeros(len(fit._problem.names), bool))
 
 
+def _start(fit: Any, source: Any) -> Array:
+    """The maxima lie around the truth, unless that has another link, or is too near a bound to start from."""
+    model, truth = fit._optimum.model, source._optimum
+    if source._problem is fit._problem and not truth.bounds:
+        z = model.free(truth.w)
+        if (np.abs(z[model.bounds.mask]) < 8).all() and np.isfinite(model.examine(z).decrement):
+            return truth.w
+    return model.to_working(inner_point(fit, fit._optimum))
+
+
 def _gains(fit: Any, smaller: Any, source: Any, n: int, seed: Any, progress: bool | None) -> Array:
     """For `n` draws from `source`, the maximum under the link of `fit` less that under `smaller`."""
     large, small, gains = _refitter(fit, n), _refitter(smaller, n), []
-    # The maxima lie around the truth, unless that is at a limit or has another link.
-    near = source._optimum if source._problem is fit._problem and not source._optimum.bounds else None
-    start = fit._optimum.model.to_working(inner_point(fit, fit._optimum))
-    if near is not None and np.isfinite(fit._optimum.model.examine(large.model.free(near.w)).decrement):
-        start = near.w
+    start = _start(fit, source)
     for group in groups(drawn(source._draw, n, seed), n, progress):
         members = _as_rows_of(fit, source, group)
         least = small.solve(_as_rows_of(smaller, source, group), smaller._optimum.w).value

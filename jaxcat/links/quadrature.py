@@ -8,7 +8,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -55,8 +55,8 @@ class _ByValue:
     """A density at some shapes, as the key of a cache."""
 
     key: Any
-    logpdf: Frozen = jax.tree.static(compare=False)
-    values: Array = jax.tree.static(compare=False)
+    logpdf: Frozen = field(compare=False)
+    values: Array = field(compare=False)
 
 
 @functools.lru_cache(maxsize=32)

@@ -45,7 +45,7 @@ def sizes(most: int, width: int, order: int, coded: bool) -> tuple[int, int]:
 
 
 class _Opened(NamedTuple):
-    """A row function without its arrays, which are None among its `leaves`. A kernel gets them as arguments."""
+    """A row function without its arrays, which are None among its `leaves`."""
 
     tree: Any
     leaves: tuple[Any, ...]

@@ -53,6 +53,15 @@ def _stirling_jvp(order: int, primals: tuple[Array], tangents: tuple[Array]) -> 
     return _stirling(order, x), dx * (_stirling_curvature(x) if order else _stirling(1, x))
 
 
+def stirling_in_logs(x: Array, large: bool = False) -> list[Array]:
+    """`stirling_error` and its first two derivatives in `log(x)`. A `large` x needs only their series."""
+    if large:
+        r = 1 / x
+        return [r * _horner(_SERIES * (-_POWERS) ** order, r * r) for order in range(3)]
+    slope = x * _stirling(1, x)
+    return [_stirling(0, x), slope, slope + x * x * _stirling_curvature(x)]
+
+
 def gamma_ratio_rest(y: Array, theta: Array) -> Array:
     """`lgamma(y + theta) - lgamma(theta)`, less `(y + theta) log(y + theta) - theta log(theta) - y`.
 

@@ -13,6 +13,7 @@ from jaxcat.models.glm import zeros
 from jaxcat.models.glm.families import as_family
 from jaxcat.models.glm.family import Family
 from jaxcat.models.glm.likelihood import glm_model
+from jaxcat.models.glm.tweedie import explaining_spikes
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
@@ -102,25 +103,26 @@ def glm(
     model, parts = model_and_parts(
         family, link, truncated, scale=scale, zero=zero, hurdle=hurdle, dispersion=dispersion
     )
-    fit = model.fit(
-        *with_parts(formula, data, parts),
-        trials=trials,
-        weights=weights,
-        sampling_weights=sampling_weights,
-        var_weights=var_weights,
-        offset=offset,
-        absorb=absorb,
-        allow_bias=allow_bias,
-        quadrature=quadrature,
-        latent=latent,
-        reml=reml,
-        penalty=penalty,
-        firth=firth,
-        information=information,
-        optimizer=optimizer,
-        start=start,
-        max_iter=max_iter,
-    )
+    with explaining_spikes(as_family(family)):
+        fit = model.fit(
+            *with_parts(formula, data, parts),
+            trials=trials,
+            weights=weights,
+            sampling_weights=sampling_weights,
+            var_weights=var_weights,
+            offset=offset,
+            absorb=absorb,
+            allow_bias=allow_bias,
+            quadrature=quadrature,
+            latent=latent,
+            reml=reml,
+            penalty=penalty,
+            firth=firth,
+            information=information,
+            optimizer=optimizer,
+            start=start,
+            max_iter=max_iter,
+        )
     if model.support != as_family(family).support == "any":  # taken for counts, which it did not declare
         rows = fit._conditional if isinstance(fit, MixedFit) else fit
         rows._diagnostics.distribution.need_discrete("A model of the zeros needs", 'support="counts"')

@@ -4,6 +4,7 @@ Its variance is `dispersion mu^power`, and it is exactly zero when there is no a
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +14,10 @@ import numpy as np
 from scipy import special
 
 from jaxcat.engine.constraints import interval, positive
+from jaxcat.errors import ConvergenceError
 from jaxcat.models.glm.family import Family
 from jaxcat.runtime.backend import Array, Scalar, add_up, backend_of
-from jaxcat.special.gamma import stirling_error
-
-_TERMS = 96  # of the series: every one while the number of amounts has a spread under 6, and else every few
+from jaxcat.special.compound import log_compound_density
 
 
 def kernel(y: Array, log_mu: Array, power: Array) -> Array:
@@ -28,28 +28,11 @@ def kernel(y: Array, log_mu: Array, power: Array) -> Array:
     return jnp.where(y > 0, some ** (2 - power) * relative, -jnp.exp((2 - power) * log_mu) / (2 - power))
 
 
-def _log_series(rate: Array, shape: Array) -> Array:
-    """`log(y f(y))` at the mean `y`: a sum over the number of amounts, which has this `rate` there.
-
-    Each term is a Poisson probability times a gamma density of the `shape` of one amount, in Stirling's form.
-    """
-    spread, steps = jnp.sqrt(rate / (1 + shape)), np.arange(float(_TERMS)) - (_TERMS // 2 - 8)
-    # A wide sum is an integral, whose nodes follow the rate, so that its derivatives have nothing to cancel.
-    wide = spread > 20
-    stride = jnp.where(wide, spread, jax.lax.stop_gradient(jnp.where(spread < 5.7, 3.0, spread))) / 3
-    first = jnp.maximum(jnp.round(rate) + stride * steps[0], 1.0)
-    gap = jnp.where(wide, stride * steps, first + stride * (steps - steps[0]) - rate)
-    count = jnp.where(wide, rate + gap, first + stride * (steps - steps[0]))
-    divergence = count * jnp.log1p(gap / rate) - gap
-    terms = -(1 + shape) * divergence - stirling_error(count) - stirling_error(count * shape)
-    return jax.nn.logsumexp(terms) + jnp.log(stride * jnp.sqrt(shape) / (2 * np.pi))
-
-
 def constant(y: Array, dispersion: Array, power: Scalar) -> Array:
     """The log-density of `y` at the mean `y`. It is zero at zero."""
     some = jnp.where(y > 0, y, 1.0)
     rate, shape = some ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
-    return jnp.where(y > 0, _log_series(rate, shape) - jnp.log(some), 0.0)
+    return jnp.where(y > 0, log_compound_density(rate, shape) - jnp.log(some), 0.0)
 
 
 def tweedie(y: Array, log_mu: Array, dispersion: Array, power: Array) -> Array:
@@ -109,6 +92,23 @@ TWEEDIE = Family(
     exponential=True,
     pure=True,
 )
+
+
+@contextmanager
+def explaining_spikes(family: Family) -> Iterator[None]:
+    """Name the cause if a fit of this `family` fails with its power, the last parameter, at one."""
+    try:
+        yield
+    except ConvergenceError as error:
+        if family is TWEEDIE and error.last_iterate is not None and abs(error.last_iterate[-1] - 1) < 1e-3:
+            error.args = (
+                "The Tweedie's power has run to 1, where its density turns into spikes at the multiples of "
+                "one amount. The likelihood has no maximum if the responses are such multiples, as whole "
+                'counts are. Use "poisson", "quasipoisson" or "negative_binomial", or hold the power with '
+                "jc.families.tweedie(power).",
+            )
+        raise
+
 
 _constants = jax.jit(jax.vmap(constant, (0, 0, None)))
 

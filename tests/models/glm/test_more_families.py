@@ -166,6 +166,11 @@ def test_a_fit_with_pearsons_dispersion_nests_in_one_with_a_parameter_for_it():
     close(large.lr_test(small).statistic, 2 * (large.llf - one.llf), 1e-6)
 
 
+def test_a_tweedie_of_whole_counts_names_the_cause():
+    with pytest.raises(jc.ConvergenceError, match=r"power has run to 1.*whole counts"):
+        jc.glm("y ~ 1", {"y": np.random.default_rng(0).poisson(0.4, 200)}, "tweedie")
+
+
 def test_a_tweedie_without_zeros_may_tend_to_the_gamma():
     rng = np.random.default_rng(0)
     data = {"x": rng.normal(size=300)}

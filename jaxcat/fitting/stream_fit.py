@@ -84,6 +84,7 @@ class StreamedFit(Fit):
             SummedSandwich.of(optimum.objective, optimum.w, ways, str(kind).upper(), information)
         )
         vars(fit).update({name: vars(self)[name] for name in _TAKE_A_PASS if name in vars(self)})
+        fit._robust_options = {"cluster": cluster, "kind": kind, "information": information}
         return fit
 
     def _as_restriction(self, hypothesis: Any) -> Any:

@@ -77,6 +77,7 @@ class Batches:
 
     def _slices(self, rng: np.random.Generator | None) -> Iterator[Any]:
         leaves, tree, n = _arrays(self.source)
+        leaves = [np.asarray(x) if isinstance(x, jax.Array) and len(x.devices()) > 1 else x for x in leaves]
         width = sum(math.prod(getattr(leaf, "shape", ())[1:]) for leaf in leaves)
         size = self.size or int(np.clip(_NUMBERS // max(width, 1), 64, _ROWS))
         starts = range(0, n, size)

@@ -68,45 +68,46 @@ def _totals_of(part: Any, labels: Sequence[Array], w: Array, basis: Basis | None
     return map_chunks(of_chunk, chunks_of(part.n_rows, 4 * CHUNK if part.has_design else CHUNK))
 
 
+def _meat_and_counts(objective: Any, w: Array, ways: Sequence[Any]) -> tuple[Array, tuple[int, ...]]:
+    """One pass over a `StreamedLikelihood`, whose parts know how to read the `ways` of clustering."""
+    likelihood, basis, n = objective.likelihood, objective.basis, objective.likelihood.total_weight
+    if not ways:
+        score, products = likelihood.total(lambda part: tuple(outer_products(part, w, basis)))
+        return products - np.outer(score, score) / n if objective.shrinks else products, ()
+
+    labelled = likelihood.parts.labelled(ways)
+    own = (totals for part, labels in labelled for totals in _totals_of(part, labels, w, basis))
+    totals = _added(likelihood.parts.from_all(lambda: _added(own)))
+    if objective.shrinks:  # as in `Sandwich`, it is the spread of the scores that counts
+        mean = totals.scores.sum(axis=0) / n
+        totals = totals._replace(scores=totals.scores - np.outer(totals.weights, mean))
+    meat = np.zeros((len(w), len(w)))
+    for size in range(len(ways)):
+        for some in itertools.combinations(range(len(ways)), size + 1):
+            scores = totals.merged(some).scores
+            meat += (-1) ** size * len(scores) / max(len(scores) - 1, 1) * (scores.T @ scores)
+    return meat, tuple(len(np.unique(each)) for each in totals.labels)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SummedSandwich(Sandwich):
-    """It holds its `meat`, and of the clusters only their `numbers`."""
+    """It holds the `meat` at the estimate `w`, and the `numbers` of clusters in each of the `ways`."""
 
+    ways: Sequence[Any]
+    w: Array
     meat: Array
     numbers: tuple[int, ...]
+
+    @classmethod
+    def of(cls, objective: Any, w: Array, ways: Sequence[Any], kind: str, information: str | None) -> Self:
+        Sandwich(kind)  # refuses another kind before the pass
+        meat, numbers = _meat_and_counts(objective, w, ways)
+        return cls(kind, information, ways=ways, w=w, meat=meat, numbers=numbers)
 
     @property
     def counts(self) -> tuple[int, ...]:
         return self.numbers
 
     def _meat(self, objective: Any, w: Array, n: float) -> Array:
-        return self.meat
-
-    @classmethod
-    def of(
-        cls, objective: Any, w: Array, clusters: Sequence[Any], kind: str, information: str | None
-    ) -> Self:
-        """One pass over a `StreamedLikelihood`, whose parts know how to read the `clusters`."""
-        Sandwich(kind)  # refuses another kind before the pass
-        likelihood, basis, n = objective.likelihood, objective.basis, objective.likelihood.total_weight
-        if not clusters:
-            score, products = likelihood.total(lambda part: tuple(outer_products(part, w, basis)))
-            meat = products - np.outer(score, score) / n if objective.shrinks else products
-            return cls(kind, information, meat=meat, numbers=())
-
-        labelled = likelihood.parts.labelled(clusters)
-        own = (totals for part, labels in labelled for totals in _totals_of(part, labels, w, basis))
-        totals = _added(likelihood.parts.from_all(lambda: _added(own)))
-        if objective.shrinks:
-            mean = totals.scores.sum(axis=0) / n
-            totals = totals._replace(scores=totals.scores - np.outer(totals.weights, mean))
-        numbers = tuple(len(np.unique(each)) for each in totals.labels)
-        sandwich, ways = (
-            cls(kind, information, meat=np.zeros((len(w), len(w))), numbers=numbers),
-            range(len(numbers)),
-        )
-        for size in ways:
-            for some in itertools.combinations(ways, size + 1):
-                scores = totals.merged(some).scores
-                sandwich.meat[:] += (-1) ** size * len(scores) / (len(scores) - 1) * (scores.T @ scores)
-        return sandwich
+        """At another estimate, such as one under constraints, it takes another pass."""
+        return self.meat if np.array_equal(w, self.w) else _meat_and_counts(objective, w, self.ways)[0]

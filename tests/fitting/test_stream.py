@@ -73,6 +73,7 @@ def test_robust_and_clustered_errors_take_one_pass(tmp_path):
         robust = streamed.robust(*arguments)
         pd.testing.assert_frame_equal(robust.to_frame(), wanted.to_frame(), rtol=1e-6)
         assert streamed.passes == passes + 1
+    np.testing.assert_allclose(*(fit.constrained("x = 0.2").bse for fit in (robust, wanted)), 1e-6)
     stored = pickle.loads(pickle.dumps(robust))
     assert stored.wald_test("x = 0").pvalue == pytest.approx(wanted.wald_test("x = 0").pvalue)
     assert "cluster-robust (HC1, 23 by 13 clusters)" in str(stored.summary())

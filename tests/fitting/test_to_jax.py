@@ -85,6 +85,16 @@ def test_slopes_by_cut_a_scale_and_a_reference(x64):
     assert check(jc.multinomial("grade ~ x + g", DATA, reference=1)).params.shape == (4, 2)
 
 
+def test_a_lasso_keeps_its_groups_and_scales_in_the_order_of_params(x64):
+    fit = jc.multinomial("grade ~ x + g", DATA, penalty=jc.lasso(2.0, groups=True, standardize=True))
+    m = fit.to_jax()
+    scaled = pd.Series((m.params * m.data["X"].std(axis=0)[:, None]).ravel(), m.names)
+    groups = [scaled.filter(like=term) for term in (":x", ":g")]
+    assert m.penalty(m.params) == pytest.approx(sum(2 * np.sqrt(len(b) * (b @ b)) for b in groups))
+    with pytest.raises(ValueError, match="its constraints"):
+        jc.multinomial("grade ~ x + g", DATA).constrained("1:x = 0").to_jax()
+
+
 def test_a_matrix_of_counts_becomes_weighted_rows(x64):
     fit = jc.multinomial("cbind(hits, count, w) ~ x + g", DATA, reference="count")
     assert check(fit).weights.sum() == USED[["hits", "count", "w"]].to_numpy().sum()

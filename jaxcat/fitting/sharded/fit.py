@@ -15,6 +15,7 @@ from jaxcat.fitting.stream_fit import (
     StreamedOrdinalFit,
     StreamedRegressionFit,
 )
+from jaxcat.inference.nulls import Null
 
 _BY_ROW = ("predict", "residuals", "fittedvalues", "leverage", "cooks_distance", "simulate")
 _IN_A_SUMMARY = ("bse", "llf", "edf", "dispersion", "deviance", "pearson_chi2", "df_model")
@@ -22,8 +23,6 @@ _IN_A_SUMMARY = ("bse", "llf", "edf", "dispersion", "deviance", "pearson_chi2", 
 
 class ShardedFit(StreamedFit):
     """A public member that needs the rows is taken from `gather()`, or across processes from `_own_rows`."""
-
-    _robust_call: dict[str, Any] | None = None
 
     @property
     def _parts(self) -> ShardedParts:
@@ -45,13 +44,15 @@ class ShardedFit(StreamedFit):
         optimum = replace(optimum, model=replace(optimum.model, likelihood=held.likelihood))
         if whole:
             optimum = replace(optimum, objective=replace(optimum.objective, likelihood=held.likelihood))
-        return held.fit_of(problem, optimum)
+        fit = held.fit_of(problem, optimum)
+        fit._title, fit._constraints = self._title, self._constraints
+        return fit
 
     @cached_property
     def _gathered(self) -> Any:
         fit = self._fit_of(self._parts.read(self._parts.arrays), True)
-        fit._made_by = self._made_by
-        return fit if self._robust_call is None else fit.robust(**self._robust_call)
+        fit._made_by, fit._unconstrained = self._made_by, self._unconstrained and self._unconstrained.gather()
+        return fit if self._robust_options is None else fit.robust(**self._robust_options)
 
     def gather(self) -> Any:
         """The same fit with all its rows in one place, as if the arrays had not been sharded.
@@ -60,6 +61,10 @@ class ShardedFit(StreamedFit):
         -------
         Fit
             An ordinary fit, for what needs all rows at once, such as `jc.bootstrap` and the plots.
+
+        Examples
+        --------
+        >>> jc.bootstrap(jc.glm(y, sharded_x).gather())  # doctest: +SKIP
         """
         if not self._parts.shards.alone:
             raise ValueError(
@@ -85,11 +90,12 @@ class ShardedFit(StreamedFit):
     def robust(
         self, cluster: Any = None, kind: str = "HC0", information: str | None = None, *, strata: Any = None
     ) -> Self:
-        fit = super().robust(cluster, kind, information, strata=strata)
-        fit._robust_call = {"cluster": cluster, "kind": kind, "information": information}
-        return fit._settled()
+        return super().robust(cluster, kind, information, strata=strata)._settled()
 
     robust.__doc__ = StreamedFit.robust.__doc__
+
+    def _under(self, null: Null) -> Self:
+        return super()._under(null)._settled()
 
     def _with_rows(self, name: str) -> Any:
         return getattr(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.sharded.fit import ShardedFit
 from jaxcat.fitting.sharded.parts import Held, ShardedParts, held_shards
 from jaxcat.fitting.sharded.solve import give_up, solve_sharded
@@ -32,7 +33,12 @@ def fit_sharded(
         by_row = all(p.likelihood.independent and p.rows.total == shards.size for p in held.values())
         return by_row, sum(part.rows.n_missing for part in held.values())
 
-    by_row, missing = zip(*shards.from_all(survey), strict=True)
+    try:
+        by_row, missing = zip(*shards.from_all(survey), strict=True)
+    except (TypeError, ValueError) as error:  # as when it closes over an array with an entry for each row
+        if isinstance(error, ConvergenceError) or not shards.alone:
+            raise
+        by_row = (False,)
     if not all(by_row):
         return give_up(shards, "A loglik that is not known to take each row on its own")
     parts = ShardedParts(shards, arrays, read, held, int(sum(missing)))

@@ -94,7 +94,7 @@ def _held(setup: Setup | CategorySetup, prepared: Prepared) -> Held:
 
 def _cause_to_gather(model: Declarations, shards: Shards, arrays: _Arrays) -> str | None:
     if not all(isinstance(x, np.ndarray | jax.Array) and x.dtype.kind in "fiub" for x in arrays.with_rows):
-        return "Data that are not NumPy or JAX arrays of numbers"
+        return "Input other than NumPy or JAX arrays of numbers"
     if not all(map(shards.has_rows, arrays.with_rows)):
         raise ValueError(
             f"The arrays have {[len(x) for x in arrays.with_rows]} rows. Each needs one for every row of all "

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,15 @@ import numpy as np
 
 from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.objective import ParameterPenalty
+from jaxcat.engine.parameters import ParameterTable
+from jaxcat.engine.sparsity import SparsePenalty
 from jaxcat.errors import BoundaryWarning, InfiniteEstimateWarning, warn
+from jaxcat.fitting.lasso import Lasso
 from jaxcat.fitting.traced import information
 from jaxcat.inference.fitted import Fitted
-from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.runtime.backend import Array, PyTree, backend_of
 from jaxcat.runtime.precision import callers_precision
+from jaxcat.solve.estimation import SparseOptimum
 
 Penalty = Callable[[PyTree], Array]
 
@@ -120,10 +124,37 @@ def read_only(tree: PyTree) -> PyTree:
     return jax.tree.map(view, tree)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _FittedLasso(Lasso):
+    """A fit's lasso, with the strengths, the groups and the scales of columns that it had."""
+
+    fitted: SparsePenalty
+
+    @classmethod
+    def of(cls, own: SparsePenalty, order: Array, dispersion: float) -> Self:
+        """`order` has the fit's position of each parameter."""
+        groups = None
+        if own.groups is not None:  # which are numbered by their first member
+            _, firsts, members = np.unique(own.groups[order], return_index=True, return_inverse=True)
+            groups = firsts[members]
+        thresholds, ridge = own.thresholds[order] / dispersion, own.ridge[order] / dispersion
+        penalised = tuple(np.flatnonzero(np.isin(order, own.penalised)).tolist())
+        return cls(
+            thresholds, fitted=SparsePenalty(thresholds, ridge, own.scales[order], groups, False, penalised)
+        )
+
+    def bound(self, table: ParameterTable, theta: Array) -> SparsePenalty:
+        xp = backend_of(theta).xp
+        return jax.tree.map(lambda x: xp.array(x, theta.dtype if x.dtype.kind == "f" else int), self.fitted)
+
+
 def with_penalty(
     model: JaxModel, fit: Fitted, flat: Callable[[PyTree], Array], dispersion: float = 1.0, **hooks: Any
 ) -> JaxModel:
     """`model` with the fit's penalty. `flat(params)` are the fit's own parameters."""
+    if isinstance(fit._optimum, SparseOptimum):
+        order = np.array([fit._problem.names.index(name) for name in model.names])
+        return replace(model, penalty=_FittedLasso.of(fit._optimum.penalty, order, dispersion))
     objective = fit._problem.objective
     if (penalty := objective.penalty) is None:
         return model

@@ -231,7 +231,8 @@ def shapes_of(fit: Any, model: Any, taken: Sequence[str]) -> dict[str, Shared]:
 
 def rows_of(fit: Any) -> RegressionLikelihood:
     """The fit's likelihood, if that is a regression's and nothing more."""
-    if (rows := fit._problem.objective.likelihood.regression) is None:
+    objective = fit._problem.objective
+    if (rows := objective.likelihood.regression) is None or objective.subspace is not None:
         refuse(fit)
     fit._check_data()
     return rows

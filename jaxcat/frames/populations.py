@@ -37,11 +37,23 @@ def _elsewhere(own: Scenarios, store: dict[str, Column], designs: dict[str, Desi
     return data
 
 
+def _held(own: Scenarios) -> list[str]:
+    """The columns that code a row but are no variables of the model, as those of absorbed factors are."""
+    return [
+        name for predictor in own.formulas.values() for name in predictor.columns if name not in own.names
+    ]
+
+
 def balanced(own: Scenarios, groups: Sequence[str]) -> Scenarios:
     """A row for each combination of the levels of the factors, with the other variables at their means.
 
     A variable that has two values, or that `groups` names, counts as a factor.
     """
+    if held := _held(own):
+        raise ValueError(
+            f"A balanced grid has no levels of {listed(held)}, which the fit absorbs. Average over the "
+            "rows of the fit, or pass rows that have these columns as newdata=."
+        )
     for name in groups:
         own.check(name)
     prepared, levels, means = own.prepared, dict[str, Any](), dict[str, Any]()
@@ -96,13 +108,15 @@ def given(
             if label in needed and isinstance(spec, Expression)
         ]
         inputs = {name for part in parts for name in part.columns.values()}
-        names = [name for name in own.names if name in prepared._store]
+        inputs |= set(held := _held(own))
+        names = [name for name in [*own.names, *held] if name in prepared._store]
         wanted = [name for name in names if name not in changed and (name in inputs or own.using(name))]
         store = {
             name: source.read(name) for name in dict.fromkeys([*wanted, *(x for x in groups if x in names)])
         }
         first = np.zeros(source.count(), np.intp)  # any value will do for the others
-        new = store = {name: store[name] if name in store else own.column(name, first) for name in names}
+        store = {name: store[name] if name in store else own.column(name, first) for name in names}
+        new = new if own.matrices else store
     designs, _, rows = prepared.encode(new, specs)
     if not rows.n_used:
         raise ValueError("newdata has no row that is complete in the variables of the model.")

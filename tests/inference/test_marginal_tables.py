@@ -73,6 +73,14 @@ def test_groups_and_new_rows(fit):
     close(arrays.marginal_means(**BALANCED).estimate, [special.expit(D[["x", "z"]].mean() @ arrays.params)])
 
 
+def test_new_rows_keep_their_absorbed_levels():
+    absorbed = jc.glm("count ~ x", D, "poisson", absorb="site").update(". ~ . + g")
+    expected = jc.glm("count ~ x + g + C(site)", D, "poisson").marginal_means(newdata=D[:30], by="g")
+    close(absorbed.marginal_means(newdata=D[:30], by="g")[FIGURES], expected[FIGURES].to_numpy(), 1e-6)
+    with pytest.raises(ValueError, match="which the fit absorbs"):
+        absorbed.marginal_means(**BALANCED)
+
+
 def test_elasticities_in_closed_form():
     fit = jc.glm("count ~ log(t) + z + h", D, "poisson")
     b, se = fit.params.to_numpy()[1:], fit.bse.to_numpy()[1:]

@@ -5,6 +5,7 @@ The responses are drawn with NumPy alone, and no replication is left out.
 """
 
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -43,17 +44,36 @@ def rasch(method, rng):
     return fit, fit.names[0], difficulties[0]
 
 
+def mixed(model, rng):
+    """Eighty groups of five, with normal intercepts."""
+    x, g = rng.normal(size=ROWS), np.arange(ROWS) // 5
+    link = "log" if model == "poisson" else "logit"
+    d = {"y": respond(rng, model, link, SLOPE * x + rng.normal(size=ROWS)[g], level=1.0), "x": x, "g": g}
+    formula = "y ~ x + (1 | g)"
+    fit = jc.ordinal(formula, d) if model == "cumulative" else jc.glm(formula, d, model)
+    return fit, "x", SLOPE / 2 if link == "log" else SLOPE
+
+
+def matched(rng):
+    x, g = rng.normal(size=ROWS), np.arange(ROWS) // 5
+    d = {"y": respond(rng, "binomial", "logit", SLOPE * x + rng.normal(size=ROWS)[g]), "x": x, "g": g}
+    return jc.conditional_logit("y ~ x", d, groups="g"), "x", SLOPE
+
+
 STUDIES = {
     **{link: partial(regression, "binomial", link) for link in ("logit", "probit", "cloglog")},
     **{model: partial(regression, model, "log") for model in ("poisson", "negative_binomial", "gamma")},
     **{model: partial(regression, model, "logit") for model in CATEGORICAL},
     "loglinear": loglinear,
     **{f"rasch_{method}": partial(rasch, method) for method in ("cml", "mml")},
+    **{f"mixed_{model}": partial(mixed, model) for model in ("binomial", "poisson", "cumulative")},
+    "conditional_logit": matched,
 }
 
 
 def replication(study, rng):
-    fit, name, truth = study(rng)
+    with warnings.catch_warnings(action="ignore", category=jc.FitWarning):
+        fit, name, truth = study(rng)
     found = {
         t: getattr(fit, f"{t}_test")(f"`{name}` = {truth}").pvalue < ALPHA for t in ("wald", "lr", "score")
     }

@@ -13,8 +13,8 @@ import jaxcat as jc
 DATA = Path(__file__).parent / "data"
 R = json.loads((DATA / "mixed.json").read_text())
 HERDS = "incidence ~ C(period) + (1 | herd)"
-GRID = np.sinh(np.linspace(-7, 7, 801))
-WIDTHS = np.hypot(1, GRID) * 14 / 800
+GRID = np.sinh(np.linspace(-12, 12, 1201))
+WIDTHS = np.hypot(1, GRID) * 24 / 1200
 NORMAL = stats.norm.pdf(GRID) * WIDTHS
 
 

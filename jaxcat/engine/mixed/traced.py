@@ -1,6 +1,6 @@
 """Adaptive quadrature over the groups of any JAX function, for use inside a trace.
 
-It has the nodes of the host's quadrature. Its derivatives are autodiff's, and count how those nodes move.
+It has the nodes of the host's quadrature, and its derivatives are autodiff's.
 """
 
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def _modes(joint: ByGroup, start: Array) -> tuple[Array, Array]:
         return count + 1, *(jnp.where(better, new, old) for new, old in zip(moved, stayed, strict=True))
 
     def is_open(state: tuple[Any, ...]) -> Array:
-        return ~(state[4] <= eps**1.25 * (1 + jnp.abs(state[3])))
+        return ~(state[4] / (1 + jnp.abs(state[3])) <= eps**1.1)
 
     unknown = jnp.full(start.shape[1], jnp.inf, start.dtype)
     state = (
@@ -79,22 +79,23 @@ def integrated(
     spread: Any,
     rule: Rule,
     groups: int,
+    is_accurate: bool,
 ) -> Array:
     """The log of each group's integral of `exp(given(arguments, u) + log_density(u))` over `u`.
 
-    The nodes are placed as if `u` were normal, with the mean and the standard deviation in `spread`.
+    The nodes are placed as if `u` were normal, with the mean and the standard deviation in `spread`. If the
+    rule `is_accurate`, their places do not matter, and holding them spares most of the compilation.
     """
     mean, sd = lax.stop_gradient(spread)
 
     def joint(arguments: Any) -> ByGroup:
         return lambda u: given(arguments, u) - (((u - mean) / sd) ** 2).sum(axis=0) / 2
 
-    u, roots = lax.stop_gradient(
-        _modes(joint(lax.stop_gradient(arguments)), jnp.full((rule.nodes.shape[1], groups), mean))
-    )
-    for _ in range(2):  # each step from the mode makes one more of its derivatives right
-        u = u + _times_inverse(roots, _gradient(joint(arguments))(u))
-    roots = block_roots(_slopes(joint(arguments), u)[1])
+    start = jnp.full((rule.nodes.shape[1], groups), mean)
+    u, roots = lax.stop_gradient(_modes(joint(lax.stop_gradient(arguments)), start))
+    if not is_accurate:  # each step from the mode makes one more of its derivatives right
+        u = lax.fori_loop(0, 2, lambda _, u: u + _times_inverse(roots, _gradient(joint(arguments))(u)), u)
+        roots = block_roots(_slopes(joint(arguments), u)[1])
     nodes = u + (roots * np.asarray(rule.nodes, u.dtype)[:, None, :, None]).sum(axis=2)
     values = jax.vmap(lambda u: given(arguments, u) + log_density(u))(nodes)
     values = jnp.where(jnp.isnan(values), -jnp.inf, values) + np.asarray(rule.log_weights, u.dtype)[:, None]

@@ -8,7 +8,7 @@ from jaxcat.engine.mixed.covariances import joint_factor
 from jaxcat.engine.mixed.integrand import square
 from jaxcat.engine.parameters import Role
 from jaxcat.engine.rows import Derivatives
-from jaxcat.fitting.mixed.latent import shapes_of, variance_of
+from jaxcat.fitting.mixed.latent import variance_of
 
 if TYPE_CHECKING:
     from jaxcat.fitting.mixed.fit import MixedFit
@@ -21,7 +21,7 @@ def _row_variance(fit: "MixedFit", loading: np.ndarray) -> float:
         if model.link.bounded:
             raise ValueError(f"The {model.link.name} link has no latent scale for an intraclass correlation.")
         return variance_of(
-            model.link, shapes_of(model.link, theta[fit._parameters.positions(Role.LINK_SHAPE)])
+            model.link, model.link.layout.unravel(theta[fit._parameters.positions(Role.LINK_SHAPE)])
         )
     likelihood = fit._marginal
     rows = likelihood.rows.shifted(likelihood.effects.shift(fit._effects))
@@ -47,7 +47,7 @@ def intraclass_correlations(fit: "MixedFit") -> np.ndarray:
     parts = (factor @ factor.T * ((effects.values * weights) @ effects.values.T)).sum(axis=1) / weights.sum()
     if layout.latent is not None:
         parts = parts * variance_of(
-            layout.latent, shapes_of(layout.latent, theta[list(layout.latent_positions)])
+            layout.latent, layout.latent.layout.unravel(theta[list(layout.latent_positions)])
         )
     shares, rest = np.bincount(effects.factors, parts), _row_variance(fit, effects.loadings[0])
     if not np.isfinite(shares.sum() + rest):

@@ -13,7 +13,6 @@ from jaxcat.engine.mixed.posterior import Posterior, correlated
 from jaxcat.errors import listed
 from jaxcat.fitting.mixed import nesting
 from jaxcat.fitting.mixed.correlation import intraclass_correlations
-from jaxcat.fitting.mixed.latent import shapes_of
 from jaxcat.fitting.mixed.layout import MixedLayout
 from jaxcat.fitting.mixed.surface import MixedSurface
 from jaxcat.fitting.mixed.to_jax import of_mixed
@@ -106,7 +105,7 @@ class MixedFit(Predicting):
         if layout.latent is None:
             latent = [rng.standard_normal(size) for size in sizes]
         else:
-            shape = shapes_of(layout.latent, theta[list(layout.latent_positions)])
+            shape = layout.latent.layout.unravel(theta[list(layout.latent_positions)])
             latent = [np.asarray(layout.latent.quantile(rng.random(size), **shape)) for size in sizes]
         return self._given(correlated(joint_factor(self._marginal.blocks, theta), latent))
 

@@ -26,12 +26,8 @@ def read_latent(given: Any) -> Link | None:
     return None if link == LINKS["probit"] else link
 
 
-def shapes_of(link: Link, shape: Array) -> dict[str, Any]:
-    return link.layout.unravel(shape)
-
-
 def _log_density(link: Link, x: Array, shape: Array, data: Any) -> Array:
-    return link.logpdf(x[0], **shapes_of(link, shape))
+    return link.logpdf(x[0], **link.layout.unravel(shape))
 
 
 def log_density(link: Link) -> RowFunction:
@@ -42,7 +38,7 @@ def log_density(link: Link) -> RowFunction:
 def latent_of(link: Link, positions: tuple[int, ...]) -> Latent:
     def spread(shape: Array) -> tuple[float, float]:
         try:
-            low, middle, high = link.quantile(ONE_SIGMA, **shapes_of(link, shape))
+            low, middle, high = link.quantile(ONE_SIGMA, **link.layout.unravel(shape))
         except ValueError:  # a shape outside its range
             return np.nan, np.nan
         return middle, (high - low) / 2

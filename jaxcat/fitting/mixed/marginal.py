@@ -33,6 +33,7 @@ class Marginal:
     dimensions: int | None
     nodes: int
     latent: Link | None
+    is_accurate: bool
 
     @property
     def __name__(self) -> str:
@@ -83,7 +84,11 @@ class Marginal:
         )
         spread = jnp.asarray(middle, float), jnp.asarray((high - low) / 2, float)
         rule = (gauss_hermite if law is None else sinh_trapezoid)(self.nodes, self.dimensions or 1)
-        return jnp.where(inside, integrated(given, (params, data), log_density, spread, rule, count), jnp.nan)
+        return jnp.where(
+            inside,
+            integrated(given, (params, data), log_density, spread, rule, count, self.is_accurate),
+            jnp.nan,
+        )
 
 
 def marginal(
@@ -150,4 +155,4 @@ def marginal(
     elif groups is not None:
         (groups,) = cluster_codes([groups], None, None, len(groups), "groups")
         n_groups = int(groups.max()) + 1
-    return Marginal(loglik, groups, n_groups, dimensions, int(nodes), law)
+    return Marginal(loglik, groups, n_groups, dimensions, int(nodes), law, quadrature is None)

@@ -95,7 +95,10 @@ def _held_variances(large: "MixedFit", small: Any) -> dict[int, float]:
         raise ValueError(
             f"The larger fit's latent law does not declare the smaller one's in nested=, {_NOT_NESTED}"
         )
-    return held | {large._problem.names.index(f"latent:{name}"): value for name, value in shapes.items()}
+    return held | {
+        large._problem.names.index(f"latent:{name}"): value
+        for name, value in ours.layout.entries(shapes).items()
+    }
 
 
 def _check_method(large: "MixedFit", small: Any, same_fixed_part: bool) -> None:

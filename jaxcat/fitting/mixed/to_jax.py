@@ -11,7 +11,6 @@ from jaxcat.engine import design as engine
 from jaxcat.engine.constraints import flatten, interval, positive
 from jaxcat.engine.mixed.covariances import factor_of
 from jaxcat.errors import SILENCED
-from jaxcat.fitting.mixed.latent import shapes_of
 from jaxcat.fitting.mixed.marginal import Marginal
 from jaxcat.fitting.mixed.surface import MixedSurface
 from jaxcat.fitting.to_jax.model import (
@@ -134,14 +133,20 @@ def of_mixed(fit: "MixedFit") -> JaxModel:
 
     def shaped(theta: Array) -> PyTree:
         found = places.unravel(theta[order]) | {"sd": theta[sds], "cor": theta[functions.cors]}
-        found["latent"] = layout.latent and shapes_of(layout.latent, theta[list(layout.latent_positions)])
+        found["latent"] = layout.latent and layout.latent.layout.unravel(theta[list(layout.latent_positions)])
         return {name: found[name] for name in starts}
 
     positions = flatten(constrained_like(starts, shaped(np.arange(len(names), dtype=float))))[0].astype(int)
     data = fixed.data | {"Z": likelihood.effects.values.T, "group": likelihood.unit}
     data |= {} if (fixed.weights == 1).all() else {"weights": fixed.weights}
     loglik = Marginal(
-        functions.conditional, "group", likelihood.n_rows, len(pairs), likelihood.nodes, layout.latent
+        functions.conditional,
+        "group",
+        likelihood.n_rows,
+        len(pairs),
+        likelihood.nodes,
+        layout.latent,
+        likelihood.settles,
     )
     found = estimates_of(fit)
     model = JaxModel(

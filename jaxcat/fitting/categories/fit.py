@@ -46,7 +46,7 @@ def _check(kind: str, known: tuple[str, ...]) -> None:
 
 @dataclass(eq=False, repr=False)
 class CategoricalFit(Predicting):
-    """A fit whose `_outcomes` are categories, and whose `_layout` places its coefficients."""
+    """The fit of a response with several categories, such as that of `jc.multinomial`."""
 
     _layout: CategoryLayout = field(kw_only=True)
     _outcomes: Outcomes = field(kw_only=True)

@@ -36,11 +36,11 @@ def _undefined(predictions: Any) -> Array:
 
 @dataclass(eq=False, repr=False)
 class RegressionFit(Predicting):
-    """A fitted `jc.Regression`. `_modelled` is the level that counts as a success, if it has a name."""
+    """The fit of `jc.glm` or of a `jc.Regression`, with results for single rows."""
 
     _model: Declarations = field(kw_only=True)
     _law: ResponseLaw = field(kw_only=True)
-    _modelled: str | None = field(default=None, kw_only=True)
+    _modelled: str | None = field(default=None, kw_only=True)  # the level that counts as a success
 
     @cached_property
     def _diagnostics(self) -> Diagnostics:

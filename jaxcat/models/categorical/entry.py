@@ -48,18 +48,56 @@ def multinomial(
     start: Any = None,
     max_iter: int = 300,
 ) -> CategoricalFit:
-    """Fit `log(p_r / p_reference) = x'beta_r` to `(formula, frame)`, or to `(y, X)` with `X` used as given.
+    """Fit the model `log(p_r / p_reference) = x'beta_r` of unordered categories.
 
-    The response is one column of categories, or several columns of counts as in `"a + b + c ~ x"`.
-    `levels` gives their order, and the `reference` is the first unless it is named. `weights` are
-    frequencies, and `sampling_weights` a survey's. `penalty` is a function of the vector of `params`, and
-    `firth` the Jeffreys penalty.
+    Parameters
+    ----------
+    formula : str or array
+        A formula, or the response `y`. That is one column of categories, or several columns of counts as
+        in "a + b + c ~ x".
+    data : frame or array
+        The formula's columns, or the design `X`, which is used as given. Rows with a missing value are
+        left out.
+    reference : optional
+        The level that the others are set against, by default the first.
+    levels : list, optional
+        The levels of the response in order. By default they are as declared, or else sorted.
+    weights : str or array, optional
+        Frequencies: a column's name, an expression or an array, as for the other weights and columns.
+        Every result is that of the expanded rows. `jc.frequencies` allows fractions.
+    sampling_weights : str or array, optional
+        A survey's weights. The errors are then design-based.
+    absorb : str, optional
+        Factors, as in "firm + year", whose effects are fitted but kept out of `params`.
+    allow_bias : bool, default False
+        Whether to fit absorbed levels that have so few rows that the slopes are badly biased.
+    quadrature : int, optional
+        The nodes for each dimension of random effects such as `(1 + x | g)`, of which 1 is Laplace's
+        approximation. By default the fit chooses.
+    latent : str or Link, optional
+        The distribution of the random effects, by default the normal.
+    penalty : callable, optional
+        A JAX function of the vector of `params` that is subtracted from the log-likelihood, such as
+        `jc.ridge(1.0)` or `jc.lasso(1.0)`.
+    firth : bool, default False
+        Whether to add the Jeffreys penalty, which keeps estimates finite under separation.
+    information : {"observed", "expected"}, default "observed"
+        Where the standard errors come from.
+    optimizer : {"newton", "fisher"} or optax optimiser, default "newton"
+        How the maximum is sought.
+    start : array or dict, optional
+        Starting values, in order or by name.
+    max_iter : int, default 300
+        The most steps.
 
-    `absorb` names factors, as in "firm + year", whose effects are fitted but kept out of `params`. If their
-    levels have so few rows that the slopes are badly biased, the fit is refused, unless `allow_bias` is True.
+    Returns
+    -------
+    CategoricalFit
 
+    Examples
+    --------
     >>> import jaxcat as jc
-    >>> fit = multinomial("size ~ carrier", jc.datasets.tonsils(), weights="count")
+    >>> fit = jc.multinomial("size ~ carrier", jc.datasets.tonsils(), weights="count")
     >>> round(float(fit.params["enlarged:Intercept"]), 4)  # log(560 / 497)
     0.1193
     """
@@ -109,26 +147,73 @@ def ordinal(
     start: Any = None,
     max_iter: int = 300,
 ) -> OrdinalFit:
-    """Fit a model for ordered categories to `(formula, frame)`, or to `(y, X)` with no constant in `X`.
+    """Fit a model of ordered categories.
 
-    With `cut_r = (theta_r - x'beta - z'beta_r - offset) / exp(s'gamma)`, the `model` is one of
+    With `cut_r = (theta_r - x'beta - z'beta_r - offset) / exp(s'gamma)` and the link `F`, the model is one of
 
     - "cumulative": `P(Y <= r) = F(cut_r)`,
     - "sequential": `P(Y = r | Y >= r) = F(cut_r)`,
-    - "adjacent": `log(p_r / p_{r+1}) = cut_r`,
+    - "adjacent": `log(p_r / p_{r+1}) = cut_r`.
 
-    where `F` is the `link`. So a positive slope favours the higher levels. `nominal` is a formula or design
-    for `z`, or True to give every term a slope for each cut; `scale` is one for `s`. The response is one
-    column or several columns of counts. Text needs `levels`, from lowest to highest. `weights` are
-    frequencies, and `sampling_weights` a survey's. `penalty` is a function of the vector of `params`, and
-    `firth` the Jeffreys penalty. The `thresholds` are "flexible", "equidistant", or "symmetric" about
-    their center.
+    So a positive slope favours the higher levels.
 
-    `absorb` names factors, as in "firm + year", whose effects are fitted but kept out of `params`. If their
-    levels have so few rows that the slopes are badly biased, the fit is refused, unless `allow_bias` is True.
+    Parameters
+    ----------
+    formula : str or array
+        A formula, or the response `y`. That is one column of categories, or several columns of counts as
+        in "a + b + c ~ x".
+    data : frame or array
+        The formula's columns, or the design `X` with no constant. Rows with a missing value are left out.
+    model : {"cumulative", "sequential", "adjacent"}, default "cumulative"
+        Which probabilities the cuts give.
+    link : str, Link or callable, default "logit"
+        The distribution function `F`.
+    levels : list, optional
+        The levels from lowest to highest. Text needs them, unless it is an ordered Categorical.
+    nominal : str, array or True, optional
+        A formula or design for `z`, whose terms have a slope for each cut. True gives every term those.
+    scale : str or array, optional
+        A formula or design for `s`, which sets the latent scale.
+    thresholds : {"flexible", "equidistant", "symmetric"}, default "flexible"
+        Whether the thresholds are free, equally spaced, or symmetric about their centre.
+    weights : str or array, optional
+        Frequencies: a column's name, an expression or an array, as for the other weights and columns.
+        Every result is that of the expanded rows. `jc.frequencies` allows fractions.
+    sampling_weights : str or array, optional
+        A survey's weights. The errors are then design-based.
+    offset : str or array, optional
+        Added to `x'beta`.
+    absorb : str, optional
+        Factors, as in "firm + year", whose effects are fitted but kept out of `params`.
+    allow_bias : bool, default False
+        Whether to fit absorbed levels that have so few rows that the slopes are badly biased.
+    quadrature : int, optional
+        The nodes for each dimension of random effects such as `(1 + x | g)`, of which 1 is Laplace's
+        approximation. By default the fit chooses.
+    latent : str or Link, optional
+        The distribution of the random effects, by default the normal.
+    penalty : callable, optional
+        A JAX function of the vector of `params` that is subtracted from the log-likelihood, such as
+        `jc.ridge(1.0)` or `jc.lasso(1.0)`.
+    firth : bool, default False
+        Whether to add the Jeffreys penalty, which keeps estimates finite under separation.
+    information : {"observed", "expected"}, default "observed"
+        Where the standard errors come from.
+    optimizer : {"newton", "fisher"} or optax optimiser, default "newton"
+        How the maximum is sought.
+    start : array or dict, optional
+        Starting values, in order or by name.
+    max_iter : int, default 300
+        The most steps.
 
+    Returns
+    -------
+    OrdinalFit
+
+    Examples
+    --------
     >>> import jaxcat as jc
-    >>> fit = ordinal("size ~ 1", jc.datasets.tonsils(), weights="count")
+    >>> fit = jc.ordinal("size ~ 1", jc.datasets.tonsils(), weights="count")
     >>> round(float(fit.params["not_enlarged|enlarged"]), 4)  # log(516 / 882)
     -0.5361
     """

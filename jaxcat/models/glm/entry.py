@@ -78,25 +78,74 @@ def glm(
     start: Any = None,
     max_iter: int = 300,
 ) -> RegressionFit:
-    """Fit a generalised linear model to `(formula, frame)`, or to `(y, X)` with `X` used as given.
+    """Fit a generalised linear model to `(formula, frame)`, or to `(y, X)`.
 
-    `link` is a name, a `Link` or an inverse link; the default is R's for the family. With `trials`, `y`
-    counts successes. `weights` are frequencies, `sampling_weights` a survey's, and `var_weights` precisions;
-    these, `trials` and `offset` are column names or arrays.
+    Parameters
+    ----------
+    formula : str or array
+        A formula such as "y ~ x + g", or the response `y`.
+    data : frame or array
+        The formula's columns, or the design `X`, which is used as given. Rows with a missing value are
+        left out.
+    family : str or Family, default "binomial"
+        One of `jc.families`, such as "poisson", "negative_binomial" or "gamma", or your own.
+    link : str, Link or callable, optional
+        One of `jc.links`, or an inverse link in JAX. The default is R's for the family.
+    trials : str or array, optional
+        The trials of each row, whose response then counts successes.
+    weights : str or array, optional
+        Frequencies: a column's name, an expression or an array, as for the other weights and columns.
+        Every result is that of the expanded rows. `jc.frequencies` allows fractions.
+    sampling_weights : str or array, optional
+        A survey's weights. The errors are then design-based.
+    var_weights : str or array, optional
+        Precisions, which divide the variance, as R's `weights` do.
+    offset : str or array, optional
+        Added to the predictor, as in "log(exposure)".
+    scale : str or array, optional
+        A formula or design for the log of a binomial model's latent scale.
+    dispersion : str or array, optional
+        A formula or design for the log of the family's dispersion, or of its first shape.
+    zero : str or array, optional
+        A formula or design for the logit of an extra zero.
+    hurdle : str or array, optional
+        A formula or design for the logit of a count above zero.
+    truncated : bool, default False
+        Whether zeros cannot be observed.
+    absorb : str, optional
+        Factors, as in "firm + year", whose effects are fitted but kept out of `params`.
+    allow_bias : bool, default False
+        Whether to fit absorbed levels that have so few rows that the slopes are badly biased.
+    quadrature : int, optional
+        The nodes for each dimension of random effects such as `(1 + x | g)`, of which 1 is Laplace's
+        approximation. By default the fit chooses.
+    latent : str or Link, optional
+        The distribution of the random effects, by default the normal.
+    reml : bool, default False
+        Whether to estimate the random effects' variances by restricted maximum likelihood.
+    penalty : callable, optional
+        A JAX function of the vector of `params` that is subtracted from the log-likelihood, such as
+        `jc.ridge(1.0)` or `jc.lasso(1.0)`.
+    firth : bool, default False
+        Whether to add the Jeffreys penalty, which keeps estimates finite under separation.
+    information : {"observed", "expected"}, optional
+        Where the standard errors come from. The default is the expected information for an exponential
+        family, and else the observed.
+    optimizer : {"newton", "fisher"} or optax optimiser, default "newton"
+        How the maximum is sought.
+    start : array or dict, optional
+        Starting values, in order or by name.
+    max_iter : int, default 300
+        The most steps.
 
-    Four arguments take a formula or a design for a further predictor. `scale` is the log of a binomial
-    model's latent scale, and `dispersion` the log of the family's dispersion or first shape. `zero` is the
-    logit of an extra zero, and `hurdle` the logit of a count above zero. `truncated` counts have no zeros.
+    Returns
+    -------
+    RegressionFit
 
-    `penalty` is a function of the vector of `params`, such as `jc.ridge(1.0)`, and `firth` adds the Jeffreys
-    penalty, which keeps estimates finite under separation. An exponential family takes its standard errors
-    from the expected `information`, and any other model from the observed.
-
-    `absorb` names factors, as in "firm + year", whose effects are fitted but kept out of `params`. If their
-    levels have so few rows that the slopes are badly biased, the fit is refused, unless `allow_bias` is True.
-
+    Examples
+    --------
     >>> import jaxcat as jc
-    >>> fit = glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
+    >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
     >>> round(float(fit.params["treatment[T.placebo]"]), 4)  # log(189 * 10933 / (104 * 10845))
     0.6054
     """

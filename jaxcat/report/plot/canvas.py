@@ -69,6 +69,11 @@ def named_fits(fits: Any) -> dict[Any, Any]:
     return named
 
 
+def of_rows(fit: Any) -> Any:
+    """The fit that knows single rows. With random effects, that is the one given their estimates."""
+    return fit._conditional if hasattr(type(fit), "random_effects") else fit
+
+
 def top_right(axes: Sequence[Axes]) -> Axes:
     """The panel beside which the legend of several goes."""
     return max(axes, key=lambda ax: (round(ax.get_window_extent().x1), ax.get_window_extent().y1))

@@ -118,8 +118,8 @@ def _name_values(ax: Axes, at: Mapping[str, Any]) -> None:
 
 def _exposures(fit: Any, rows: Scenarios, changed: Collection[str]) -> np.ndarray | None:
     """Each row's exposure, if a curve averages over the offset of a log link."""
-    offset = fit._prepared.columns.get("offset")
-    if offset is None or fit._problem.link != LINKS["log"] or fit._law.support.trials:
+    offset, plain = fit._prepared.columns.get("offset"), canvas.of_rows(fit)
+    if offset is None or plain._problem.link != LINKS["log"] or plain._law.support.trials:
         return None
     return None if rows.in_offset(*changed) else np.exp(offset)
 
@@ -171,12 +171,16 @@ def curve(
     >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
     >>> ax = jc.plot.curve(fit, "tnf", by="ifn")
     """
-    canvas.require(fit, "leverage", "a regression (for several categories use jc.plot.categories)")
-    weights, data, fixed = fit._unit_counts, fit._likelihood.data, _fixed(by, at)
+    canvas.require(
+        plain := canvas.of_rows(fit),
+        "leverage",
+        "a regression (for several categories use jc.plot.categories)",
+    )
+    weights, data, fixed = fit._unit_counts, plain._likelihood.data, _fixed(by, at)
     axis, y = _Axis(fit, x, weights, bins, fixed), data["y"] / data.get("trials", 1.0)
     groups, exposures = _groups(axis.rows, by, at), _exposures(fit, axis.rows, [axis.name, *fixed])
-    outcome = fit._prepared.response.name + ("" if fit._modelled is None else f" = {fit._modelled}")
-    measure, factor = f"{'probability' if fit._law.support.trials else 'mean'} of {outcome}", 1.0
+    outcome = fit._prepared.response.name + ("" if plain._modelled is None else f" = {plain._modelled}")
+    measure, factor = f"{'probability' if plain._law.support.trials else 'mean'} of {outcome}", 1.0
     if per != "mean" and (isinstance(per, str) or not 0 < per < np.inf or (exposures is None and per != 1)):
         raise ValueError(
             f'per is an amount of exposure above zero, or "mean", but it is {per!r}. It is for a fit with '
@@ -267,8 +271,8 @@ def categories(
     >>> fit = jc.ordinal("size ~ carrier", jc.datasets.tonsils(), weights="count")
     >>> ax = jc.plot.categories(fit, "carrier", stacked=True)
     """
-    canvas.require(fit, "levels", "an ordinal or multinomial fit")
-    counts = fit._row_counts()
+    canvas.require(plain := canvas.of_rows(fit), "levels", "an ordinal or multinomial fit")
+    counts = plain._row_counts()
     weights = counts.sum(axis=1)
     shares = (counts / np.where(weights > 0, weights, 1.0)[:, None]).T
     axis = _Axis(fit, x, weights, bins, _fixed(by, at))

@@ -23,7 +23,7 @@ class _Event(NamedTuple):
 
 
 def _is_binary(fit: Any) -> bool:
-    if not hasattr(type(fit), "leverage"):
+    if not hasattr(type(fit := canvas.of_rows(fit)), "leverage"):
         return False
     law = fit._law
     return law.support.trials or law.values == (0, 1) or fit._diagnostics.variance_function == "binomial"
@@ -32,7 +32,7 @@ def _is_binary(fit: Any) -> bool:
 def _of_categories(fit: Any, new: Any) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities and the counts, as rows by levels."""
     if new is None:
-        return fit._chances(), fit._row_counts()
+        return canvas.of_rows(fit)._chances(), canvas.of_rows(fit)._row_counts()
     rows, response, columns = read_outcomes(fit._prepared, new)
     return fit.predict(new).to_numpy()[rows], category_counts(response, columns, fit.levels)
 
@@ -40,6 +40,7 @@ def _of_categories(fit: Any, new: Any) -> tuple[np.ndarray, np.ndarray]:
 def _of_binary(fit: Any, new: Any) -> tuple[np.ndarray, np.ndarray]:
     """The same for a success, and then a failure."""
     if new is None:
+        fit = canvas.of_rows(fit)
         chance, data = fit._prepared.rows.take(fit.fittedvalues), fit._likelihood.data
         counts = np.column_stack([data["y"], data.get("trials", 1.0) - data["y"]]) * fit._weights[:, None]
     else:
@@ -56,7 +57,9 @@ def _events(fits: Any, new: Any) -> Iterator[_Event]:
     named = canvas.named_fits(fits)
     for name, fit in named.items():
         if not _is_binary(fit):
-            canvas.require(fit, "levels", "a binomial, ordinal or multinomial fit with its data")
+            canvas.require(
+                canvas.of_rows(fit), "levels", "a binomial, ordinal or multinomial fit with its data"
+            )
         chances, counts = (_of_binary if _is_binary(fit) else _of_categories)(fit, new)
         known = np.isfinite(chances).all(axis=1) & (counts.sum(axis=1) > 0)
         if not known.any():

@@ -81,8 +81,10 @@ def test_a_fit_goes_to_jax_and_back():
         again = jax.device_get(jc.mle(m.loglik, {**m.init, "sd": jc.positive(np.ones(1))}, m.data))
         assert_allclose(m.predict(m.params, m.encode(new)), fit.predict(new, group="average"), 1e-7)
     assert m.names == fit.names
-    assert_allclose([*again.estimate["beta"], *again.estimate["sd"]], expected["fixed"] +
-    expected["random"]["herd"], 1e-5) assert_allclose(np.sqrt(again.cov.diagonal()[:4]), expected["se"], 1e-4)
+    assert_allclose(
+        [*again.estimate["beta"], *again.estimate["sd"]], expected["fixed"] + expected["random"]["herd"], 1e-5
+    )
+    assert_allclose(np.sqrt(again.cov.diagonal()[:4]), expected["se"], 1e-4)
 
 
 def test_laplace_in_a_trace_has_its_maximum_where_lme4_has():

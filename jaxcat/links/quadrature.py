@@ -25,7 +25,7 @@ from jaxcat.runtime.kernels import QUICK_TO_COMPILE
 from jaxcat.runtime.precision import callers_precision
 from jaxcat.runtime.shared import shared
 from jaxcat.runtime.traces import digest, is_traced
-from jaxcat.special.panels import log_zero
+from jaxcat.special.panels import NODES, log_zero
 from jaxcat.special.tails import Tails, by_side
 
 _BLOCK = 3072  # the points in one call of a compiled density, which are enough for the first panels
@@ -86,12 +86,12 @@ def _panel(table: Table, x: Array) -> Array:
 
 def _jets(table: Table, panel: Array, x: Array) -> Array:
     """The polynomials of a `panel` at `x`."""
-    frame, terms = table.frames[panel], table.powers[panel]
-    t = ((x - frame[..., 0]) * frame[..., 1])[..., None, None]
-    while terms.shape[-2] > 1:  # Estrin's scheme
-        pairs = terms.reshape(*terms.shape[:-2], -1, 2, terms.shape[-1])
-        terms, t = pairs[..., 0, :] + t * pairs[..., 1, :], t * t
-    return terms[..., 0, :]
+    frame, total = table.frames[panel], table.powers[panel, NODES - 1]
+    t = ((x - frame[..., 0]) * frame[..., 1])[..., None]
+    # Each power is looked up where it is used. XLA would copy a panel's whole block for every row.
+    for power in reversed(range(NODES - 1)):
+        total = total * t + table.powers[panel, power]
+    return total
 
 
 class _Place(NamedTuple):

@@ -11,7 +11,8 @@ from jaxcat.runtime.backend import Array
 def is_sparse(x: Any) -> bool:
     """Whether `x` is one of SciPy's sparse matrices. Asking does not import that package."""
     module = sys.modules.get("scipy.sparse")
-    return module is not None and module.issparse(x)
+    # Another thread may be halfway through the import, and then nothing is sparse yet.
+    return module is not None and hasattr(module, "issparse") and module.issparse(x)
 
 
 def by_rows(x: Any) -> Any:

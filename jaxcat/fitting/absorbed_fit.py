@@ -268,7 +268,7 @@ class AbsorbedFit(Eliminated):
         return Null(self, matrix, np.zeros(len(matrix)))
 
     def lr_test(self, hypothesis: Any) -> TestResult:
-        """The likelihood-ratio test of text, a pair `(C, xi)`, or a smaller fit, which may absorb less."""
+        """The likelihood-ratio test of a `hypothesis`, as for any fit. A smaller fit may absorb less."""
         if not isinstance(hypothesis, Fitted):
             return super().lr_test(hypothesis)
         self._need_likelihood("The likelihood-ratio test")
@@ -298,7 +298,7 @@ class AbsorbedFit(Eliminated):
     proportional_odds_table = proportional_odds_test
 
     def save(self, path: Any, data: bool = True, columns: Iterable[str] = ()) -> None:
-        """Write this fit, with the columns that it uses and further `columns`, to a file for `jc.load`."""
+        """Write this fit to `path`, with its `data`, which it cannot do without, and further `columns`."""
         if not data:
             _refused(
                 "Saving without the rows", "Save the fit with them, or keep fit.params and fit.absorbed."

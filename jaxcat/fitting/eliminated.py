@@ -1,6 +1,7 @@
 """What any fit with eliminated effects needs, and the fit of a formula that has a large factor."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -131,6 +132,21 @@ class LargeFactorFit(Eliminated):
     def _with_sandwich(self, sandwich: Sandwich) -> Any:
         check_width(len(self._optimum.theta), NEEDS_DENSE)
         return super()._with_sandwich(sandwich)
+
+    def _need_likelihood(self, what: str) -> None:
+        check_width(len(self._optimum.theta), NEEDS_DENSE)  # all that asks this goes on to a dense refit
+        super()._need_likelihood(what)
+
+    def _under(self, null: Any) -> Any:
+        check_width(len(self._optimum.theta), NEEDS_DENSE)
+        return super()._under(null)
+
+    def save(self, path: Any, data: bool = True, columns: Iterable[str] = ()) -> None:
+        if not data:
+            check_width(len(self._optimum.theta), NEEDS_DENSE)
+        super().save(path, data, columns)
+
+    save.__doc__ = Predicting.save.__doc__
 
     def _surface(self, *args: Any, **named: Any) -> Surface:
         surface, split = super()._surface(*args, **named), self._optimum.split

@@ -161,6 +161,17 @@ def test_separation_across_factors_and_with_a_slope():
     assert fit.params["s"] == -np.inf and fit.absorbed.n_separated == ((D.y == 0) & (D.c < 4)).sum()
 
 
+@quietly
+def test_the_separated_rows_of_two_sparse_factors_are_those_between_strong_components():
+    a, b, y = np.random.default_rng(3).integers(0, [[300], [250], [2]], (3, 1400))
+    # A row keeps the sum of its two effects from falling if it is a success, and else from rising.
+    arrows = scipy.sparse.coo_array((y + 1, np.where(y, [a, 300 + b], [300 + b, a])), (550, 550))
+    component = scipy.sparse.csgraph.connected_components(arrows, connection="strong")[1]
+    fit = jc.glm("y ~ 1", {"y": y, "a": a, "b": b}, absorb="a + b")
+    assert ((fit.predict() == y) == (component[a] != component[300 + b])).all()
+    assert fit.absorbed.n_separated == (fit.predict() == y).sum() > 0
+
+
 def test_a_long_chain_of_levels_and_a_gap_in_it():
     link = np.repeat(np.delete(np.arange(400), 201), 3)
     rng = np.random.default_rng(1)

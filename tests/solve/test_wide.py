@@ -48,7 +48,7 @@ def test_a_factor_of_more_levels_than_a_dense_information_could_hold():
     close(fit.predict({"g": [2]}, "link", interval=True).se, [totals[2] ** -0.5])
     assert fit.df_model == 19_999 and "on 19999 df" in str(fit.summary()).replace(",", "")
     close(pickle.loads(pickle.dumps(fit)).bse, fit.bse)
-    for call in (fit.cov_params, fit.robust, fit.drop1):
+    for call in (fit.cov_params, fit.robust, fit.drop1, lambda: fit.lr_test("Intercept = 0")):
         with pytest.raises(ValueError, match=r"3\.2 GB.*absorb="):
             call()
 

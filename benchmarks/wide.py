@@ -41,6 +41,7 @@ def absorbed(n, first, second):
         fit = pyfixest.fepois(formula, frame, vcov="iid")
         return [fit.coef(), fit.se()]
 
+    pyfixest.fepois(formula, counts(2000, f=20, g=10))  # its first call compiles
     in_r = f"m <- fixest::fepois({formula}, d, vcov = 'iid', nthreads = 0, notes = FALSE); c(coef(m), m$se)"
     # fixest cannot fit the first rows alone, with which R is warmed up, since each is in a level of its own.
     peers = {

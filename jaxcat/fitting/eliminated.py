@@ -141,6 +141,12 @@ class LargeFactorFit(Eliminated):
         check_width(len(self._optimum.theta), NEEDS_DENSE)
         return super()._under(null)
 
+    def delta(self, *args: Any, **named: Any) -> Any:
+        check_width(len(self._optimum.theta), NEEDS_DENSE)  # it differentiates in every parameter
+        return super().delta(*args, **named)
+
+    delta.__doc__ = Predicting.delta.__doc__
+
     def save(self, path: Any, data: bool = True, columns: Iterable[str] = ()) -> None:
         if not data:
             check_width(len(self._optimum.theta), NEEDS_DENSE)

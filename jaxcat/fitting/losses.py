@@ -9,7 +9,6 @@ import numpy as np
 from jaxcat.engine.parameters import Role
 from jaxcat.fitting.categories.fit import CategoricalFit
 from jaxcat.fitting.fit import Fit
-from jaxcat.fitting.mixed.fit import MixedFit
 from jaxcat.fitting.predicting import Predicting
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.runtime.backend import Array
@@ -29,14 +28,6 @@ def _error(y: Array, predicted: Array) -> Array:
     return (
         np.where(predicted > 0.5, 1 - y, y) if predicted.ndim == 1 else 1.0 * (predicted.argmax(axis=1) != y)
     )
-
-
-def _constants(fit: Fit) -> Array:
-    """What the engine leaves out of each unit's log-likelihood. A mixed model's units are its groups."""
-    if not isinstance(fit, MixedFit) or not isinstance(rows := fit._typical, RegressionFit):
-        return fit._row_constants()
-    constants = rows._weights * rows._row_constants() * (not rows._law.dispersion)
-    return np.bincount(np.asarray(fit._unit_of_row), constants) / fit._weights
 
 
 class Loss:
@@ -74,7 +65,7 @@ class Loss:
     def _best(self) -> Array:
         """For each row, the engine's log-likelihood at which its loss is zero."""
         if self.name == "log":
-            return -_constants(self.fit)
+            return -self.fit._row_constants()
         is_regression = isinstance(self.fit, RegressionFit)
         return self.fit._diagnostics.saturated if is_regression else np.zeros(self.likelihood.n_rows)  # type: ignore[attr-defined]
 
@@ -104,7 +95,7 @@ class Loss:
     def means(self, rows: Array, weights: Array, thetas: Sequence[Array]) -> tuple[Array, float]:
         """The mean loss of `rows` with `weights` at each of `thetas`, and how many observations they are."""
         part: Any = self.likelihood.take(rows)
-        size = (weights * (1.0 if part.regression is None else part.data.get("trials", 1.0))).sum()
+        size = weights @ self.fit._row_sizes[rows]
         if self._function is not None:
             losses = map(self._of_predictions(rows, part, self._function), thetas)
         else:

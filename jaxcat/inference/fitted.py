@@ -204,6 +204,20 @@ class Fitted(EagerResult):
         return np.zeros(len(self._weights))
 
     @property
+    def _row_sizes(self) -> Array:
+        """How many responses each row of the likelihood holds, apart from its weight.
+
+        Trials, or a group's.
+        """
+        rows = self._problem.objective.likelihood.regression
+        return np.broadcast_to(1.0 if rows is None else rows.data.get("trials", 1.0), len(self._weights))
+
+    @property
+    def _by_row(self) -> Any:
+        """The fit whose rows are single observations. With random effects it is given their estimates."""
+        return self
+
+    @property
     def _unit_counts(self) -> Array:
         """How much each row in use counts in an average over units: its weight, times its trials."""
         assert self._prepared is not None

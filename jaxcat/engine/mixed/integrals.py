@@ -105,7 +105,7 @@ class _Groups:
     rule: Rule
     groups: slice
     affine: np.ndarray
-    eta: np.ndarray
+    eta: Array
 
     def __post_init__(self) -> None:
         part = self.integrand.part

@@ -59,7 +59,7 @@ class Evaluation(NamedTuple):
     u: np.ndarray
     values: np.ndarray
     gradient: np.ndarray
-    eta: np.ndarray
+    eta: Array
     scores: np.ndarray
     curvatures: np.ndarray
 

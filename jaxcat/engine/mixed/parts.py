@@ -120,7 +120,7 @@ class Part:
         starts = np.searchsorted(rows, np.arange(blocks.size + 1))
         cells, among = rest[:, None] * width + rest, products[np.ix_(self.others, self.others)]
         corner = np.bincount(cells.ravel(), among.ravel(), width**2).reshape(width, width)
-        corner[np.diag_indices(width)] += precision
+        np.fill_diagonal(corner, corner.diagonal() + precision)
         return EliminatedInformation.of(
             blocks, csr_array((values, columns, starts), (blocks.size, width)), corner
         )

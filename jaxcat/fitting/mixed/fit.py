@@ -32,6 +32,16 @@ if TYPE_CHECKING:
 
 _DRAWS = 500  # for a quantile residual
 _STEP = 1e-4  # in standard errors, for how the effects follow the parameters
+_INSTEAD = {
+    **dict.fromkeys(["gof", "pearson_chi2"], 'Use residuals("quantile"), or simulate().'),
+    **dict.fromkeys(["leverage", "cooks_distance"], "For the influence of each group use dfbetas()."),
+    **dict.fromkeys(
+        ["proportional_odds_test", "proportional_odds_table"],
+        'Test it against the fit with nominal slopes, as in fit.update(nominal="~ x").lr_test(fit).',
+    ),
+    'overdispersion_test": "Test it against a negative binomial or beta-binomial fit, or an effect for '
+    "each row.",
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +60,13 @@ class MixedFit(Predicting):
         "The data are separated, or a group of the fixed terms is all zero. Other results are at their "
         "limits. For finite estimates use a penalty."
     )
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name):
+            if name in _INSTEAD:
+                raise MissingHookError(f"A fit with random effects has no {name}. {_INSTEAD[name]}")
+            return super().__getattr__(name)
 
     @property
     def _marginal(self) -> MarginalLikelihood:
@@ -95,7 +112,7 @@ class MixedFit(Predicting):
         return fit
 
     @cached_property
-    def _conditional(self) -> Any:
+    def _by_row(self) -> Any:
         return self._given(self._effects)
 
     def _with_new_groups(self, rng: np.random.Generator) -> Any:
@@ -152,6 +169,18 @@ class MixedFit(Predicting):
 
     _scale = 1.0
 
+    def _by_unit(self, values: Array) -> Array:
+        """The weighted sums of `values` over the observations of each unit."""
+        return np.bincount(self._marginal.unit, self._typical._weights * values)
+
+    @property
+    def _row_sizes(self) -> Array:
+        return self._by_unit(self._typical._row_sizes)
+
+    def _row_constants(self, dispersion: float = 1.0) -> Array:
+        """With a dispersion among the parameters, the rows leave nothing out."""
+        return self._by_unit(self._typical._row_constants() * (not self._layout.part.setup.model.dispersion))
+
     @property
     def _unit_counts(self) -> Array:
         return self._typical._unit_counts
@@ -163,9 +192,7 @@ class MixedFit(Predicting):
     @cached_property
     def llf(self) -> float:
         """The marginal log-likelihood, or with `reml=True` the restricted one."""
-        if self._layout.part.setup.model.dispersion:
-            return self._optimum.loglik
-        return self._optimum.loglik + float(self._typical._weights @ self._typical._row_constants())
+        return self._optimum.loglik + float(self._row_constants().sum())
 
     @property
     def deviance(self) -> float:
@@ -280,7 +307,7 @@ class MixedFit(Predicting):
     @property
     def fittedvalues(self) -> Any:
         """The fitted means or probabilities, given the estimated effects of each row's groups."""
-        return self._conditional.fittedvalues
+        return self._by_row.fittedvalues
 
     def residuals(self, kind: str = "response", *, seed: Any = None) -> Any:
         """The residuals of each row.
@@ -300,7 +327,7 @@ class MixedFit(Predicting):
             On the caller's index, with NaN in the rows that the fit left out.
         """
         if kind != "quantile":
-            return self._conditional.residuals(kind)
+            return self._by_row.residuals(kind)
         part, rng = self._layout.part, np.random.default_rng(seed)
         y = part.observed()
         less, equal = np.zeros((2, len(y)))
@@ -332,7 +359,7 @@ class MixedFit(Predicting):
         if group not in ("new", "known"):
             raise ValueError(f'group must be "new" or "known", not {group!r}.')
         if group == "known" or not isinstance(n, int | np.integer) or n < 1:
-            return self._conditional.simulate(n, seed)
+            return self._by_row.simulate(n, seed)
         rng = np.random.default_rng(seed)
         draws = (self._with_new_groups(rng).simulate(1, rng) for _ in range(n))
         return pd.concat([each.rename(columns={0: j}, level=0) for j, each in enumerate(draws)], axis=1)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jaxcat.fitting.mixed.fit import MixedFit
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.fitting.regression.model import Regression
 from jaxcat.fitting.setup import with_parts
@@ -173,6 +172,5 @@ def glm(
             max_iter=max_iter,
         )
     if model.support != as_family(family).support == "any":  # taken for counts, which it did not declare
-        rows = fit._conditional if isinstance(fit, MixedFit) else fit
-        rows._diagnostics.distribution.need_discrete("A model of the zeros needs", 'support="counts"')
+        fit._by_row._diagnostics.distribution.need_discrete("A model of the zeros needs", 'support="counts"')
     return fit

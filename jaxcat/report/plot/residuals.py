@@ -20,7 +20,8 @@ def diagnostics(
     """The four plots of standardized residuals.
 
     They are against the "fitted" mean, against normal quantiles ("qq"), their "scale" against the mean, and
-    against "leverage", where the three largest Cook's distances are labelled.
+    against "leverage", where the three largest Cook's distances are labelled. With random effects the
+    residuals are given those, and there is no leverage.
 
     Parameters
     ----------
@@ -47,14 +48,18 @@ def diagnostics(
     >>> jc.plot.diagnostics(fit).shape
     (2, 2)
     """
-    canvas.require(fit, "leverage", "a GLM or a jc.Regression")
-    canvas.choice("which", which, (None, *_PANELS))
-    residuals = fit.residuals(kind, kind != "quantile", seed=seed)
+    canvas.require(by_row := getattr(fit, "_by_row", fit), "leverage", "a GLM or a jc.Regression")
+    known = [part for part in _PANELS if part != "leverage" or by_row is fit]
+    canvas.choice("which", which, (None, *known))
+    if kind == "quantile":
+        residuals = fit.residuals(kind, seed=seed)
+    else:
+        residuals = fit.residuals(kind, True) if by_row is fit else fit.residuals(kind) / fit.dispersion**0.5
     keep = np.isfinite(residuals.to_numpy())
     if not keep.any():
         raise ValueError("The model is saturated, so it has no residuals to plot.")
-    r, mean, leverage = (np.asarray(v, float)[keep] for v in (residuals, fit.fittedvalues, fit.leverage))
-    weights = fit._prepared.rows.align(fit._weights).to_numpy()[keep]
+    r, mean = (np.asarray(values, float)[keep] for values in (residuals, fit.fittedvalues))
+    weights = fit._prepared.rows.align(by_row._weights).to_numpy()[keep]
     order, name = np.argsort(r), f"{kind} residual"
     quantiles = np.empty(len(r))
     quantiles[order] = special.ndtri((np.cumsum(weights[order]) - weights[order] / 2) / weights.sum())
@@ -62,9 +67,9 @@ def diagnostics(
         "fitted": (mean, r, "fitted mean", name),
         "qq": (quantiles, r, "normal quantile", name),
         "scale": (mean, np.sqrt(np.abs(r)), "fitted mean", f"root of |{name}|"),
-        "leverage": (leverage, r, "leverage", name),
+        "leverage": (np.asarray(fit.leverage)[keep] if by_row is fit else r, r, "leverage", name),
     }
-    parts = _PANELS if which is None else (which,)
+    parts = known if which is None else (which,)
     ax, axes = canvas.panels(ax, len(parts))
     for part, panel in zip(parts, axes, strict=True):
         x, y, across, up = layouts[part]
@@ -117,7 +122,7 @@ def binned_residuals(
     >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
     >>> ax = jc.plot.binned_residuals(fit)
     """
-    canvas.require(fit, "leverage", "a binomial GLM")
+    canvas.require(fit := getattr(fit, "_by_row", fit), "leverage", "a binomial GLM")
     if not fit._law.support.trials and fit._diagnostics.variance_function != "binomial":
         raise ValueError(
             f"Binned residuals are for binomial fits, not for {fit._title}. Use jc.plot.diagnostics."

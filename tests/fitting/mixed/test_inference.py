@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from mixed_data import GRID, HERDS, NORMAL, R, binary, herds, read, sleep, slopes
+from mixed_data import GRID, HERDS, NORMAL, R, binary, group_logliks, herds, read, sleep, slopes
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -169,9 +169,19 @@ def test_a_mixed_fit_is_stored(tmp_path):
         bare.predict(new, interval=True)
 
 
-def test_the_caterpillar_plot_is_in_the_order_of_the_effects():
+def test_cross_validation_holds_whole_groups_out_and_scores_each_observation():
+    d = binary(3)
+    found = jc.cross_validate(jc.glm("y ~ x + (1 | g)", d), folds=d.g % 2).losses.iloc[0, 0]
+    others = jc.glm("y ~ x + (1 | g)", d[d.g % 2 == 1]).params
+    assert_allclose(found, -group_logliks(d[d.g % 2 == 0], others).sum() / 150, 1e-6)
+
+
+def test_the_plots_show_the_effects_in_order_and_the_residuals_given_them():
     matplotlib.use("Agg")
     ax, order = jc.plot.caterpillar(herds(1)), np.argsort(LAPLACE["effects"])
     assert [label.get_text() for label in ax.get_yticklabels()] == [str(j + 1) for j in order]
     assert_allclose(ax.lines[1].get_xdata(), np.sort(LAPLACE["effects"]), atol=1e-6)
+    panels = jc.plot.diagnostics(herds(1), kind="response")
+    assert len(panels) == 3 and jc.plot.binned_residuals(herds(1)).lines
+    assert_allclose(panels[0].lines[0].get_xdata(), LAPLACE["fitted"], 1e-5)
     matplotlib.pyplot.close("all")

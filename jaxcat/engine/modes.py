@@ -77,7 +77,7 @@ def differences(function: Callable[[Array], Array], theta: Array, scales: Callab
     """
     share, eye = float(jnp.finfo(theta.dtype).eps) ** 0.3, jnp.eye(len(theta), dtype=theta.dtype)
 
-    def one_pass(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+    def one_pass(state: Any, _: None) -> tuple[Any, None]:
         unit, before = state
         steps = share * unit[:, None]
         ahead, behind = jnp.split(lax.map(function, theta + jnp.vstack([eye * steps, -eye * steps])), 2)

@@ -61,7 +61,9 @@ class Snapshot:
             curvature = jax.jacrev(slope)(theta) @ directions
         else:
             count = self.size if weights is None else weights.sum()
-            curvature = differences(slope, theta, lambda x: jnp.sqrt(count / abs(x.diagonal()))) @ directions
+            curvature = (
+                differences(slope, theta, lambda x: jnp.sqrt(count / jnp.abs(x.diagonal()))) @ directions
+            )
         information = -directions.T @ curvature
         return (information + information.T) / 2
 

@@ -14,9 +14,8 @@ _MOST = 64  # each becomes an argument, which has its cost in every call
 
 
 def _is_number(var: Any) -> bool:
-    return (
-        isinstance(var, core.Literal) and var.aval.shape == () and var.aval.dtype in (np.float32, np.float64)
-    )
+    like: Any = var.aval
+    return isinstance(var, core.Literal) and like.shape == () and like.dtype in (np.float32, np.float64)
 
 
 @functools.lru_cache(maxsize=256)

@@ -66,7 +66,7 @@ def test_a_ridge_of_maxima_is_no_drift():
         assert caught.value.status == jc.Status.SINGULAR
 
 
-def test_float32_calls_only_a_drift_a_drift():
+def test_float32_tells_a_bound_from_a_finite_maximum():
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(400), rng.normal(size=400)])
     loglik, ys = jc.logliks.glm("negative_binomial"), rng.poisson(np.exp(x @ [1, 0.3]), size=(100, 400))

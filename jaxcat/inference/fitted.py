@@ -205,10 +205,7 @@ class Fitted(EagerResult):
 
     @property
     def _row_sizes(self) -> Array:
-        """How many responses each row of the likelihood holds, apart from its weight.
-
-        Trials, or a group's.
-        """
+        """How many responses each row of the likelihood holds, apart from its weight."""
         rows = self._problem.objective.likelihood.regression
         return np.broadcast_to(1.0 if rows is None else rows.data.get("trials", 1.0), len(self._weights))
 

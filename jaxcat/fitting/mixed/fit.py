@@ -39,8 +39,7 @@ _INSTEAD = {
         ["proportional_odds_test", "proportional_odds_table"],
         'Test it against the fit with nominal slopes, as in fit.update(nominal="~ x").lr_test(fit).',
     ),
-    'overdispersion_test": "Test it against a negative binomial or beta-binomial fit, or an effect for '
-    "each row.",
+    "overdispersion_test": "Test it against a negative binomial or beta-binomial fit.",
 }
 
 

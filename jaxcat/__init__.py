@@ -38,7 +38,7 @@ from jaxcat.models.estimators import least_squares, method_of_moments
 from jaxcat.models.glm import families
 from jaxcat.models.glm.entry import glm
 from jaxcat.models.glm.family import Family
-from jaxcat.models.items.entry import rasch
+from jaxcat.models.items.entry import irt, rasch
 from jaxcat.models.loglinear.entry import loglinear
 from jaxcat.models.loglinear.logit import logit_to_loglinear
 from jaxcat.models.loglinear.search import loglinear_models, loglinear_stepwise
@@ -83,6 +83,7 @@ __all__ = [
     "information",
     "information_components",
     "interval",
+    "irt",
     "lasso",
     "least_squares",
     "link_power",

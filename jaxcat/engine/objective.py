@@ -157,7 +157,8 @@ class Objective:
 
     def value_at(self, w: Array) -> float:
         """The eager value at working coordinates. On small data a full sweep spares a compilation."""
-        return float(self.sweep_working(w, 0 if self.likelihood.n_rows >= LARGE else 2).value)
+        is_cheaper = self.likelihood.n_rows >= LARGE or self.likelihood.merges_rows
+        return float(self.sweep_working(w, 0 if is_cheaper else 2).value)
 
     def examine(self, z: Array, expected: bool = False) -> Point:
         return examine(z, self.sweep(z, 2, expected))

@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcat.engine.grids import Panels
+from jaxcat.engine.indicators import IMPOSSIBLE
+from jaxcat.engine.quadrature import Rule
 from jaxcat.links import Link, as_link
-from jaxcat.models.items.quadrature import Quadrature, for_items
 from jaxcat.runtime.backend import Array
 from jaxcat.runtime.precision import callers_precision
 from jaxcat.special.symmetric import find_root, log_esf
 
 Params = Mapping[str, Any]
-_IMPOSSIBLE = -1e6  # stands for the log of zero in a matrix product, where 0 * inf would be NaN
 
 
 def all_items(difficulty: Array, data: Array) -> Array:
@@ -68,18 +69,13 @@ def response_logs(link: Link, shape: Params, eta: Array) -> Array:
     # Further out, a second derivative may divide by the square of a chance that has underflowed.
     possible = values > 0.42 * math.log(jnp.finfo(eta.dtype).tiny)
     logs = jnp.stack(link.log_tails(jnp.where(possible.all(), eta, 0.0), **shape))
-    return jnp.where(possible.all(), logs, jnp.where(possible, 0.0, _IMPOSSIBLE))
-
-
-def response_table(link: Link, params: Params, abilities: Array) -> Array:
-    """The log chances of solving, and of failing, by item and by ability."""
-    cell = partial(response_logs, link, params.get("link", {}))
-    return jax.vmap(jax.vmap(cell, 0, 1), 0, 1)(abilities - params["difficulty"][:, None])
+    return jnp.where(possible.all(), logs, jnp.where(possible, 0.0, IMPOSSIBLE))
 
 
 def loglik_at(link: Link, params: Params, abilities: Array, data: Array) -> Array:
     """The log-likelihood of each person in `data` (or of one) at each of the `abilities`."""
-    table = response_table(link, params, abilities)
+    cell = partial(response_logs, link, params.get("link", {}))
+    table = jax.vmap(jax.vmap(cell, 0, 1), 0, 1)(abilities - params["difficulty"][:, None])
     given = jnp.concatenate([data == 1, data == 0], axis=-1).astype(table.dtype)
     return given @ table.reshape(-1, len(abilities))
 
@@ -88,19 +84,21 @@ def standard_normal(z: Array) -> Array:
     return -z * z / 2
 
 
-def centred(xp: Any, sigma: Array, z: Array, log_prior: Array) -> tuple[Array, Array]:
-    return sigma * (z - xp.exp(log_prior) @ z), log_prior
+def for_items(count: int, sigma: float = 2.0) -> Rule:
+    """A fixed rule, good to about 1e-8 for `count` logistic items and normal abilities up to `sigma`."""
+    panels = 2 ** max(math.ceil(math.log2(sigma * max(math.sqrt(count), 5) / 5)), 0)
+    return Panels((*np.linspace(0, 6, 3 * panels + 1), 8.0)).rule
 
 
-def ability_grid(ability: Callable[..., Array], params: Params, rule: Quadrature) -> tuple[Array, Array]:
+def ability_grid(ability: Callable[..., Array], params: Params, rule: Rule) -> tuple[Array, Array]:
     """The abilities at the nodes, with mean zero, and their log-probabilities."""
     density = jax.vmap(lambda z, shape: ability(z, **shape), (0, None))
-    z, shape = jnp.asarray(rule.nodes, float), params.get("ability", {})
+    z, shape = jnp.asarray(rule.nodes[:, 0], float), params.get("ability", {})
     values = density(z, lax.stop_gradient(shape))
     inside = values > -jnp.inf
     safe = jnp.where(inside, z, z[jnp.nanargmax(values)])
-    prior = jax.nn.log_softmax(jnp.where(inside, density(safe, shape) + rule.log_weights, _IMPOSSIBLE))
-    return centred(jnp, params["sigma"], z, prior)
+    prior = jax.nn.log_softmax(jnp.where(inside, density(safe, shape) + rule.log_weights, IMPOSSIBLE))
+    return params["sigma"] * (z - jnp.exp(prior) @ z), prior
 
 
 @callers_precision()
@@ -109,7 +107,7 @@ def marginal_loglik(
     data: Array,
     link: Any = "logit",
     ability: Callable[..., Array] = standard_normal,
-    rule: Quadrature | None = None,
+    rule: Rule | None = None,
 ) -> Array:
     r"""The log-probability of each person's responses, with the ability integrated out.
 
@@ -117,7 +115,7 @@ def marginal_loglik(
 
     `params` has the keys "difficulty" and "sigma", and "link" and "ability" for dicts of shapes if there are
     any. `ability(z, **shapes)` is `log g` up to a constant. The default `rule` suits the number of items
-    and a `sigma` of up to 2; `rasch_quadrature.for_items` makes others.
+    and a `sigma` of up to 2; `for_items` makes others.
 
     >>> params = {"difficulty": jnp.zeros(1), "sigma": 1.5}
     >>> round(float(marginal_loglik(params, jnp.array([[1]]))[0]), 4)  # a half, by symmetry
@@ -138,27 +136,14 @@ def person_loglik(link: Link, params: Params, responses: Array, ability: Array) 
     return jax.vmap(item)(params["difficulty"], responses).sum()
 
 
-def search_grid(difficulty: Array) -> Array:
-    return jnp.linspace(difficulty.min() - 3, difficulty.max() + 3, 96)
-
-
-def likeliest_ability(link: Link, params: Params, responses: Array) -> Array:
-    """The maximum for a person with both kinds of response. A grid picks the mode if there are several."""
-    grid = search_grid(params["difficulty"])
-    start = grid[jnp.argmax(loglik_at(link, params, grid, responses))]
-    responses = informative(responses)
-    score = jax.grad(lambda ability: person_loglik(link, params, responses, ability))
-    return find_root(jax.value_and_grad(score), start)
-
-
-def profiled_ability(link: Link, params: Params, responses: Array) -> Array:
-    """`likeliest_ability`, with its first derivatives in the parameters."""
-    fixed, responses = lax.stop_gradient(params), informative(responses)
-    best, slope = likeliest_ability(link, fixed, responses), jax.grad(person_loglik, 3)
-    curvature = jax.grad(slope, 3)(link, fixed, responses, best)
+def profiled_ability(loglik: Callable[[Any, Array], Array], params: Any, start: Array) -> Array:
+    """The maximum of `loglik(params, ability)` near `start`, with its first derivatives in the parameters."""
+    fixed, slope = lax.stop_gradient(params), jax.grad(loglik, 1)
+    best = find_root(jax.value_and_grad(partial(slope, fixed)), lax.stop_gradient(start))
+    curvature = jax.grad(slope, 1)(fixed, best)
     # One more Newton step follows the maximum as the parameters move, so that the log-likelihood there has
     # three exact derivatives.
-    return best - slope(link, params, responses, best) / jnp.where(curvature < 0, curvature, -jnp.inf)
+    return best - slope(params, best) / jnp.where(curvature < 0, curvature, -jnp.inf)
 
 
 @callers_precision()
@@ -173,8 +158,13 @@ def joint_loglik(params: Params, data: Array, link: Any = "logit") -> Array:
     -1.3863
     """
     link, params = as_link(link), {**params, "difficulty": all_items(params["difficulty"], data)}
+    grid = jnp.linspace(params["difficulty"].min() - 3, params["difficulty"].max() + 3, 96)
 
     def person(responses: Array) -> Array:
-        return person_loglik(link, params, informative(responses), profiled_ability(link, params, responses))
+        def loglik(params: Params, ability: Array) -> Array:
+            return person_loglik(link, params, informative(responses), ability)
+
+        start = grid[jnp.argmax(loglik_at(link, params, grid, responses))]  # the mode, if there are several
+        return loglik(params, profiled_ability(loglik, params, start))
 
     return jax.vmap(person)(data)

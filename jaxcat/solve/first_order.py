@@ -79,12 +79,15 @@ class _State(NamedTuple):
     going: Scalar
 
 
-def _round(optimizer: Any, objective: Objective, z: Array, memory: PyTree) -> tuple[Array, PyTree]:
+def _round(
+    optimizer: Any, objective: Objective, z: Array, memory: PyTree, value_at: Any = None
+) -> tuple[Array, PyTree]:
     weights = objective.likelihood.weights
     total = objective.likelihood.n_rows if weights is None else weights.sum()
 
     def loss(z: Array) -> Array:
-        return -objective.sweep(z, 0).value / total  # a mean, so that learning rates carry over
+        value = objective.sweep(z, 0).value if value_at is None else value_at(z)
+        return -value / total  # a mean, so that learning rates carry over
 
     def step(carry: tuple[Array, PyTree], _: None) -> tuple[tuple[Array, PyTree], None]:
         if isinstance(optimizer, _OnPytree):
@@ -94,12 +97,31 @@ def _round(optimizer: Any, objective: Objective, z: Array, memory: PyTree) -> tu
     return jax.lax.scan(step, (z, memory), length=_STEPS)[0]
 
 
+def _eager_round(optimizer: Any, objective: Objective, z: Array, memory: PyTree) -> tuple[Array, PyTree]:
+    """`_round` for a likelihood that cannot be traced. Without `jit`, JAX hands it plain values."""
+
+    def swept(z: Array, order: int) -> Any:
+        with jax.disable_jit(False):
+            return objective.sweep(np.asarray(z), order)
+
+    value_at = jax.custom_jvp(lambda z: jnp.asarray(swept(z, 0).value))
+    value_at.defjvp(lambda at, along: (value_at(*at), jnp.vdot(swept(at[0], 1).score, *along)))
+    with jax.disable_jit():
+        return _round(optimizer, objective, jnp.asarray(z), memory, value_at)
+
+
 def climb(optimizer: Any, objective: Objective, z: Array) -> tuple[Array, Array]:
     """The best point that `optimizer` reaches from `z` before it converges or gives up, and its steps."""
     ops = backend_of(z)
     xp = ops.xp
-    resident = jax.tree.map(jnp.asarray, objective)
-    one_round = jax.jit(functools.partial(_round, optimizer))
+    one_round: Any
+    if objective.likelihood.merges_rows:  # which only an eager sweep can do
+        resident, one_round = objective, functools.partial(_eager_round, optimizer)
+    else:
+        resident, one_round = (
+            jax.tree.map(jnp.asarray, objective),
+            jax.jit(functools.partial(_round, optimizer)),
+        )
 
     def advance(state: _State) -> _State:
         z, memory = one_round(resident, state.z, state.memory)

@@ -79,7 +79,11 @@ def recipe(fit: Any, rows: np.ndarray | None) -> Recipe:
     state = call._asdict() if isinstance(fit, StreamedFit) else state_of(fit)
     arguments, prepared = dict(state["arguments"]), fit._prepared
     arguments |= {name: call.arguments[name] for name in call.arguments.keys() & {"optimizer"}}
-    if isinstance(stored := arguments.get("data"), StoredFrame) and prepared._source.data is not None:
+    if (
+        isinstance(stored := arguments.get("data"), StoredFrame)
+        and prepared
+        and prepared._source.data is not None
+    ):
         if call.entry == state["entry"]:
             arguments["data"] = _whole_frame(prepared, rows)
         else:  # a member of a batch has its response only in the stored frame

@@ -137,12 +137,30 @@ def member_call(batch: State, name: str, response: Column | None, index: Any = N
     return batch | {"entry": entry, "arguments": arguments}
 
 
-def rasch_call(call: Call, responses: Any) -> State:
-    """The call of a Rasch model, with the fit's own copy of the `responses`."""
-    items = zip(responses.items, responses.codes.T, strict=True)
-    frame = StoredFrame({item: Column(codes == 1, codes < 0) for item, codes in items}, responses.index)
-    weights = None if responses.weights is None else Frequencies(responses.weights)
-    return {"entry": "rasch", "arguments": call.arguments | {"responses": frame, "weights": weights}}
+def items_call(call: Call, responses: Any, sampled: bool = False) -> State:
+    """The call of an item model, with the fit's own copy of the `responses` and of their covariates."""
+    columns = {
+        item: Column(np.maximum(codes, 0), codes < 0, levels, declared=True, ordered=True)
+        for item, codes, levels in zip(responses.items, responses.codes.T, responses.levels, strict=True)
+    }
+    arguments, prepared = (
+        call.arguments | {"responses": StoredFrame(columns, responses.index)},
+        responses.covariates,
+    )
+    if responses.weights is not None:
+        arguments |= (
+            {"sampling_weights": responses.weights}
+            if sampled
+            else {"weights": Frequencies(responses.weights)}
+        )
+    if prepared is None:
+        return {"entry": call.entry, "arguments": arguments}
+    arguments["data"] = stored_frame(prepared, ())
+    return {
+        "entry": call.entry,
+        "arguments": arguments,
+        "values": helper_values(prepared.inputs),
+    } | surroundings(prepared)
 
 
 class _Watched(dict[Any, Any]):

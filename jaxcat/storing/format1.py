@@ -20,7 +20,7 @@ from jaxcat.frames.captured import Lost
 from jaxcat.frames.clusters import labels_by_row
 from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
-from jaxcat.frames.items import Responses
+from jaxcat.frames.items import BINARY, Responses
 from jaxcat.frames.rows import Rows
 from jaxcat.frames.selection import is_marked
 from jaxcat.frames.source import Source, StoredFrame, is_scalar
@@ -30,7 +30,7 @@ from jaxcat.frames.weights import Frequencies
 from jaxcat.inference.results import TestResult
 from jaxcat.runtime.calls import Call
 from jaxcat.storing import rowless, states, whole
-from jaxcat.storing.calls import State, rasch_call, replay, replaying, stored_variables
+from jaxcat.storing.calls import State, items_call, replay, replaying, stored_variables
 from jaxcat.storing.terms import StoringError
 from jaxcat.tables.reading import Cells
 from jaxcat.tables.table import Table
@@ -246,8 +246,9 @@ def _rasch(old: Any) -> State:
     arguments = {"method": model.method, "link": _link(model.link), "sigma": model.sigma} | _options(
         old.problem
     )
-    return rasch_call(
-        Call("rasch", arguments), Responses(given.codes, given.items, given.index, given.weights)
+    return items_call(
+        Call("rasch", arguments),
+        Responses(given.codes, given.items, [BINARY] * len(given.items), given.index, given.weights),
     )
 
 

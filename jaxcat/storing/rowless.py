@@ -22,16 +22,18 @@ from jaxcat.fitting.plain import PlainFit
 from jaxcat.fitting.stream_fit import StreamedFit
 from jaxcat.frames.columns import Column
 from jaxcat.frames.groups import Groups
+from jaxcat.frames.items import BINARY
 from jaxcat.frames.response import Response
 from jaxcat.frames.source import is_scalar
 from jaxcat.frames.stored import Rowless, coding_expressions, learnt, made_up_row
 from jaxcat.frames.trees import DataTree
 from jaxcat.inference.nulls import Lost, Null
 from jaxcat.models.conditional_logit import ConditionalLogitFit
-from jaxcat.models.items import entry as rasch_entry
-from jaxcat.models.items.fit import RaschFit
-from jaxcat.models.items.linkage import LinkedOptimum
-from jaxcat.models.items.solve import calibration
+from jaxcat.models.items.entry import irt_choices, rasch_choices
+from jaxcat.models.items.fit import ItemFit
+from jaxcat.models.items.linkage import Linkage, LinkedOptimum
+from jaxcat.models.items.model import Covariates, build
+from jaxcat.models.items.rasch_fit import RaschFit
 from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.calls import Call
 from jaxcat.runtime.precision import float64
@@ -72,7 +74,10 @@ _FROM_ESTIMATES = [
     *("names", "terms", "params", "estimate", "bse", "tvalues", "pvalues", "converged", "cov_params"),
     *("conf_int", "contrast", "delta", "wald_test", "to_frame", "summary", "predict", "save"),
 ]
-_OF_ITEMS = ("abilities", "item_curves", "item_information", "score_table", "test_information")
+_OF_ITEMS = [
+    *("abilities", "category_curves", "item_curves", "item_information", "item_parameters"),
+    *("score_table", "test_information"),
+]
 _NOT_FOR_PREDICTING = {
     *WEIGHTS,
     "penalty",
@@ -215,10 +220,16 @@ def _model_state(fit: Any, call: Call | None) -> tuple[State | None, Any]:
             "n_missing": 0,
         }, None
     assert call is not None
-    if isinstance(fit, RaschFit):
-        settings = {name: call.arguments.get(name) for name in ("ability", "ability_shape", "sigma")}
-        settings["link"], row = call.arguments.get("link", "logit"), np.arange(len(fit.items)) % 2
-        return {"kind": "rasch", "limit": fit._linkage.limit} | settings, row
+    if isinstance(fit, ItemFit):
+        names = call.arguments.keys() & {"model", "link", "ability", "ability_shape", "sigma"}
+        levels, state = fit._responses.levels, {name: call.arguments[name] for name in names}
+        state |= {
+            "kind": call.entry,
+            "limit": fit._linkage.limit,
+            "levels": levels,
+            "used": fit._model.indicators.possible,
+        }
+        return state, np.array([own[-(j % 2)] for j, own in enumerate(levels)], object)
     if fit._prepared is not None:
         return _regression_model(fit, call), made_up_row(fit._prepared)
     if not isinstance(fit, PlainFit) or fit._hooks.mean is None:
@@ -241,9 +252,6 @@ def _notes(fit: Any) -> list[str]:
     if isinstance(fit, OrdinalFit):
         named, fit = fit._crossings, copy.copy(fit)
         fit._crossings = lambda *rows: named(*rows) and "The curves of the categories cross in some rows."
-    if isinstance(fit, RaschFit):
-        nobody, fit = fit.extreme_persons()[:0], copy.copy(fit)
-        fit.extreme_persons = lambda: nobody
     return [note for note in fit._notes() if note not in fit._row_notes()]
 
 
@@ -385,25 +393,39 @@ class FitWithoutRows(Fit):
             prepare, start = partial(Rowless, model["learnt"], model["response"]), self._optimum.theta
             with np.errstate(all="ignore"):
                 fit = replay(model, {"start": start}, prepare=prepare, solve=self._optimum_of)
-        fit = replace(fit, _optimum=self._optimum_of(fit._problem))
-        stored = {"_root": staticmethod(self._root), "_wald_df": self._wald_df, "_selects": self._selects}
+        fit, stored = replace(fit, _optimum=self._optimum_of(fit._problem)), State()
         if (groups := model.get("groups")) is not None:
             pairs = zip(fit._layout.structure.groupings, groups["labels"], strict=True)
             fit._groups = [Groups(grouping, *labels) for grouping, labels in pairs]
             stored |= {"_effects": groups["effects"], "_effect_moves": property(lambda _: self._check_data())}
+        return self._with_errors(fit, **stored)
+
+    def _with_errors(self, fit: Any, **stored: Any) -> Any:
+        """A fit that was set up without rows, with the stored covariance in place of its own."""
+        stored |= {"_root": staticmethod(self._root), "_wald_df": self._wald_df, "_selects": self._selects}
         fit.__class__ = type(type(fit).__name__, (type(fit),), stored)
         return fit
 
-    def _rasch(self, model: State) -> RaschFit:
-        absent, shapes = _Absent(self._message, items=self.items), model["ability_shape"] or {}
-        fit = RaschFit(self._problem, self._optimum, self._title, _responses=absent, _linkage=absent)  # type: ignore[arg-type]
+    def _items(self, model: State) -> ItemFit:
+        """Fits of the dichotomous Rasch model were once stored without their levels."""
+        items, is_rasch = self.items, model["kind"] == "rasch"
+        levels, used = (
+            model.get("levels", [BINARY] * len(items)),
+            model.get("used", np.ones((len(items), 2), bool)),
+        )
+        covariates = Covariates(np.zeros(0), [row for row in self._parameters.rows if row.term is not None])
         with float64():
-            rows = rasch_entry._model(self.method, model["link"], model["ability"], shapes, model["sigma"])
-            fit._calibration = calibration(rows, self._optimum.theta, model["limit"])
-        fit._optimum = _StoredOptimum(self._state["optimum"], self._message, SimpleNamespace(model=rows))
-        fit._linkage = _Absent(self._message, finite=np.isfinite(self.difficulties), limit=model["limit"])  # type: ignore[assignment]
+            choices = rasch_choices(self.method, **model) if is_rasch else irt_choices(items, **model)
+            rows = SimpleNamespace(model=build(choices, items, levels, used, covariates))
+        booklets = [np.flatnonzero(np.isin(items, booklet)) for booklet in self.booklets]
+        parts: State = {
+            "_responses": _Absent(self._message, items=items, levels=levels),
+            "_linkage": Linkage(None, model["limit"], None, booklets),
+        }
+        optimum = _StoredOptimum(self._state["optimum"], self._message, rows)
+        fit = (RaschFit if is_rasch else ItemFit)(self._problem, optimum, self._title, **parts)
         fit._reported = self._reported
-        return fit
+        return self._with_errors(fit)
 
     def _loglik(self, model: State) -> PlainFit:
         parts = {"_hooks": Hooks(**model["hooks"]), "_tree": DataTree(model["row"], False), "_rows": None}
@@ -414,7 +436,11 @@ class FitWithoutRows(Fit):
         """A fit of the original kind, which is good for nothing but predictions for new rows."""
         if (model := self._state["model"]) is None:
             raise MissingHookError("predict needs the mean of the response. Pass mean= to jc.fit.")
-        builders: dict[str, Callable[[State], Any]] = {"rasch": self._rasch, "loglik": self._loglik}
+        builders: dict[str, Callable[[State], Any]] = {
+            "rasch": self._items,
+            "irt": self._items,
+            "loglik": self._loglik,
+        }
         fit = builders.get(model["kind"], self._regression)(model)
         row, expected = self._state["probe"] or (None, None)
         found = None if expected is None else _probe(fit, row)

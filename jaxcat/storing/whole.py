@@ -11,13 +11,13 @@ import numpy as np
 from jaxcat.errors import ConvergenceError
 from jaxcat.frames.columns import Column
 from jaxcat.frames.source import StoredFrame
-from jaxcat.models.items.fit import RaschFit
+from jaxcat.models.items.fit import ItemFit
 from jaxcat.models.loglinear.entry import fit_association
 from jaxcat.models.loglinear.table_fit import TableFit
 from jaxcat.runtime.calls import Call
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.implicit import Solution
-from jaxcat.storing.calls import State, loglik_call, rasch_call, regression_call, replay, replaying
+from jaxcat.storing.calls import State, items_call, loglik_call, regression_call, replay, replaying
 from jaxcat.storing.terms import StoringError
 from jaxcat.tables.association import Association
 from jaxcat.tables.reading import Cells
@@ -101,13 +101,13 @@ def with_estimates(call: State, fit: Any) -> State:
 
 def state_of(fit: Any, call: Call | None, columns: Sequence[str]) -> State:
     """The state of a fit with the rows that it uses, and with further `columns`."""
-    if columns and isinstance(fit, TableFit | RaschFit):
+    if columns and isinstance(fit, TableFit | ItemFit):
         raise StoringError("This model keeps no data frame, so there are no further columns= to store.")
     if isinstance(fit, TableFit):
         return table_state(fit) | {"robust": _robust_state(fit)}
     assert call is not None
-    if isinstance(fit, RaschFit):
-        stored = rasch_call(call, fit._responses)
+    if isinstance(fit, ItemFit):
+        stored = items_call(call, fit._responses, fit._sampled)
     elif fit._prepared is None:
         stored = loglik_call(call, fit, columns)
     else:

@@ -1,157 +1,166 @@
-"""The Rasch log-likelihoods as the engine sees them: flat parameters, and one row a person."""
+"""The conditional, marginal or joint likelihood of an item model, with one row a person."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcat.engine.latent import Maximised, Summed
-from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, natural
-from jaxcat.engine.plain import PlainLikelihood, Snapshot
+from jaxcat.engine.latent import Conditioned, Integrated, Maximised
+from jaxcat.engine.likelihood import NO_EXPECTATION, Basis, Opaque, in_basis, natural
 from jaxcat.engine.point import Sweep
-from jaxcat.frames.patterns import Key, first_rows, row_patterns
-from jaxcat.links import LINKS, Link
-from jaxcat.models import rasch
-from jaxcat.models.items.quadrature import Quadrature
-from jaxcat.runtime.backend import HOST, Array, backend_of
-
-MISSING = -1
+from jaxcat.frames.patterns import first_rows, row_patterns
+from jaxcat.models.items.linkage import informative
+from jaxcat.models.items.model import ItemModel
+from jaxcat.runtime.chunks import chunks_of, map_chunks, sum_chunks
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class RaschModel:
-    """One of the three likelihoods. The parameters are the difficulties, and then `extras`.
-
-    `sigma` is the scale of the abilities where that is not estimated.
-    """
-
-    method: str = field(metadata={"static": True})
-    link: Link = field(metadata={"static": True})
-    ability: Callable[..., Array] = field(default=rasch.standard_normal, metadata={"static": True})
-    ability_shapes: tuple[str, ...] = jax.tree.static(default=())
-    sigma: float | None = None
-    rule: Quadrature | None = None
-
-    @property
-    def logistic(self) -> bool:
-        return self.link == LINKS["logit"]
-
-    @property
-    def extras(self) -> list[str]:
-        scale = ["sigma"] if self.method == "mml" and self.sigma is None else []
-        return scale + [f"link:{s}" for s in self.link.shape] + [f"ability:{s}" for s in self.ability_shapes]
-
-    def params(self, theta: Array) -> dict[str, Any]:
-        items = len(theta) - len(self.extras)
-        named = dict(zip(self.extras, theta[items:], strict=True))
-        return {
-            "difficulty": theta[:items],
-            "sigma": named.get("sigma", self.sigma),
-            "link": {s: named[f"link:{s}"] for s in self.link.shape},
-            "ability": {s: named[f"ability:{s}"] for s in self.ability_shapes},
-        }
-
-    def __call__(self, theta: Array, rows: tuple[Array, ...]) -> Array:
-        if self.method == "cml":
-            return rasch.conditional_loglik(theta, *rows)
-        if self.method == "jml":
-            return rasch.joint_loglik(self.params(theta), rows[0], self.link)
-        return rasch.marginal_loglik(self.params(theta), rows[0], self.link, self.ability, self.rule)
-
-    def joint(self, theta: Array, rows: tuple[Array, ...]) -> Array:
-        """Marginal ML: the log-probability of each person's responses together with each node."""
-        assert self.rule is not None
-        abilities, prior = rasch.ability_grid(self.ability, self.params(theta), self.rule)
-        return rasch.loglik_at(self.link, self.params(theta), abilities, *rows) + prior
-
-    def terms(self, theta: Array, rows: tuple[Array, ...]) -> Array:
-        """Marginal ML: each item's part in `joint`."""
-        assert self.rule is not None
-        abilities, _ = rasch.ability_grid(self.ability, self.params(theta), self.rule)
-        (solved, failed), y = rasch.response_table(self.link, self.params(theta), abilities), rows[0][:, None]
-        return jnp.where(y == 1, solved.T, jnp.where(y == 0, failed.T, 0.0))
-
-    def best(self, theta: Array, row: tuple[Array, ...]) -> Array:
-        """Joint ML: one person's ability."""
-        return rasch.likeliest_ability(self.link, self.params(theta), *row)
-
-    def given(self, theta: Array, row: tuple[Array, ...], ability: Array) -> Array:
-        """Joint ML: one person's log-likelihood at an `ability`."""
-        return rasch.person_loglik(self.link, self.params(theta), rasch.informative(*row), ability)
-
-
-def alike(codes: Array, by_score: bool) -> tuple[Array, Array]:
+def alike(codes: np.ndarray, by_score: bool, design: Any = ()) -> tuple[np.ndarray, np.ndarray]:
     """The first person of each kind, and each person's kind.
 
-    Persons are alike if they gave the same responses, or `by_score` if they solved as many of the same items.
+    Persons are alike if they have the same covariates and responses. With `by_score` it is enough that they
+    have the same sum on the same items.
     """
-    solved, missing = codes == 1, codes == MISSING
-    parts: list[Any] = [(solved.sum(axis=1), codes.shape[1] + 1)] if by_score else _packed(solved)
-    kinds = row_patterns(parts + (_packed(missing) if missing.any() else []), len(codes))
+
+    def keys() -> Iterator[Any]:
+        yield from np.transpose(design)
+        top, planes = int(codes.max()), [codes < 0] * int(codes.min() < 0)
+        if by_score:
+            yield np.einsum("ij->i", codes, dtype=np.int32) + codes.shape[1], (top + 2) * codes.shape[1]
+        for flags in planes + [codes & (1 << bit) for bit in range(0 if by_score else top.bit_length())]:
+            yield from ((column, 256) for column in np.packbits(flags, axis=1).T)
+
+    kinds = row_patterns(keys(), len(codes))
     return first_rows(kinds), kinds
 
 
-def _packed(flags: Array) -> list[Key]:
-    """A matrix of booleans as columns of codes, eight to a column."""
-    return [(column, 256) for column in np.packbits(flags, axis=1).T]
-
-
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class PersonLikelihood(PlainLikelihood):
-    """A `RaschModel` with its responses. A sweep evaluates one person of each kind.
+class PersonLikelihood(Opaque):
+    """A model with the `rows` of its persons: their codes and their design. See `Likelihood`.
 
-    Under the logit link the raw score is sufficient: persons who solved as many of the same items have
-    log-likelihoods that differ only by `-y @ difficulty`. So a complete test has `k + 1` kinds.
+    A sweep evaluates one person of each kind. Where the raw score is sufficient, the log-likelihoods of
+    persons with the same score differ only by the intercepts of their responses.
     """
 
-    merges_rows = True  # so a batch of traced sweeps, which cannot merge, would be slower than single fits
+    model: ItemModel
+    rows: tuple[np.ndarray, np.ndarray]
+    weights: Any = None
 
-    @classmethod
-    def of(cls, model: RaschModel, codes: Array, weights: Array | None = None) -> Self:
-        persons, items = codes.shape
-        # A chunk's second derivatives take persons * items * (items, nodes or one) numbers.
-        function: Any = model
-        snapshot = {
-            "cml": Snapshot(function, None, 64 if items <= 128 else 32 if items <= 256 else 16),
-            "mml": Summed(function, None, 64, items),
-            "jml": Maximised(function, None, 128, items),
-        }[model.method]
-        return cls(snapshot, (codes,), items + len(model.extras), persons, True, weights)
+    independent = True
+    merges_rows = True
 
     @property
-    def model(self) -> Any:
-        return self.snapshot.loglik
+    def size(self) -> int:
+        return len(self.model.owner)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows[0])
 
     @property
     def has_expectation(self) -> bool:
         """Given the abilities or the raw scores, a logistic model's information is free of the responses."""
-        return self.model.logistic and self.model.method != "mml"
+        return self.model.choices.by_score and self.model.choices.method != "mml"
+
+    def take(self, rows: Any) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, rows=(self.rows[0][rows], self.rows[1][rows]), weights=weights)
+
+    def reweighted(self, weights: Any) -> Self:
+        return replace(self, weights=weights)
+
+    def conditioned(self, theta: Any, fixed: Any, keep: Any) -> None:
+        """Covariates are centred already, and those that are aliased were refused."""
 
     @cached_property
-    def _merged(self) -> tuple[PlainLikelihood, Array]:
-        """One person of each kind, and the slope of what that leaves out of the log-likelihood."""
-        codes, weights = self.rows[0], np.ones(self.n_rows) if self.weights is None else self.weights
-        first, kinds = alike(codes, self.model.logistic)
-        counts, slope = np.bincount(kinds, weights), np.zeros(self.size)
-        slope[: codes.shape[1]] = np.einsum("i,ij->j", counts, codes[first] == 1)
-        slope[: codes.shape[1]] -= np.einsum("i,ij->j", weights, codes == 1)
-        return PlainLikelihood(self.snapshot, (codes[first],), self.size, len(first), True, counts), slope
+    def kinds(self) -> tuple[Self, np.ndarray]:
+        """One person of each kind, and how often each slot is then missing from the log-likelihood."""
+        (codes, design), model = self.rows, self.model
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        first, kinds = alike(codes, model.choices.by_score, design)
+        counts, missing = np.bincount(kinds, weights), np.zeros(model.origin.shape)
+        merged = (self if len(first) == self.n_rows else self.take(first)).reweighted(counts)
+        ranks = model.indicators.possible.cumsum(axis=1) * model.indicators.possible
+        for code in range(1, ranks.shape[1] if model.choices.by_score else 0):
+            totals = [
+                np.einsum("i,ij->j", w, y == code) for w, y in ((weights, codes), (counts, merged.rows[0]))
+            ]
+            missing[np.arange(len(ranks)), ranks[:, code]] += (totals[0] - totals[1]) * (ranks[:, code] > 1)
+        return merged, missing
 
-    def sweep(self, w: Array, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
+    def _method(self, theta: np.ndarray, order: int) -> tuple[Any, list[np.ndarray]]:
+        """The engine's method; the log of the density's integral; and the chain rule's matrices.
+
+        Those give the derivatives in `theta` of the method's variables and of that log, and their second
+        derivatives in the population's parameters.
+        """
+        model, shared = self.model, self.model.shared
+        values, slopes = model.origin + model.ties @ theta, model.ties.reshape(-1, self.size)[model.active]
+        if model.choices.method != "mml":
+            kind = Conditioned if model.choices.method == "cml" else Maximised
+            return kind(model.indicators, values, model.active), [
+                np.zeros(()),
+                np.pad(slopes, [(0, 1), (0, 0)]),
+            ]
+        derived, first, second = model.population.derived(point := model.point(theta), order)
+        values[:, 0], count = derived[-2], len(derived) - 2
+        loading = np.vstack(
+            [
+                np.outer(model.active % values.shape[1] == 0, np.eye(count + 2)[-2]),
+                np.delete(np.eye(count + 2), -2, 0),
+            ]
+        )
+        slopes = np.pad(slopes, [(0, count + 1), (0, 0)])
+        slopes[:, shared] += loading @ first[:, : len(shared)]
+        method = Integrated(model.indicators, values, model.active, model.population, point)
+        return method, [
+            derived[-1],
+            slopes,
+            np.tensordot(loading, second[:, : len(shared), : len(shared)], 1),
+        ]
+
+    def _part(self, method: Any, rows: slice, order: int) -> Any:
+        codes, design = (part[rows] for part in self.rows)
+        if self.model.choices.method != "mml":
+            codes = np.where(informative(codes, self.model.indicators.possible)[:, None], codes, np.int8(-1))
+        return method.part(
+            codes, design, np.ones(len(codes)) if self.weights is None else self.weights[rows], order
+        )
+
+    def sweep(self, w: Any, order: int = 2, expected: bool = False, basis: Basis | None = None) -> Sweep:
         if expected and order == 2 and not self.has_expectation:
             raise ValueError(NO_EXPECTATION)
-        if backend_of(w) is not HOST:
-            return super().sweep(w, order, False, basis)
-        merged, slope = self._merged
-        value, score, information, _ = merged.sweep(w, order, False, basis)
-        return Sweep(
-            None if value is None else value + slope @ natural(basis, w),
-            None if score is None else score + (slope if basis is None else slope @ basis.matrix),
-            information,
+        theta, (merged, missing), model = np.asarray(natural(basis, w)), self.kinds, self.model
+        method, (log_integral, slopes, *bends) = self._method(theta, order)
+
+        def sums(rows: slice) -> list[Any]:
+            part = merged._part(method, rows, order)
+            return [merged.weights[rows] @ part.values, *part[1 : order + 1]]
+
+        value, *derivatives = sum_chunks(sums, chunks_of(merged.n_rows, method.chunk))
+        value += np.vdot(missing, method.values) - merged.weights.sum() * log_integral
+        if not order:
+            return Sweep(value)
+        inner = np.append(derivatives[0], -merged.weights.sum())
+        score = inner @ slopes + np.tensordot(missing, model.ties, 2)
+        if order == 1:
+            return in_basis(basis, Sweep(score=score))
+        information = slopes[:-1].T @ derivatives[1] @ slopes[:-1]
+        for bend in bends:
+            information[np.ix_(model.shared, model.shared)] -= np.tensordot(inner, bend, 1)
+        return in_basis(basis, Sweep(value, score, information))
+
+    def row_values(self, theta: Any) -> np.ndarray:
+        method, (log_integral, *_) = self._method(theta, 0)
+        parts = map_chunks(
+            lambda rows: self._part(method, rows, 0).values, chunks_of(self.n_rows, method.chunk)
         )
+        return np.concatenate(list(parts)) - log_integral
+
+    def row_scores(self, theta: Any) -> np.ndarray:
+        method, (_, slopes, *_) = self._method(theta, 1)
+        parts = map_chunks(
+            lambda rows: self._part(method, rows, 2).scores, chunks_of(self.n_rows, method.chunk)
+        )
+        return np.concatenate(list(parts)) @ slopes[:-1] - slopes[-1]

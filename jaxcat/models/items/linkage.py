@@ -1,39 +1,41 @@
-"""Which item difficulties the responses can compare, and which run to infinity.
+"""Which categories and items the responses can estimate, and which items they can compare.
 
-Draw an arrow from one item to another if somebody solved the first and failed the second. Conditional and
-joint estimates are finite exactly within a *block* of items that all reach each other (Fischer's condition).
-A block that reaches another, but is not reached by it, is infinitely easier. Nobody has both kinds of
-response in two blocks, so the limiting likelihood keeps each person's responses in one block at most.
+Draw an arrow from one item to another if somebody solved the first and failed the second, where to solve is
+to pass the lowest category, and to fail is to miss the highest. Conditional and joint estimates can be
+finite only within a *block* of items that all reach each other (Fischer's condition). A block that reaches
+another, but is not reached by it, is infinitely easier. Nobody has both kinds of response in two blocks, so
+the limiting likelihood keeps each person's responses in one block at most.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.chunks import CHUNK
+from jaxcat.runtime.chunks import chunks_of
 from jaxcat.solve.estimation import Optimum
 
 
 @dataclass(frozen=True, eq=False)
 class Linkage:
-    """For each item: its `block`, and its `limit`, which is 0 if it is finite, or else infinite or NaN.
+    """For each item: its `block`, and the `limit` of its difficulty, which is 0 if that is finite.
 
-    `estimated` marks the items that stay in the limiting likelihood. `booklets` are the positions of items
-    with finite difficulties that nothing but an ability distribution could compare with the others.
+    `estimated` marks the items that stay in the limiting likelihood. `booklets` are the positions of finite
+    items that nothing but an ability distribution could compare with the others.
     """
 
-    block: Array
-    limit: Array
-    estimated: Array
+    block: Any
+    limit: np.ndarray
+    estimated: Any
     booklets: list[np.ndarray]
 
     @property
-    def finite(self) -> Array:
+    def finite(self) -> np.ndarray:
         return self.limit == 0
 
-    def members(self) -> Array:
+    def members(self) -> np.ndarray:
         """Blocks by items, for the blocks in the likelihood."""
         return np.unique(self.block[self.estimated])[:, None] == self.block
 
@@ -44,82 +46,118 @@ class LinkedOptimum(Optimum):
 
     scales: Sequence[Array] = ()
 
-    def spans_scales(self, contrasts: Array) -> Array:
-        """Which contrasts depend on how the scales lie to each other."""
-        shifts = [np.abs(contrasts[:, items].sum(axis=1)) > 1e-10 for items in self.scales]
-        return sum(shifts, np.zeros(len(contrasts))) > 1
-
     def evaluate(self, contrasts: Array) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(invalid="ignore"):  # the gap between two infinite difficulties
             values, regular = super().evaluate(contrasts)
-        return np.where(self.spans_scales(contrasts), np.nan, values), regular & ~self.spans_scales(contrasts)
+        shifts = [np.abs(contrasts[:, items].sum(axis=1)) > 1e-10 for items in self.scales]
+        spans = sum(shifts, np.zeros(len(contrasts))) > 1
+        return np.where(spans, np.nan, values), regular & ~spans
 
 
-def pair_counts(codes: Array, weights: Array | None) -> Array:
-    """How many persons solved the row's item and failed the column's. Only zeros need be exact."""
-    total = np.zeros((codes.shape[1],) * 2)
-    for start in range(0, len(codes), CHUNK):
-        part = codes[start : start + CHUNK]
-        solved = (part == 1).astype(np.float32 if weights is None else float)
-        if weights is not None:
-            solved *= weights[start : start + CHUNK, None]
-        total += solved.T @ (part == 0).astype(solved.dtype)
-    return total
+def ends(possible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest possible code of each item."""
+    highest = possible.shape[1] - 1 - possible[:, ::-1].argmax(axis=1)
+    return possible.argmax(axis=1).astype(np.int8), highest.astype(np.int8)
 
 
-def _unanimous(codes: Array) -> Array:
+def sides(codes: np.ndarray, possible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which responses have solved their item, and which have failed it. A middle category has done both."""
+    lowest, highest = ends(possible)
+    return codes > lowest, (codes >= 0) & (codes < highest)
+
+
+def informative(codes: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    """The persons who could have had their raw score by other responses."""
+    solved, failed = sides(codes, possible)
+    return solved.any(axis=1) & failed.any(axis=1) & ((codes >= 0).sum(axis=1) > 1)
+
+
+def within(codes: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    """The responses, with those that are not `possible` as missing."""
+    barred = ~possible & (np.arange(possible.shape[1]) <= codes.max(axis=0)[:, None])
+    codes = codes.copy() if barred.any() else codes
+    for j in np.flatnonzero(barred.any(axis=1)):
+        codes[barred[j, codes[:, j]], j] = -1
+    return codes
+
+
+def seen(codes: np.ndarray, count: int) -> np.ndarray:
+    """Items by `count` codes: those that occur."""
+    return np.column_stack([(codes == code).any(axis=0) for code in range(count)])
+
+
+def used_categories(codes: np.ndarray, count: int, marginal: bool, same_scale: bool) -> np.ndarray:
+    """The categories that have a chance at the maximum. An item with only one keeps a neighbour too.
+
+    Unless the likelihood is `marginal`, only informative persons count.
+    """
+    used = np.ones((codes.shape[1], count), bool)
+    for round_ in range(used.size if count > 2 else 0):
+        counted = within(codes, used)
+        found = seen(counted[informative(counted, used)] if round_ and not marginal else counted, count)
+        found |= same_scale and found.any(axis=0)
+        for j in np.flatnonzero(found.sum(axis=1) < 2):
+            first = max(found[j].argmax() - 1, 0) if found[j].any() else used[j].argmax()
+            found[j, first : first + 2] = True
+        if round_ and (found == used).all():
+            break
+        used = found
+    return used
+
+
+def arrows(codes: np.ndarray, possible: np.ndarray | None) -> np.ndarray:
+    """Whether somebody solved the row's item and failed the column's, or without `possible` answered both."""
+    found = np.zeros((codes.shape[1],) * 2, bool)
+    for rows in chunks_of(len(codes)):
+        first, second = (codes[rows] >= 0,) * 2 if possible is None else sides(codes[rows], possible)
+        if (
+            found := found | (first.T.astype(np.float32) @ second.astype(np.float32) > 0)
+        ).sum() - found.trace() == found.size - len(found):
+            break
+    return found
+
+
+def _unanimous(codes: np.ndarray, possible: np.ndarray) -> np.ndarray:
     """Minus infinity for an item that nobody failed, infinity if nobody solved it, NaN if both, or else 0."""
-    solved, failed = (codes == 1).any(axis=0), (codes == 0).any(axis=0)
+    solved, failed = (side.any(axis=0) for side in sides(codes, possible))
     return np.select([solved & failed, solved, failed], [0.0, -np.inf, np.inf], np.nan)
 
 
-def conditional_linkage(codes: Array, pairs: Array) -> Linkage:
+def conditional_linkage(codes: np.ndarray, possible: np.ndarray, links: np.ndarray) -> Linkage:
     """The largest block is finite, and so is each further one that no finite block is compared with."""
     from scipy.sparse import csgraph, csr_array
 
-    graph = csr_array(pairs > 0)
+    graph = csr_array(links)
     block = csgraph.connected_components(graph, connection="strong")[1]
     sizes, limit, booklets = np.bincount(block), np.full(len(block), np.nan), []
     for first in np.argsort(-sizes[block], kind="stable"):
         if sizes[block[first]] > 1 and np.isnan(limit[first]):
             booklets.append(np.flatnonzero(block == block[first]))
             limit[booklets[-1]] = 0.0
-            for arrows, end in ((graph, np.inf), (graph.T, -np.inf)):
-                reached = csgraph.breadth_first_order(arrows, first, return_predecessors=False)
+            for ways, end in ((graph, np.inf), (graph.T, -np.inf)):
+                reached = csgraph.breadth_first_order(ways, first, return_predecessors=False)
                 limit[reached[np.isnan(limit[reached])]] = end
-    alone = _unanimous(codes[:, np.isnan(limit)])
+    alone = _unanimous(codes[:, np.isnan(limit)], possible[np.isnan(limit)])
     limit[np.isnan(limit)] = np.where(alone == 0, np.nan, alone)
     return Linkage(block, limit, sizes[block] > 1, booklets)
 
 
-def marginal_linkage(codes: Array) -> Linkage:
+def marginal_linkage(codes: np.ndarray, possible: np.ndarray) -> Linkage:
     """The ability distribution compares all items, so only those with one kind of response are lost."""
     from scipy.sparse import csgraph
 
-    limit = _unanimous(codes)
-    finite = np.flatnonzero(limit == 0)
-    # Two items that one person answered are in one booklet, whatever the answers were.
-    answered = (codes[:, finite] >= 0).astype(np.float32)
-    count, labels = csgraph.connected_components(answered.T @ answered > 0, directed=False)
+    finite = np.flatnonzero((limit := _unanimous(codes, possible)) == 0)
+    count, labels = csgraph.connected_components(arrows(codes, None)[np.ix_(finite, finite)], directed=False)
     block = np.where(limit == 0, 0, 1 + np.arange(len(limit)))
     return Linkage(block, limit, limit == 0, [finite[labels == b] for b in range(count)])
 
 
-def free_comparisons(pairs: Array) -> int:
-    """How many differences between difficulties the responses determine, finite or not."""
-    from scipy.sparse import csgraph
-
-    return len(pairs) - csgraph.connected_components(pairs > 0, directed=False)[0]
-
-
-def limiting_codes(codes: Array, linkage: Linkage, marginal: bool) -> Array:
+def limiting_codes(codes: np.ndarray, possible: np.ndarray, linkage: Linkage, marginal: bool) -> np.ndarray:
     """The responses without those that are certain in the limit."""
-    members = linkage.members()
-    if members.all():
+    if (members := linkage.members()).all():
         return codes
     kept = np.full_like(codes, -1)
     for items in members:
-        part = codes[:, items]
-        mixed = marginal | (part == 1).any(axis=1) & (part == 0).any(axis=1)
-        kept[:, items] = np.where(mixed[:, None], part, np.int8(-1))
+        mixed = marginal | informative(codes[:, items], possible[items])
+        kept[:, items] = np.where(mixed[:, None], codes[:, items], np.int8(-1))
     return kept

@@ -1,268 +1,212 @@
-"""From coded responses to the maximum of a Rasch likelihood: limits, a start, and checked quadrature."""
+"""From coded responses to the maximum of an item model: limits, an origin, and checked quadrature."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
-from jaxcat.engine.constraints import Constraints, positive
 from jaxcat.engine.objective import Objective
-from jaxcat.engine.parameters import Parameter, ParameterTable, Role
 from jaxcat.errors import ConvergenceError
-from jaxcat.fitting.parameters import Parameters
-from jaxcat.fitting.setup import user_start
-from jaxcat.models import rasch
+from jaxcat.fitting.setup import frozen_penalty, user_start
+from jaxcat.frames.items import Responses
 from jaxcat.models.items import linkage as linking
-from jaxcat.models.items import quadrature as rasch_quadrature
-from jaxcat.models.items.likelihood import MISSING, PersonLikelihood, RaschModel
-from jaxcat.models.items.persons import Calibration
-from jaxcat.models.items.quadrature import COARSE, Quadrature, on_panels
-from jaxcat.runtime.backend import Array, ArrayLike
-from jaxcat.runtime.kernels import SMALL_CHUNK, run_rows
-from jaxcat.runtime.row_functions import static
-from jaxcat.solve.estimation import Optimum, Problem, estimate
+from jaxcat.models.items.likelihood import PersonLikelihood
+from jaxcat.models.items.model import Choices, Covariates, ItemModel, build
+from jaxcat.models.items.starts import default_start
+from jaxcat.runtime.chunks import spread_rows
+from jaxcat.solve.estimation import Optimum, Problem, estimate, solve_from
+from jaxcat.solve.newton import Status
 
+STEEPEST = 25.0
+"""A slope that runs past this is held here, where its item is all but a step."""
 _BUILT, _ACCEPTED = 1e-9, 3e-8  # the quadrature's relative error in one person's likelihood
+_SAMPLE = 2048  # a person's information costs many scores, so a small sample pays
 _UNRESOLVED = (
-    "The integral over the abilities cannot be resolved. Either their spread is running to infinity, as when "
-    "the responses form a perfect scale, or the ability density is improper or has a pole. Fix sigma=, or "
-    "choose another density."
+    "The integral over the abilities cannot be resolved. Either their spread or a slope is running to "
+    "infinity, as when the responses form a perfect scale, or the ability density is improper, has a pole, "
+    "or has a kink that covariates move. Fix sigma= in a Rasch model, or choose another density."
 )
 
 
 class Solved(NamedTuple):
+    """`is_reversed` marks the items whose responses run against those to most others."""
+
     problem: Problem
-    optimum: Optimum
+    optimum: Any
     linkage: linking.Linkage
+    is_reversed: Any = False
 
 
-def calibration(model: RaschModel, theta: Array, limit: ArrayLike = 0.0) -> Calibration:
-    params = model.params(theta)
-    return Calibration(model.link, params["difficulty"] + limit, np.array(list(params["link"].values())))
-
-
-def _density_row(
-    ability: Callable[..., Array], names: tuple[str, ...], z: Array, shape: Array, _: Any
-) -> Any:
-    return ability(z[0], **dict(zip(names, shape, strict=True)))
-
-
-def _log_masses(model: RaschModel, theta: Array, rule: Quadrature) -> Array:
-    """The log of the ability density times the weights, not normalised."""
-    row = static(_density_row, model.ability, model.ability_shapes)
-    shape = np.array(list(model.params(theta)["ability"].values()))
-    values = run_rows(row, rule.nodes[None], shape, {}, None, SMALL_CHUNK)[0]
-    if not np.isfinite(np.fmax.reduce(values)):
-        raise ValueError("ability must be a log-density that is finite near zero, on a scale of about one.")
-    return np.where(np.isnan(values), -np.inf, values) + rule.log_weights
-
-
-def prior(model: RaschModel, theta: Array, rule: Quadrature) -> tuple[Array, Array]:
-    """`rasch.ability_grid` on the host, where a new number of nodes compiles nothing."""
-    masses = _log_masses(model, theta, rule)
-    return rasch.centred(np, model.params(theta)["sigma"], rule.nodes, masses - logsumexp(masses))
-
-
-def resolved(model: RaschModel, theta: Array, codes: Array, edges: Array, tolerance: float = _BUILT) -> Array:
-    """`edges`, refined for persons from the whole range of scores and for the density alone."""
-    items, sigma = calibration(model, theta), model.params(theta)["sigma"]
-    answered = (codes != MISSING).sum(axis=1)
-    order = np.argsort(((codes == 1).sum(axis=1) + 0.5) / (answered + 1))
-    chosen = np.append(order[np.linspace(0, len(order) - 1, 200).astype(int)], np.argsort(answered)[-20:])
-    probes = np.vstack([codes[np.unique(chosen)], np.full_like(codes[:1], MISSING)])
-
-    def terms(rule: Quadrature) -> Array:
-        return items.log_likelihoods(probes, sigma * rule.nodes + shift) + _log_masses(model, theta, rule)
-
-    for _ in range(2):  # the second pass has the density's mean right
-        rule = on_panels(edges)
-        shift = prior(model, theta, rule)[0][0] - sigma * rule.nodes[0]
-        if (refined := rasch_quadrature.refine(edges, terms, tolerance)) is None:
-            raise ConvergenceError(_UNRESOLVED, None, theta)
-        edges = refined
-    return edges
-
-
-def _integrated(
-    problem_for: Callable[[RaschModel, Array], Problem], model: RaschModel, start: Array, codes: Array
-) -> tuple[Problem, Optimum]:
-    """Maximise, and again with more nodes until they suffice at the maximum."""
-    edges: Array = COARSE
-    for _ in range(8):
-        edges = resolved(model, start, codes, edges)
-        problem = problem_for(replace(model, rule=on_panels(edges)), start)
-        try:
-            optimum = estimate(problem)
-        except ConvergenceError as error:
-            if len(resolved(model, error.last_iterate, codes, edges, 1e-3)) == len(edges):
-                raise
-            raise ConvergenceError(_UNRESOLVED, error.status, error.last_iterate) from None
-        if len(resolved(model, start := optimum.theta, codes, edges, _ACCEPTED)) == len(edges):
-            return problem, optimum
-    raise ConvergenceError(_UNRESOLVED, None, start)
-
-
-def _paired_difficulties(pairs: Array, block: Array) -> Array:
-    """Least squares on the log odds of solving just one of two items, which are free of the abilities."""
-    same = block == block[:, None]
-    weight = (same & (pairs + pairs.T > 0)) / (1 / (pairs + 0.5) + 1 / (pairs.T + 0.5))
-    laplacian = np.diag(weight.sum(axis=1) + 1e-6) - weight + same
-    return np.linalg.solve(laplacian, (weight * np.log((pairs.T + 0.5) / (pairs + 0.5))).sum(axis=1))
-
-
-def _rough_spread(codes: Array, weights: Array | None, difficulty: Array) -> tuple[float, float]:
-    """The abilities' mean and standard deviation on the logit scale, by Cohen's normal approximation."""
-    answered = codes != MISSING
-    count, score = answered.sum(axis=1), (codes == 1).sum(axis=1)
-    centre, square = (np.einsum("ij,j->i", answered, difficulty**n) / np.maximum(count, 1) for n in (1, 2))
-    stretch = 1 + (square - centre**2) / 2.9
-    ability = centre + np.sqrt(stretch) * np.log((score + 0.5) / (count - score + 0.5))
-    weights, noise = count * (1.0 if weights is None else weights), stretch * 4 / (count + 2)
-    mean = np.average(ability, weights=weights)
-    return mean, np.sqrt(max(np.average((ability - mean) ** 2 - noise, weights=weights), 0.25))
-
-
-def _logistic_match(model: RaschModel, theta: Array) -> tuple[float, float]:
-    """The location and scale of the logistic curve that has the link's quartiles."""
-    if model.logistic:
-        return 0.0, 1.0
-    grid = np.sinh(np.linspace(-8, 8, 321))
-    chances = np.exp(replace(calibration(model, theta), difficulty=np.zeros(1)).curves(grid).log_solved[:, 0])
+def resolved(model: ItemModel, theta: Any, rows: Any, tolerance: float = _BUILT) -> ItemModel:
+    """The model with nodes that serve persons of all scores and means, and the density alone."""
+    codes, design = rows
+    chosen = spread_rows(len(codes), min(len(codes), 20_000))
+    answered = (codes[chosen] >= 0).sum(axis=1)
+    order = np.argsort((np.maximum(codes[chosen], 0).sum(axis=1) + 0.5) / (answered + 1))
+    chosen = chosen[
+        np.append(order[np.linspace(0, len(order) - 1, 200).astype(int)], np.argsort(answered)[-20:])
+    ]
+    means = design @ theta[model.shared[: design.shape[1]]]
+    chosen = np.unique([*chosen, means.argmin(), means.argmax(), *design.argmax(axis=0)])
+    codes, design = (
+        np.pad(codes[chosen], [(0, 1), (0, 0)], constant_values=-1),
+        np.pad(design[chosen], [(0, 1), (0, 0)]),
+    )
     if (
-        model.link.bounded
-        or (np.diff(chances) < -1e-12).any()
-        or not chances[0] < 0.01 < 0.99 < chances[-1] <= 1
-    ):
-        raise ValueError(
-            f"The {model.link.name} link does not rise from 0 to 1 over the whole line, as a response curve "
-            'must. Use a distribution function, such as "logit", "probit" or "cloglog".'
-        )
-    low, middle, high = np.interp([0.25, 0.5, 0.75], chances, grid)
-    return middle, (high - low) / (2 * np.log(3))
+        grid := model.population.grid.refined(lambda rule: model.joint(theta, codes, design, rule), tolerance)
+    ) is None:
+        raise ConvergenceError(_UNRESOLVED, None, theta)
+    return model if grid == model.population.grid else model.on(grid)
 
 
-def solve(
-    model: RaschModel,
-    codes: Array,
-    weights: Array | None,
-    items: Sequence[str],
-    ability_shape: Mapping[str, Any] | None = None,
-    start: Any = None,
-    **options: Any,
-) -> Solved:
-    """Fit the finite part of the model. `options` are those of `Problem`."""
-    marginal, pairs = model.method == "mml", linking.pair_counts(codes, weights)
-    linkage = linking.marginal_linkage(codes) if marginal else linking.conditional_linkage(codes, pairs)
-    if not linkage.finite.any():
-        raise ValueError(
-            "No difficulty has a finite estimate: "
-            + (
-                "every item was solved by everybody or by nobody."
-                if marginal
-                else "no two items were each solved by somebody who failed the other, directly or through a "
-                "chain. The scores are all zero or perfect, or the responses form a perfect scale."
-            )
-            + " More persons are needed."
-        )
-    codes = linking.limiting_codes(codes, linkage, marginal)
-    parameters = Parameters()
-    parameters.add(Parameter(item, Role.SLOPE) for item in items)
-    parameters.add_shapes({"sigma": positive(1.0)} if "sigma" in model.extras else {})
-    parameters.add_link_shapes(model.link.shape)
-    parameters.add_shapes(ability_shape or {}, "ability:")
-    (theta, constraints), table = parameters.start(), parameters.table()
-    location, scale = _logistic_match(model, theta)
-    difficulty = _paired_difficulties(pairs, linkage.block)
-    if marginal:
-        mean, sd = _rough_spread(codes, weights, difficulty)
-        difficulty = (difficulty - mean - location / scale) * linkage.estimated
-        if "sigma" in model.extras:
-            theta[len(items)] = sd * scale
-    theta[: len(items)] = difficulty * scale
-    if start is not None:
-        theta = user_start(start, theta, table.names)
-    fixed = _identifying_rows(model, linkage)
-
-    def problem_for(model: RaschModel, start: Array) -> Problem:
-        objective = _held(
-            Objective(PersonLikelihood.of(model, codes, weights), constraints), fixed, 0 * start
-        )
-        return Problem(objective, start, table, link=model.link, **options)
-
-    if marginal:
-        problem, optimum = _integrated(problem_for, model, theta, codes)
-    else:
-        optimum = estimate(problem := problem_for(model, theta))
-    return Solved(problem, optimum, linkage)
-
-
-def _held(objective: Objective, rows: Array, theta: Array) -> Objective:
+def holding(objective: Objective, rows: np.ndarray, theta: Any) -> Objective:
     """The objective with the forms in `rows` held at their values for `theta`."""
     return objective.restricted(rows, rows @ theta) if len(rows) else objective
 
 
-def _identifying_rows(model: RaschModel, linkage: linking.Linkage) -> Array:
-    """The forms that are held at zero: each block's sum, and each item that the likelihood has lost."""
-    rows = np.eye(len(linkage.block))[~linkage.estimated]
-    rows = rows if model.method == "mml" else np.vstack([linkage.members(), rows])
-    return np.pad(rows, [(0, 0), (0, len(model.extras))])
+def integrated(
+    problem_for: Callable[[ItemModel, Any], Problem], model: ItemModel, theta: Any, rows: Any
+) -> tuple[Problem, Optimum]:
+    """Maximise, and again until the nodes suffice at the maximum and every slope that runs off is held."""
+    if np.isnan(model.values(theta)).any():
+        raise ValueError("ability must be a log-density that is finite near zero, on a scale of about one.")
+    lines = {
+        at[0]: at + model.positions(j, "intercept")
+        for j in range(len(model.items))
+        if len(at := model.positions(j, "slope")) == 1
+    }
+    held, tried = list[int](), set[int]()
+    for _ in range(12 + len(lines)):
+        problem, failure = problem_for(model := resolved(model, theta, rows), theta), None
+        objective = holding(problem.objective, np.eye(len(theta))[held], theta)
+        try:
+            theta = (
+                optimum := solve_from(problem, objective, theta, problem.information == "expected")
+            ).theta
+        except ConvergenceError as error:
+            if error.status == Status.BAD_START:
+                raise
+            theta, failure = error.last_iterate, error
+            if model.point(theta)[-1] > STEEPEST:
+                raise ConvergenceError(_UNRESOLVED, error.status, theta) from None
+        if steep := [at for at in lines if abs(theta[at]) > STEEPEST and at not in held]:
+            theta, held = theta.copy(), held + steep
+            for slope in steep:
+                theta[lines[slope]] *= STEEPEST / abs(theta[slope])
+        elif resolved(model, theta, rows, 1e-3 if failure else _ACCEPTED) is model:
+            if failure:
+                raise failure
+            # On too few nodes a finite slope can seem to run off, so each gets one chance to come back.
+            outward = problem.objective.sweep_working(theta, 1).score * theta if held else theta
+            if not (back := {at for at in held if outward[at] < 0} - tried):
+                limits = {k: np.sign(theta[k]) * np.inf for at in held for k in lines[at]}
+                return problem, replace(optimum, model=problem.objective, bounds=optimum.bounds | limits)
+            held, tried = [at for at in held if at not in back], tried | back
+        bounds = problem.objective.constraints  # the next search starts a little inside them
+        theta = np.where(bounds.mask, bounds.constrain(np.nan_to_num(bounds.free(theta)).clip(-12, 6)), theta)
+    raise ConvergenceError(_UNRESOLVED, None, theta)
 
 
-def held_rows(model: RaschModel, linkage: linking.Linkage) -> Array:
-    """The forms that a reported fit holds fixed: each scale's sum, and each difficulty that is not finite."""
-    return _identifying_rows(model, replace(linkage, estimated=linkage.finite))
+def identifying_rows(model: ItemModel, linkage: linking.Linkage, estimated: np.ndarray) -> np.ndarray:
+    """The forms that are held: the sums that fix an origin, and the parameters of items not `estimated`."""
+    owner, eye = model.owner, np.eye(len(model.owner))
+    sums: Any = [] if model.choices.method == "mml" else replace(linkage, estimated=estimated).members()
+    rows = [items[owner] & (owner >= 0) for items in sums] + [eye[model.thresholds].sum(axis=0)][
+        : len(model.thresholds)
+    ]
+    return np.vstack([*rows, eye[~estimated[owner] & (owner >= 0)]])
+
+
+def solve(
+    choices: Choices,
+    persons: Responses,
+    covariates: Covariates | None = None,
+    start: Any = None,
+    near: Mapping[str, float] = {},
+    penalty: Any = None,
+    **options: Any,
+) -> Solved:
+    """Fit the finite part of the model. `near` has some starting values, and `options` go to `Problem`."""
+    (codes, weights), marginal = (persons.codes, persons.weights), choices.method == "mml"
+    covariates = covariates or Covariates(np.zeros((len(codes), 0)))
+    used = linking.used_categories(
+        codes, max(map(len, persons.levels)), marginal, choices.rasch == "rating_scale"
+    )
+    model = build(choices, persons.items, persons.levels, used, covariates)
+    codes = linking.within(codes, possible := model.indicators.possible)
+    if marginal:
+        linkage = linking.marginal_linkage(codes, possible)
+    else:
+        linkage = linking.conditional_linkage(codes, possible, linking.arrows(codes, possible))
+    if not linkage.finite.any():
+        cause = (
+            "no two items were each solved by somebody who failed the other, directly or through a chain. "
+            "The scores are all zero or perfect, or the responses form a perfect scale"
+        )
+        cause = "every item was solved by everybody or by nobody" if marginal else cause
+        raise ValueError(f"No difficulty has a finite estimate: {cause}. More persons are needed.")
+    rows = linking.limiting_codes(codes, possible, linkage, marginal), covariates.design
+    (template, constraints), table = model.parameters.start(), model.parameters.table()
+    theta: Any
+    theta, is_reversed = default_start(model, codes, weights)
+    theta = np.array([near.get(name, value) for name, value in zip(table.names, theta, strict=True)])
+    theta = theta if start is None else user_start(start, theta, table.names)
+    fixed = identifying_rows(model, linkage, linkage.estimated)
+    theta = theta - fixed.T @ (fixed @ (theta - template) / fixed.sum(axis=1))
+    penalty = frozen_penalty(penalty, theta, lambda theta: theta, table)
+
+    def problem_for(model: ItemModel, start: Any) -> Problem:
+        likelihood = PersonLikelihood(model, rows, weights)
+        objective = holding(Objective(likelihood, constraints, penalty), fixed, template)
+        sample = _SAMPLE if likelihood.kinds[0].n_rows > 4 * _SAMPLE else 2 * likelihood.n_rows
+        return Problem(objective, start, table, link=choices.link, least_sample=sample, **options)
+
+    if marginal:
+        return Solved(*integrated(problem_for, model, theta, rows), linkage, is_reversed)
+    return Solved(problem := problem_for(model, theta), estimate(problem), linkage, is_reversed)
 
 
 def reported(solved: Solved) -> Solved:
-    """The solution with each difficulty that is not finite held fixed, and shown at its limit."""
-    problem, optimum, linkage = solved
+    """The solution with the parameters of each item that is not finite held, and shown at their limits."""
+    problem, optimum, linkage, _ = solved
     model = optimum.likelihood.model
     if (linkage.estimated != linkage.finite).any():
-        objective = _held(replace(problem.objective, subspace=None), held_rows(model, linkage), optimum.theta)
+        rows = identifying_rows(model, linkage, linkage.finite)
+        objective = holding(replace(problem.objective, subspace=None), rows, optimum.theta)
         optimum = estimate(problem := replace(problem, objective=objective, start=optimum.theta))
-    parts = {field.name: getattr(optimum, field.name) for field in fields(optimum)}
-    parts["bounds"] = optimum.bounds | {int(j): linkage.limit[j] for j in np.flatnonzero(~linkage.finite)}
-    scales = () if model.method == "mml" else linkage.booklets
-    return Solved(problem, linking.LinkedOptimum(**parts, scales=scales), linkage)
+    parts, limits = (
+        {field.name: getattr(optimum, field.name) for field in fields(optimum)},
+        dict[int, float](),
+    )
+    for j in np.flatnonzero(~linkage.finite):
+        own = linkage.limit[j] if model.choices.rasch else np.nan
+        limits |= dict.fromkeys(np.flatnonzero(model.owner == j).tolist(), own)
+        limits |= dict.fromkeys(model.positions(j, "intercept"), -linkage.limit[j])
+    booklets = () if model.choices.method == "mml" else linkage.booklets
+    scales = [np.flatnonzero(np.isin(model.owner, items)) for items in booklets]
+    optimum = linking.LinkedOptimum(**parts | {"bounds": optimum.bounds | limits}, scales=scales)
+    return solved._replace(problem=problem, optimum=optimum)
 
 
-def with_item_finite(solved: Solved, codes: Array, item: int) -> tuple[Problem, Optimum]:
-    """The same supremum, with the infinite `item` back in the likelihood so that it can be profiled."""
-    problem, optimum, linkage = solved
-    model, weights, finite = optimum.likelihood.model, optimum.likelihood.weights, linkage.finite
-    if model.method == "mml":
+def with_item_finite(solved: Solved, codes: np.ndarray, item: int) -> tuple[Problem, Optimum]:
+    """The same supremum, with an infinite Rasch `item` back in the likelihood so that it can be profiled."""
+    problem, optimum, linkage, _ = solved
+    likelihood, finite = optimum.likelihood, linkage.finite
+    model, marginal = likelihood.model, likelihood.model.choices.method == "mml"
+    codes = linking.within(codes, possible := model.indicators.possible)
+    if marginal:
         back = finite | (np.arange(len(finite)) == item)
         wider = replace(linkage, block=np.where(back, 0, linkage.block), estimated=back)
     else:
-        pairs = linking.pair_counts(codes, weights)
-        pairs[item, finite] = pairs[finite, item] = 1.0
-        wider = linking.conditional_linkage(codes, pairs)
-    rows = _identifying_rows(model, wider)
-    rows[rows[:, item] != 0, : len(finite)] = finite  # the origin stays where it was
-    likelihood = PersonLikelihood.of(
-        model, linking.limiting_codes(codes, wider, model.method == "mml"), weights
-    )
-    objective = _held(Objective(likelihood, problem.objective.constraints), rows, 0 * optimum.theta)
+        links = linking.arrows(codes, possible)
+        links[item, finite] = links[finite, item] = True
+        wider = linking.conditional_linkage(codes, possible, links)
+    rows = identifying_rows(model, wider, wider.estimated)
+    rows[rows[:, model.owner == item].any(axis=1)] = finite[model.owner] & (
+        model.owner >= 0
+    )  # the origin stays
+    persons = linking.limiting_codes(codes, possible, wider, marginal), likelihood.rows[1]
+    objective = replace(problem.objective, likelihood=replace(likelihood, rows=persons), subspace=None)
+    objective = holding(objective, rows, 0 * optimum.theta)
     return replace(problem, objective=objective), replace(optimum, model=objective)
-
-
-def normal_population(items: Calibration, codes: Array, weights: Array) -> tuple[RaschModel, Array, float]:
-    """The normal distribution of ability that fits best given the items: its model, parameters and mean."""
-    model, codes, count = RaschModel("mml", items.link), items.usable(codes), len(items.difficulty)
-    known = np.nan_to_num(items.difficulty, posinf=0, neginf=0)
-    mean, sd = _rough_spread(codes, weights, known)
-    start = np.concatenate([known - mean, [sd], items.shape])
-    # Only sigma moves, and all the difficulties together, which is a change of the mean.
-    eye = np.eye(len(start))
-    fixed = np.vstack([eye[1:count] - eye[0], eye[count + 1 :]])
-
-    def problem_for(model: RaschModel, start: Array) -> Problem:
-        likelihood = PersonLikelihood.of(model, codes, weights)
-        objective = Objective(likelihood, Constraints(len(start), ((count, 0.0, np.inf),)))
-        table = ParameterTable.of_names(["mean"] * count + model.extras, objective.constraints)
-        return Problem(_held(objective, fixed, start), start, table)
-
-    theta = _integrated(problem_for, model, start, codes)[1].theta
-    return model, theta, float(known[0] - theta[0])

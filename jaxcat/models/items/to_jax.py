@@ -1,6 +1,7 @@
-"""A Rasch fit as pure JAX functions of the responses."""
+"""The fit of an item model as pure JAX functions of the responses. Its parameters are a dict by name."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,74 +9,105 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.constraints import Constrained
-from jaxcat.fitting.to_jax.model import JaxModel, estimates_of, refuse, verified
+from jaxcat.engine.indicators import IMPOSSIBLE
+from jaxcat.fitting.to_jax.model import JaxModel, estimates_of, refuse, verified, with_penalty
 from jaxcat.models import rasch
-from jaxcat.models.items.likelihood import RaschModel
-from jaxcat.runtime.backend import Array, PyTree
+from jaxcat.models.items.model import ItemModel
+from jaxcat.models.items.persons import FAR
+from jaxcat.runtime.backend import Array
 from jaxcat.runtime.precision import callers_precision, float64
 
 
 @dataclass(frozen=True, eq=False)
 class _Functions:
-    """Conditional and joint difficulties sum to zero, so that the last is no parameter."""
+    """The flat parameters are `directions` times the free ones, which have the `names`."""
 
-    model: RaschModel
+    model: ItemModel
+    names: list[str]
+    directions: np.ndarray
+    lowest: np.ndarray
 
-    def shaped(self, theta: Any, leaf: Any = lambda j, value: value) -> PyTree:
-        """The flat `theta` as a dict by name, in which `leaf` has made each of the further parameters."""
-        items = len(theta) - len(self.model.extras)
-        difficulty = theta[: items - (self.model.method != "mml")]
-        extras = {name: leaf(j, theta[j]) for j, name in enumerate(self.model.extras, items)}
-        return difficulty if self.model.method == "cml" else {"difficulty": difficulty, **extras}
+    def flat(self, params: Any) -> Array:
+        return self.directions.copy() @ jnp.stack([jnp.asarray(params[name], float) for name in self.names])
 
-    def _flat(self, params: PyTree, data: Array) -> Array:
-        named = params if isinstance(params, dict) else {"difficulty": params}
-        return jnp.hstack(
-            [rasch.all_items(named["difficulty"], data), *(named[k] for k in self.model.extras)]
+    def table(self, theta: Array, ability: Array) -> Array:
+        """Items by codes: the log chances at one ability."""
+        indicators, shapes = self.model.indicators, self.model.indicators.shapes
+        values, logs = (
+            self.model.origin.copy() + self.model.ties.copy() @ theta,
+            jnp.full(indicators.possible.shape, IMPOSSIBLE),
+        )
+        values = (
+            (values.at[:, 1 + shapes].set(1.0) if self.model.choices.rasch else values).at[:, 0].set(ability)
+        )
+        for (function, width), items in indicators.groups.items():
+            own = values[np.array(items)[:, None], np.r_[0, 1 + shapes : width]]
+            codes = np.nonzero(indicators.possible[items])[1].reshape(len(items), -1)
+            found = jax.vmap(function, (0, None))(own, (self.model.ties[0, 1 : 1 + shapes] @ theta))
+            logs = logs.at[np.array(items)[:, None], codes].set(jnp.maximum(found, IMPOSSIBLE))
+        return logs
+
+    def at(self, theta: Array, abilities: Array, data: Array) -> Array:
+        """The log-likelihood of each person in `data`, or of one, at each of the `abilities`."""
+        logs = jax.vmap(partial(self.table, theta))(abilities)
+        return jnp.einsum(
+            "...jk,qjk->...q", (data[..., None] == np.arange(logs.shape[2])).astype(logs.dtype), logs
         )
 
-    @callers_precision()
-    def loglik(self, params: PyTree, data: Array) -> Array:
-        return self.model(self._flat(params, data), (data,))
+    def ability(self, theta: Array, responses: Array) -> Array:
+        """One person's maximum-likelihood ability, which is far out in the place of an infinite one."""
+        heights = self.at(theta, grid := jnp.sinh(jnp.linspace(-7, 7, 141)), responses)
+        ends = heights[np.array([0, -1])] >= heights.max() - 1e-12
+        inner = jnp.where(ends.any(), -1, responses)
+        found = rasch.profiled_ability(
+            lambda t, x: self.at(t, x[None], inner)[0], theta, grid[heights.argmax()]
+        )
+        return jnp.where(ends.any(), jnp.where(ends[0], -FAR, FAR), found)
 
     @callers_precision()
-    def predict(self, params: PyTree, data: Array) -> Array:
-        """Persons by items: the probability of solving, at each person's maximum-likelihood ability."""
-        link, named = self.model.link, self.model.params(self._flat(params, data))
-        named = {"difficulty": named["difficulty"], "link": named["link"]}
+    def loglik(self, params: Any, data: Array) -> Array:
+        model, theta = self.model, self.flat(params)
+        if model.choices.method == "cml":
+            return rasch.conditional_loglik(theta, data)
+        if model.choices.method == "jml":
+            return jax.vmap(lambda y: self.at(theta, self.ability(theta, y)[None], y)[0])(data)
+        shapes = model.population.shapes.unravel(theta[np.array(model.shared, int)])
+        point = {"sigma": params.get("sigma", model.choices.sigma), "ability": shapes}
+        abilities, prior = rasch.ability_grid(model.population.density, point, model.population.grid.rule)
+        return jax.nn.logsumexp(self.at(theta, abilities, data) + prior, axis=1)
 
-        def person(responses: Array) -> Array:
-            solved, failed = (responses == 1).any(), (responses == 0).any()
-            eta = rasch.profiled_ability(link, named, responses) - named["difficulty"]
-            chances = jax.vmap(lambda x: link.mean(x, **named["link"]))(eta)
-            return jnp.where(solved & failed, chances, jnp.where(solved | failed, solved, jnp.nan))
+    @callers_precision()
+    def predict(self, params: Any, data: Array) -> Array:
+        theta = self.flat(params)
+        chances = jnp.exp(jax.vmap(lambda y: self.table(theta, self.ability(theta, y)))(data))
+        expected = chances @ np.arange(chances.shape[2]) + self.lowest.copy()
+        return jnp.where((data >= 0).any(axis=1, keepdims=True), expected, jnp.nan)
 
-        return jax.vmap(person)(data)
 
-
-def of_rasch(fit: Any) -> JaxModel:
-    if not fit._linkage.finite.all() or (fit.method != "mml" and len(fit.booklets) > 1):
+def jax_model(fit: Any) -> JaxModel:
+    model, space, table = fit._model, fit._problem.objective.subspace, fit._parameters
+    if not fit._linkage.finite.all() or len(fit.booklets) > 1:
         refuse(fit, "its difficulties are not all finite and on one scale")
-    functions, found, table = _Functions(fit._model), estimates_of(fit), fit._parameters
+    if model.population.means or (fit.method == "cml" and model.indicators.possible.shape[1] > 2):
+        refuse(fit, "it has covariates, or is a conditional fit of items with more than two categories")
+    free = np.arange(len(table)) if space is None else space.free
+    names, found = [table.names[k] for k in free], estimates_of(fit)
+    functions = _Functions(
+        model, names, np.eye(len(table)) if space is None else space.directions, fit._lowest
+    )
+    params, point = (dict(zip(names, x[free], strict=True)) for x in (found.params, found.point))
+    init = {table.names[k]: Constrained(found.init[k], table[k].lower, table[k].upper) for k in free}
     codes, weights = fit._responses.in_use()
-
-    @float64()
-    def encode(new: Any) -> Array:
-        """Persons by items: 1, 0, or -1 for a missing response."""
-        return fit._persons(new).codes
-
-    def constrained(j: int, value: float) -> Any:
-        bounds = table[j].lower, table[j].upper
-        return Constrained(value, *bounds) if np.isfinite(bounds).any() else value
-
-    model = JaxModel(
+    encode = float64()(lambda new: fit._calibration.usable(fit._persons(new).codes))
+    weights = np.ones(len(codes)) if weights is None else weights
+    whole = JaxModel(
         functions.loglik,
-        functions.shaped(found.params),
-        functions.shaped(found.init.copy(), constrained),
-        codes,
-        np.ones(len(codes)) if weights is None else weights,
+        params,
+        init,
+        encode(None)[fit._rows_given.numbers],
+        weights,
         functions.predict,
         encode,
-        np.hstack(jax.tree.leaves(functions.shaped(np.array(fit.names)))).tolist(),
+        sorted(names),
     )
-    return verified(model, fit, functions.shaped(found.point), found.value)
+    return verified(with_penalty(whole, fit, functions.flat), fit, point, found.value)

@@ -4,7 +4,7 @@ from jaxcat.report.plot.counts import rootogram
 from jaxcat.report.plot.curves import categories, curve
 from jaxcat.report.plot.forests import forest
 from jaxcat.report.plot.groups import caterpillar
-from jaxcat.report.plot.items import item_curves, person_item_map
+from jaxcat.report.plot.items import category_curves, item_curves, person_item_map
 from jaxcat.report.plot.latent import links
 from jaxcat.report.plot.paths import cross_validation, penalty_path
 from jaxcat.report.plot.probabilities import calibration, roc
@@ -16,6 +16,7 @@ __all__ = [
     "binned_residuals",
     "calibration",
     "categories",
+    "category_curves",
     "caterpillar",
     "cross_validation",
     "curve",

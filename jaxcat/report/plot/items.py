@@ -1,4 +1,4 @@
-"""Plots of a Rasch model."""
+"""Plots of an item response model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,22 +10,78 @@ from jaxcat.report.plot.canvas import Axes
 from jaxcat.runtime.precision import float64
 
 
+def _chosen(fit: Any, items: Any) -> list[Any]:
+    canvas.require(fit, "item_curves", "a fit of jc.irt or jc.rasch")
+    items = fit.items if items is None else [items] if isinstance(items, str | int) else list(items)
+    for item in items:
+        canvas.choice("Each item", item, fit.items)
+    return items
+
+
+@float64()
+def category_curves(fit: Any, items: Sequence[Any] | str | None = None, *, ax: Axes = None) -> Axes:
+    """The chance of each category against ability, with a panel for each item.
+
+    Parameters
+    ----------
+    fit : Fit
+        Of `jc.irt` or `jc.rasch`.
+    items : str or list of str, optional
+        By default all. There may be up to 30.
+    ax : matplotlib axes, optional
+        One to be divided, or one for each item.
+
+    Returns
+    -------
+    matplotlib axes, or an array of them
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> len(category_curves(jc.rasch([[1, 0], [0, 1]]), "item_1").lines)
+    2
+    """
+    if len(chosen := _chosen(fit, items)) > 30:
+        raise ValueError(f"There are {len(chosen)} items, too many for a panel each. Pick some with items=.")
+    curves, (ax, panels) = fit.category_curves(), canvas.panels(ax, len(chosen))
+    for item, panel in zip(chosen, panels, strict=True):
+        lines = panel.plot(curves.index.to_numpy(), curves[item].to_numpy())
+        panel.set_title(item, **canvas.LITERAL)
+        canvas.label(panel, "ability", "probability")
+        canvas.legend(panel, lines, curves[item].columns, fontsize="small")
+    return ax
+
+
 @float64()
 def item_curves(fit: Any, items: Sequence[Any] | str | None = None, *, ax: Axes = None) -> Axes:
-    """The probability of solving each of `items`, by default all, against ability."""
-    canvas.require(fit, "item_curves", "a Rasch fit")
-    curves = fit.item_curves()
-    if items is not None:
-        items = [items] if isinstance(items, str | int) else list(items)
-        for item in items:
-            canvas.choice("Each item", item, curves.columns)
-        curves = curves[items]
+    """Each item's chance of a 1, or its mean rating, against ability.
+
+    Parameters
+    ----------
+    fit : Fit
+        Of `jc.irt` or `jc.rasch`.
+    items : str or list of str, optional
+        By default all.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> len(item_curves(jc.rasch([[1, 0], [0, 1]])).lines)
+    2
+    """
+    chosen = _chosen(fit, items)
+    curves, is_binary = fit.item_curves()[chosen], all(len(own) == 2 for own in fit._responses.levels)
     curves = curves[curves.mean().sort_values(ascending=False).index]  # the easiest first, as they are drawn
     ax, (panel,) = canvas.panels(ax)
     lines = panel.plot(curves.index.to_numpy(), curves.to_numpy())
     for k, line in enumerate(lines):
         line.set_linestyle(("-", "--", ":")[k // 10 % 3])  # the colours repeat after ten
-    canvas.label(panel, "ability", "probability of solving")
+    canvas.label(panel, "ability", "probability of solving" if is_binary else "mean rating")
     if len(lines) <= 30:
         columns = 1 + (len(lines) > 15)
         canvas.legend(
@@ -44,9 +100,27 @@ def item_curves(fit: Any, items: Sequence[Any] | str | None = None, *, ax: Axes 
 def person_item_map(fit: Any, *, method: str = "warm", ax: Axes = None) -> Axes:
     """The persons' abilities (left) and the items' difficulties (right) on their common scale.
 
-    `method` is that of `fit.abilities`. Infinite estimates are counted under the plot.
+    Infinite estimates are counted under the plot.
+
+    Parameters
+    ----------
+    fit : Fit
+        Of `jc.irt` or `jc.rasch`.
+    method : {"ml", "warm", "eap"}, default "warm"
+        That of `fit.abilities`.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> import jaxcat as jc
+    >>> person_item_map(jc.rasch([[1, 0], [0, 1]])).get_ylabel()
+    'ability and difficulty'
     """
-    canvas.require(fit, "item_curves", "a Rasch fit")
+    canvas.require(fit, "item_curves", "a fit of jc.irt or jc.rasch")
     ability, difficulty = fit.abilities(method)["ability"].to_numpy(), fit.difficulties.sort_values()
     weights = fit._responses.frequencies
     finite, placed = np.isfinite(ability), difficulty[np.isfinite(difficulty)]
@@ -72,6 +146,6 @@ def person_item_map(fit: Any, *, method: str = "warm", ax: Axes = None) -> Axes:
     canvas.label(
         panel,
         "persons | items" + (f"\nnot finite: {note}" if note else ""),
-        "ability and difficulty (logits)",
+        "ability and difficulty",
     )
     return ax

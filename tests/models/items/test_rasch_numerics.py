@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import optax
 import pytest
-from reference import close, read
+from jax.flatten_util import ravel_pytree
+from reference import VALUES, close, read
 from scipy import integrate, special, stats
 
 import jaxcat as jc
-from jaxcat.models.items.likelihood import PersonLikelihood, RaschModel
-from jaxcat.models.items.quadrature import for_items
 from jaxcat.models.rasch import marginal_loglik
-from jaxcat.special.symmetric import log_esf
+from jaxcat.special import log_esf
 
 MISSING = read("rasch_missing").filter(like="item").to_numpy()
 
@@ -96,17 +96,23 @@ def skew_normal(z, slant):
 
 
 @pytest.mark.parametrize("method", ["mml", "jml"])
-def test_sweeps_with_shapes_are_the_derivatives_of_the_public_loglik(method):
-    link = jc.Link(logcdf=lambda eta, power: power * jax.nn.log_sigmoid(eta), shape={"power": 1.0})
-    marginal = (skew_normal, ("slant",), None, for_items(8)) if method == "mml" else ()
-    likelihood = PersonLikelihood.of(
-        RaschModel(method, link, *marginal), np.nan_to_num(MISSING, nan=-1).astype(np.int8)
+def test_shapes_have_the_score_and_information_of_the_traced_loglik(method):
+    link = jc.Link(
+        logcdf=lambda eta, power: power * jax.nn.log_sigmoid(eta), shape={"power": jc.positive(1.0)}
     )
-    theta = np.linspace(-1.2, 1.5, likelihood.size)
-    sweep, steps = likelihood.sweep(theta), 1e-5 * np.eye(len(theta))
+    rng = np.random.default_rng(1)
+    y = rng.random((400, 20)) < special.expit(1.5 * rng.gumbel(size=(400, 1)) + np.linspace(-1.5, 1.5, 20))
+    density = {"ability": skew_normal, "ability_shape": {"slant": 2.0}} if method == "mml" else {}
+    fit = jc.rasch(y, method, link=link, **density)
+    with jax.enable_x64(True):
+        model = fit.to_jax()
+        flat, unravel = ravel_pytree(model.params)
+        slope = jax.jit(jax.grad(lambda flat: model.loglik(unravel(flat), model.data).sum()))
+        steps = 1e-5 * np.eye(len(flat))
+        information = np.array([slope(flat - step) - slope(flat + step) for step in steps]) / 2e-5
+        close(slope(flat), np.zeros(len(flat)), atol=1e-5)
+    close(fit.bse[model.names], np.sqrt(np.diag(np.linalg.inv(information))), 1e-4)
 
-    def differences(function):
-        return np.array([function(theta + step) - function(theta - step) for step in steps]) / 2e-5
 
-    close(sweep.score, differences(lambda t: likelihood.row_values(t).sum()), atol=1e-5)
-    close(-sweep.information, differences(lambda t: likelihood.sweep(t).score), atol=1e-5)
+def test_an_optax_optimiser_reaches_the_same_maximum():
+    close(jc.rasch(MISSING, optimizer=optax.sgd(5.0)).params, VALUES["rasch"]["missing"]["cml"]["difficulty"])

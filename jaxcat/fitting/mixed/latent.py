@@ -11,7 +11,7 @@ from jaxcat.engine.quadrature import gauss_hermite
 from jaxcat.engine.rows import RowModel
 from jaxcat.links import LINKS, Link, as_link
 from jaxcat.runtime.backend import Array
-from jaxcat.runtime.row_functions import RowFunction, static
+from jaxcat.runtime.row_functions import static
 
 ONE_SIGMA = special.ndtr(np.array([-1.0, 0.0, 1.0]))
 
@@ -30,11 +30,6 @@ def _log_density(link: Link, x: Array, shape: Array, data: Any) -> Array:
     return link.logpdf(x[0], **link.layout.unravel(shape))
 
 
-def log_density(link: Link) -> RowFunction:
-    """That of the law, as a row function of one predictor."""
-    return static(_log_density, link)
-
-
 def latent_of(link: Link, positions: tuple[int, ...]) -> Latent:
     def spread(shape: Array) -> tuple[float, float]:
         try:
@@ -43,7 +38,7 @@ def latent_of(link: Link, positions: tuple[int, ...]) -> Latent:
             return np.nan, np.nan
         return middle, (high - low) / 2
 
-    return Latent(RowModel(log_density(link)), positions, spread)
+    return Latent(RowModel(static(_log_density, link)), positions, spread)
 
 
 def variance_of(link: Link, shape: Mapping[str, Any]) -> float:

@@ -12,8 +12,9 @@ from jaxcat.engine.dense import moves
 from jaxcat.engine.mixed.covariances import semidefinite_factor
 from jaxcat.engine.quadrature import Rule, gauss_hermite, sinh_trapezoid
 from jaxcat.engine.regression import RegressionLikelihood
+from jaxcat.engine.rows import Derivatives
 from jaxcat.errors import warn
-from jaxcat.fitting.mixed.latent import log_density
+from jaxcat.fitting.mixed.latent import latent_of
 from jaxcat.frames.design import Design
 from jaxcat.frames.prepare import Encoded
 from jaxcat.inference.prediction import Surface
@@ -31,6 +32,10 @@ _SETTLED, _USABLE = 1e-7, 1e-3  # relative changes from one rule to the next
 _Matrix = tuple[tuple[Any, ...], ...]
 
 
+def _taken(data: PyTree, rows: Array) -> PyTree:
+    return {name: values[rows] for name, values in data.items()}
+
+
 def _hashable(matrix: Array) -> _Matrix:
     return tuple(map(tuple, matrix.tolist()))
 
@@ -42,11 +47,12 @@ class _AtNode:
 
     The slots after the function's own hold what each effect multiplies, and `loadings` says where it goes.
     The shapes after its own are the random effects' parameters, with `pairs` as in `pair_positions`, and then
-    the shapes of their `density`, unless they are normal.
+    those of their law, unless it `is_normal`. The data hold the node, its log weight with the density, and
+    the slopes of that in the law's shapes.
     """
 
     function: RowFunction
-    density: RowFunction | None
+    is_normal: bool = jax.tree.static()
     loadings: _Matrix = jax.tree.static()
     pairs: _Matrix = jax.tree.static()
     shapes: int = jax.tree.static()
@@ -54,11 +60,11 @@ class _AtNode:
     @property
     def dimensions(self) -> int:
         """Normal effects that enter the same predictor add up to one normal variable."""
-        return len(set(self.loadings)) if self.density is None else len(self.loadings)
+        return len(set(self.loadings)) if self.is_normal else len(self.loadings)
 
     def rule(self, count: int) -> Rule:
-        """So many nodes a dimension. Their weights include the density if that is normal."""
-        if self.density is not None:
+        """So many nodes a dimension. Their weights include the density only if that is normal."""
+        if not self.is_normal:
             return sinh_trapezoid(count, self.dimensions)
         rule = gauss_hermite(count, self.dimensions)
         return Rule(rule.nodes, np.log(rule.normal_weights))
@@ -70,14 +76,14 @@ class _AtNode:
         slots, reported = loadings.shape[1], jnp.where(pairs < 0, 0.0, shape[pairs])
         sd, log_weight = reported.diagonal(), data["log weight"]
         correlation = jnp.where(np.eye(len(pairs), dtype=bool), 1.0, reported)
-        if self.density is None:
+        if self.is_normal:
             directions, own = np.unique(loadings, axis=0, return_inverse=True)
             scaled = (own == np.arange(len(directions))[:, None]) * eta[slots:] * sd
             shift = semidefinite_factor(scaled @ correlation @ scaled.T) @ node @ directions
         else:
             shift = (eta[slots:] * sd * (semidefinite_factor(correlation) @ node)) @ loadings
-            law = jax.vmap(self.density, (0, None, None))(node[:, None], shape[pairs.max() + 1 :], {})
-            log_weight += jnp.where(data["averaged"], law.sum(), 0.0)
+            law = shape[pairs.max() + 1 :]
+            log_weight += data["slopes"] @ (law - jax.lax.stop_gradient(law))
         values = self.function(eta[:slots] + shift, shape[: self.shapes], data["row"])
         weight = jnp.exp(log_weight)
         return jnp.where(weight > 0, weight * jnp.hstack(jax.tree.leaves(values)), 0.0)
@@ -100,8 +106,9 @@ class MixedSurface(Surface):
         loadings = np.array([layout.part.loading(each, typical) for each in layout.structure.components])
         shapes, pairs = len(fit._typical._optimum.likelihood.shapes), layout.pair_positions
         pairs = np.where(pairs < 0, -1, pairs - pairs[0, 0] + shapes)
-        density = None if layout.latent is None else log_density(layout.latent)
-        function = _AtNode(typical.function, density, _hashable(loadings), _hashable(pairs), shapes)
+        function = _AtNode(
+            typical.function, layout.latent is None, _hashable(loadings), _hashable(pairs), shapes
+        )
         parts = typical.terms, typical.slots + len(loadings), typical.labels, typical.bounds
         return cls(fit, function, *parts, data=typical.data, typical=typical, loadings=loadings, group=group)
 
@@ -138,40 +145,41 @@ class MixedSurface(Surface):
     def at_node(self) -> _AtNode:
         return self.function  # type: ignore[return-value]
 
-    def _rules(self) -> Iterator[Rule]:
+    def _nodes(self, count: int) -> dict[str, np.ndarray]:
+        """The data of `_AtNode` for each node of a rule."""
+        layout, (nodes, log_weights) = self.fit._layout, self.at_node.rule(count)
+        if layout.latent is None:
+            return {"node": nodes, "log weight": log_weights}
+        density = Derivatives(latent_of(layout.latent, layout.latent_positions).density, 2)
+        shape = self.fit._optimum.theta[list(layout.latent_positions)]
+        law = run_rows(density, nodes.reshape(1, -1), shape, {}, None, SMALL_CHUNK)
+        law = law.reshape(-1, *nodes.shape).sum(axis=2)
+        slopes = np.nan_to_num(law[2 : 2 + len(shape)].T, posinf=0.0, neginf=0.0)
+        return {"node": nodes, "log weight": log_weights + law[0], "slopes": slopes}
+
+    def _rules(self) -> Iterator[dict[str, np.ndarray]]:
         dimensions = self.at_node.dimensions
         for count in _NODES[2 * (dimensions < 3) :]:
             if count <= _NODES[1] or count**dimensions <= _MOST_NODES:
-                yield self.at_node.rule(count)
+                yield self._nodes(count)
 
-    def _summed(
-        self, function: RowFunction, shape: Array, eta: Array, data: PyTree, rule: Rule, averaged: bool
-    ) -> Array:
+    def _summed(self, function: RowFunction, shape: Array, eta: Array, data: PyTree, rule: PyTree) -> Array:
         n = eta.shape[1]
         total: Any = 0.0
-        for nodes in chunks_of(len(rule.nodes), max(4 * CHUNK // n, 1)):
+        for nodes in chunks_of(len(rule["node"]), max(4 * CHUNK // n, 1)):
             count = nodes.stop - nodes.start
-            given = {
-                "row": jax.tree.map(lambda x: np.concatenate([x] * count), data),  # noqa: B023
-                "node": np.repeat(rule.nodes[nodes], n, axis=0),
-                "log weight": np.repeat(rule.log_weights[nodes], n),
-                "averaged": np.full(n * count, averaged),
-            }
+            given = {name: np.repeat(values[nodes], n, axis=0) for name, values in rule.items()}
+            given["row"] = {name: np.tile(values, count) for name, values in data.items()}  # type: ignore[assignment]
             size = CHUNK if n > CHUNK // 4 else SMALL_CHUNK
-            total += (
-                run_rows(function, np.tile(eta, count), shape, given, None, size)
-                .reshape(-1, count, n)
-                .sum(axis=1)
-            )
+            out = run_rows(function, np.tile(eta, count), shape, given, None, size)
+            total += out.reshape(-1, count, n).sum(axis=1)
         return total
 
     def _averaged(self, function: RowFunction, shape: Array, eta: Array, data: PyTree) -> Array:
         """The average in each row, by the first rule that agrees with the one before in that row."""
         found, pending, change = None, np.arange(eta.shape[1]), np.zeros(0)
         for rule in self._rules():
-            out = self._summed(
-                function, shape, eta[:, pending], jax.tree.map(lambda x: x[pending], data), rule, True
-            )
+            out = self._summed(function, shape, eta[:, pending], _taken(data, pending), rule)
             if found is None:
                 found = out
                 continue
@@ -191,23 +199,18 @@ class MixedSurface(Surface):
         return found
 
     def run(self, function: RowFunction, rows: RegressionLikelihood, eta: Array) -> Array:
-        shape, data = (
-            self.fit._optimum.theta[list(rows.shapes)],
-            {k: x for k, x in rows.data.items() if k != "known"},
-        )
-        varies, found = eta[self.typical.slots :].any(axis=0), None
-        dimensions = self.at_node.dimensions
-        for averaged in np.unique(varies).tolist():
-            at = varies == averaged
-            job = function, shape, eta[:, at], jax.tree.map(lambda x: x[at], data)  # noqa: B023
-            out = (
-                self._averaged(*job)
-                if averaged
-                else self._summed(*job, Rule(np.zeros((1, dimensions)), np.zeros(1)), False)
-            )
-            found = np.empty((len(out), len(at))) if found is None else found
+        """Rows whose effects are all known need only one node, at zero and of weight one."""
+        shape = self.fit._optimum.theta[list(rows.shapes)]
+        data = {name: values for name, values in rows.data.items() if name != "known"}
+        varies, found = np.asarray(eta[self.typical.slots :].any(axis=0)), np.empty(0)
+        for is_averaged in np.unique(varies).tolist():
+            at = varies == is_averaged
+            job = function, shape, eta[:, at], _taken(data, at)
+            one = jax.tree.map(np.zeros_like, self._nodes(1))
+            out = self._averaged(*job) if is_averaged else self._summed(*job, one)
+            found = found if found.size else np.empty((len(out), len(at)))
             found[:, at] = out
-        return found  # type: ignore[return-value]
+        return found
 
     def errors(self, rows: RegressionLikelihood, slopes: Array, root: Array) -> Array:
         """For a known group they count how its effects follow the parameters, and their own uncertainty."""

@@ -77,23 +77,16 @@ class _Functions:
         eta = jnp.vstack(
             [engine.predict(jnp, terms, theta, typical.slots, n, offset), jnp.asarray(data["Z"], float).T]
         )
-        latent = [
-            flatten(params["latent"][name], jnp)[0] for name in getattr(self.fit._layout.latent, "shape", ())
-        ]
-        shape = jnp.hstack([theta[np.array(shapes[: at_node.shapes], int)], self._variances(params), *latent])
-        rows = {"y": jnp.zeros(n)} | {
-            name: jnp.asarray(data[name], float) for name in typical.data if name in data
-        }
+        shape = jnp.hstack([theta[np.array(shapes[: at_node.shapes], int)], self._variances(params)])
+        rows = {name: jnp.asarray(data[name], float) for name in typical.data if name in data}
+        rows["y"], law = jnp.zeros(n), self.fit._layout.latent
+        points, log_weights = (jnp.asarray(x, float) for x in at_node.rule(_NODES[at_node.dimensions]))
+        if law is not None:
+            log_weights += law.logpdf(points, **params.get("latent", {})).sum(axis=1)
+        nodes = {"node": points, "log weight": log_weights, "slopes": jnp.zeros((len(points), 0))}
 
         def average(eta: Array, row: PyTree) -> Array:
-            rule = at_node.rule(_NODES[at_node.dimensions])
-            nodes = {
-                "node": jnp.asarray(rule.nodes, float),
-                "log weight": jnp.asarray(rule.log_weights, float),
-            }
-            return jax.vmap(lambda node: at_node(eta, shape, node | {"row": row, "averaged": True}))(
-                nodes
-            ).sum(axis=0)
+            return jax.vmap(lambda node: at_node(eta, shape, node | {"row": row}))(nodes).sum(axis=0)
 
         out = jax.vmap(average, (1, 0))(eta, rows)
         return out[:, 0] if surface.labels is None else out

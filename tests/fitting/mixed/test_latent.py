@@ -34,7 +34,14 @@ def test_heavy_tails_are_estimated_and_tested_against_the_normal():
     masses, own = stats.t(params[3]).pdf(GRID) * WIDTHS, d[d.g == 99]
     eta = (params[0] + params[1] * own.x.to_numpy())[:, None] + params[2] * GRID
     chances = masses * special.expit((2 * own.y.to_numpy() - 1)[:, None] * eta).prod(axis=0)
-    assert_allclose(fit.predict(own[:1], group="average"), special.expit(eta[0]) @ masses, 1e-4)
+
+    def average(at):
+        return special.expit(at[0] + at[1] * own.x.iloc[0] + at[2] * GRID) @ (
+            stats.t(at[3]).pdf(GRID) * WIDTHS
+        )
+
+    found, slope = fit.predict(own[:1], interval=True, group="average").iloc[0], slopes(average, params)
+    assert_allclose([found.estimate, found.se], [average(params), np.sqrt(slope @ covariance @ slope)], 1e-3)
     assert_allclose(fit.random_effects().Intercept[99], params[2] * GRID @ chances / chances.sum(), 1e-2)
 
 

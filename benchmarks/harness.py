@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 RESULTS = Path(__file__).parent / "results"
 
 
-def seconds(call, budget=1.0, most=200, compiles=True):
+def seconds(call, budget=0.5, most=200, compiles=True):
     """The median time of a warm call, the time of the first call, and the result.
 
     Unless it `compiles`, a call that takes several budgets is timed once: warming up is a small part of it.
@@ -34,7 +34,7 @@ def seconds(call, budget=1.0, most=200, compiles=True):
     return float(np.median(times[1:] or times)), times[0], result
 
 
-def peer_seconds(call, budget=0.7, compiles=False):
+def peer_seconds(call, budget=0.35, compiles=False):
     """A peer's better time of one BLAS thread and all, and its result. A slow peer gets all threads only."""
     warm, _, result = seconds(call, budget, compiles=compiles)
     if warm < 3 * budget and not compiles:
@@ -98,7 +98,7 @@ class Row:
         return f"{work}: {self.jaxcat:.4g} s (first {self.first or 0:.3g}); {peers}. {self.note}"
 
 
-def compare(work, ours, peers, target=None, note="", tolerance=1e-6, budget=1.0):
+def compare(work, ours, peers, target=None, note="", tolerance=1e-6, budget=0.5):
     """Time `ours` beside `peers`. Each is a call that returns the estimates, or a (seconds, estimates) pair.
 
     A peer whose estimates are further than `tolerance` from ours is named in the note.

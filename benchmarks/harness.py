@@ -125,6 +125,7 @@ def machine():
     device = "" if jax.default_backend() == "cpu" else f"{jax.devices()[0].device_kind} and "
     packages = {"jax": "jax", "numpy": "numpy", "sklearn": "scikit-learn"}
     packages |= {name: name for name in ("statsmodels", "glum", "glmax", "pyfixest", "rustystats")}
+    packages |= {name: name for name in ("glmm", "gpboost", "mirt")}
     versions = ", ".join(
         f"{name} {version(name)}" for module, name in packages.items() if module in sys.modules
     )
@@ -134,8 +135,8 @@ def machine():
 def record(name, rows):
     """Print the rows as they come, and store them for the table in the docs."""
     kept = []
+    RESULTS.mkdir(exist_ok=True)
     for row in rows:
         print(row, flush=True)
         kept.append(asdict(row))
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps({"rows": kept, "machine": machine()}, indent=1))
+        (RESULTS / f"{name}.json").write_text(json.dumps({"rows": kept, "machine": machine()}, indent=1))

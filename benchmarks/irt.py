@@ -1,7 +1,7 @@
 """The 2PL and graded models with standard errors beside Python's mirt, and the memory of a large fit."""
 
 import numpy as np
-from harness import Row, compare, record, run_python
+from harness import Row, compare, record, run_python, seconds
 
 import jaxcat as jc
 
@@ -45,16 +45,19 @@ def theirs(responses, model, **settings):
 
 
 def beside_mirt(work, responses, model, name):
-    peers = {
-        "mirt": lambda: theirs(responses, name, **ACCURATE),
-        "mirt at its defaults": lambda: theirs(responses, name),
-    }
-    return compare(work, lambda: ours(responses, model), peers, 3, tolerance=1e-3)
+    peers = {"mirt": lambda: theirs(responses, name, **ACCURATE)}
+    row = compare(work, lambda: ours(responses, model), peers, 3, tolerance=1e-3)
+    time, _, rough = seconds(lambda: theirs(responses, name), compiles=False)
+    gap = np.abs(rough - ours(responses, model)).max()
+    row.note = (
+        f"At its defaults mirt takes {time:.2g} s, and is {gap:.1g} from the maximum. {row.note}".strip()
+    )
+    return row
 
 
 def large(persons):
-    seconds, gigabytes = map(float, run_python(LARGE.format(persons=persons))[0].split())
-    return Row(f"2PL, {persons:,} x 50", seconds, note=f"{gigabytes:.2f} GB beyond the data, of 2 allowed.")
+    time, gigabytes = map(float, run_python(LARGE.format(persons=persons))[0].split())
+    return Row(f"2PL, {persons:,} x 50", time, note=f"{gigabytes:.2f} GB beyond the data, of 2 allowed.")
 
 
 def rows():

@@ -60,6 +60,11 @@ class Covariances(Updating):
         fit._root()  # so that any error comes now
         return fit
 
+    @property
+    def _robust_text(self) -> str:
+        """The kind of the robust covariance in words, or "" if the errors are the model's own."""
+        return str(self._sandwich or "")
+
     def _design_based(self) -> Self:
         """This fit, with its weights taken as sampling weights."""
         return self._with_sandwich(Sandwich(sampled=True))

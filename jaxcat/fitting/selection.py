@@ -33,6 +33,7 @@ class _Neighbours:
     """The models that differ from `fit` only in the terms of its main formula, and use no further rows."""
 
     def __init__(self, fit: Updating, rows: Array | None = None) -> None:
+        fit._check_data()
         if fit.formula is None or fit._rows_given is None:
             raise ValueError("Terms can be added and dropped only in a fit that has a formula.")
         self.fit, self.recipe = fit, fit._recipe(fit._rows_given.kept if rows is None else rows)
@@ -142,6 +143,11 @@ class _Search:
                 raise ValueError(
                     f"The step {label!r} leaves {fit.nobs:g} of the {self.near.fit.nobs:g} observations, so "
                     "the criteria cannot be compared. Fit to the rows that are complete in all of the scope."
+                )
+            if fit._footing()[1] != self.near.fit._footing()[1]:
+                raise ValueError(
+                    f"The step {label!r} changes the fixed terms, and restricted likelihoods of different "
+                    "ones cannot be compared. Search with reml=False, and update the result with reml=True."
                 )
             self.figures[model] = self._figures(fit)
         return self.figures[model][self.criterion]

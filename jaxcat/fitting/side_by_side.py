@@ -59,7 +59,8 @@ class Comparison(Exporting):
     def _column(self, model: Any, digits: int) -> Iterator[str]:
         """One fit's cells for the parameters, which share one format."""
         table = self._estimates[self._estimates["model"] == model].set_index("term")
-        form = common_format(table["estimate"], digits, table["se"])
+        sizes = table[["estimate", "lower", "upper"] if "interval" in self._shown else ["estimate"]]
+        form = common_format(sizes, digits, table["se"])
         for term in self._labels:
             if term not in table.index:
                 yield from [""] * (1 + len(self._shown))
@@ -224,7 +225,7 @@ def _notes(
     if "interval" in shown:
         kind = "profile-likelihood" if method == "profile" else "Wald"
         notes.append(f"{100 * (1 - alpha):g}% {kind} intervals are in brackets.")
-    robust = {name: str(fit._sandwich or "") for name, fit in fits.items()}
+    robust = {name: fit._robust_text for name, fit in fits.items()}
     return notes + _by_fit(robust, "Inference{where} is {text}.")
 
 

@@ -65,6 +65,20 @@ def _merged(old: Any, new: Any) -> Any:
     return {key: part for key, part in merged.items() if part is not None}
 
 
+def _further_formula(name: str, old: Any, new: str) -> str:
+    """The formula `new` for the argument `name`, in which a dot stands for the terms of the `old` one."""
+    if not editing.has_dot(new):
+        return editing.updated("~ 1", new)
+    if isinstance(old, str) and not editing.has_dot(old):
+        return editing.updated(old, new)
+    if old is None and editing.terms_of(formula := editing.updated("~ 1", new))[0]:
+        return formula
+    raise ValueError(
+        f"In update, the dot in {name}={new!r} stands for the terms of the fit's own {name}=, which names "
+        f'none. Write the terms out, as in {name}="~ x + z".'
+    )
+
+
 def _called(recipe: Recipe, arguments: dict[str, Any], changes: Mapping[str, Any]) -> Any:
     """Make the call. Its formulas keep the caller's old variables, but for those that the `changes` name."""
     names = set(re.findall(r"\w+", " ".join(str(x) for x in changes.values() if _is_formula(x))))
@@ -143,7 +157,7 @@ class Updating(Fitted):
 
     def _updated(self, recipe: Recipe, changes: Mapping[str, Any], named: bool = True) -> Any:
         """The fit of `recipe` with `changes`. The variables in those are the caller's new ones if `named`."""
-        arguments, further = dict(recipe.arguments), self._further_formulas(recipe.arguments)
+        arguments = dict(recipe.arguments)
         known = inspect.signature(recipe.function).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
         for name, value in changes.items():
@@ -153,7 +167,7 @@ class Updating(Fitted):
             if name == "formula":
                 value = _merged(arguments.get("formula"), value)
             elif isinstance(value, str) and value.lstrip(". ").startswith("~"):
-                value = editing.updated(further.get(name, "~ 1"), value)
+                value = _further_formula(name, arguments.get(name), value)
             arguments[name] = value
         arguments = {name: value for name, value in arguments.items() if value is not None}
         if "start" not in changes and not hasattr(arguments.get("start"), "keys"):

@@ -5,7 +5,7 @@ caller's own, and a new kind of term needs nothing here.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxcat.errors import listed
@@ -15,6 +15,7 @@ from jaxcat.frames.syntax import QUOTED, powers, rewrite
 _DOT = re.compile(r"(?<![\w.)\]`])\.(?![\w.])")
 _NAME = re.compile(r"(?:[^\W\d]|\.[^\W\d])[\w.]*")
 _PLACEHOLDER = re.compile(r"_factor(\d+)_")
+_POWER = re.compile(r"_factor\d+_\s*(\*\*|\^)\s*\d+(\.\d+)?")
 
 
 class Term(NamedTuple):
@@ -137,20 +138,38 @@ def written_out(formula: str, columns: Iterable[str]) -> str:
     return with_response(split_formula(formula)[0], joined(*terms_of(formula, columns)))
 
 
+def _removals(hidden: str) -> Iterator[tuple[str, str]]:
+    """For each minus sign, the sum that stands before it, and what it takes from that."""
+    starts = [0]
+    for at, character in enumerate(hidden):
+        if character == "(":
+            starts.append(at + 1)
+        elif character == ")":
+            starts.pop()
+        elif character == "-":
+            end = at + 1
+            while end < len(hidden) and hidden[end] not in "+-)":
+                end = _closing(hidden, end)
+            yield hidden[starts[-1] : at].strip(" +") or "1", hidden[at + 1 : end].strip() or "1"
+
+
 def _updated_terms(old: str, new: str) -> str:
     factors, (terms, has_intercept) = _Factors(), terms_of(old)
     crossed = [factors.hidden(term.text, "") for term in terms if not stands_alone(term)]
     alone = [factors.hidden(term.text, "") for term in terms if stands_alone(term)]
-    known = len(factors.texts)
     hidden = factors.hidden(new, _bracketed(crossed) if crossed or has_intercept else "0")
-    found, has_intercept = factors.terms(" + ".join(["0"] * (not has_intercept) + [*alone, hidden]))
-    kept = [factor for term in found for factor in term.key]
-    if absent := [text for text in factors.texts[known:] if not any(_key(text) in factor for factor in kept)]:
-        raise ValueError(
-            f"The formula has no term {absent[0]!r} to remove. Its terms are "
-            f"{listed((term.text for term in terms), 20) or 'the intercept alone'}."
-        )
-    return joined(found, has_intercept)
+    # The old formula's `x**2` has become the one factor `I(x ** 2)`, and the new one's must be the same.
+    hidden = _POWER.sub(lambda match: factors.placeholder(factors.terms(match[0])[0][0].text), hidden)
+    hidden = " + ".join(["0"] * (not has_intercept) + [*alone, hidden])
+    result = joined(*factors.terms(hidden))
+    for before, removed in _removals(hidden):
+        present = {term.key for term in factors.terms(before)[0]}
+        if absent := [term.text for term in factors.terms(removed)[0] if term.key not in present]:
+            raise ValueError(
+                f"The formula has no term {absent[0]!r} to remove. Its terms are "
+                f"{listed((term.text for term in terms), 20) or 'the intercept alone'}."
+            )
+    return result
 
 
 def updated(old: str, new: str) -> str:

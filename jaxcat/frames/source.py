@@ -127,7 +127,10 @@ class Source:
         close = difflib.get_close_matches(name.casefold(), folded, 1)
         hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
         if self.stored is not None:
-            hint += " A stored fit has only the columns that it uses, and those named in save(columns=...)."
+            hint += (
+                " A stored fit has only the columns that it uses, and those named in save(columns=...). So "
+                "has an item model. To update either with other columns, pass the frame as data=."
+            )
         if any(name in key and not key.isidentifier() for key in self.keys):
             hint += " In a formula, put `backticks` around a name with spaces or symbols."
         return ValueError(f"The data has no column {name!r}.{hint} Its columns are {listed(self.keys, 20)}.")

@@ -98,7 +98,7 @@ def figures(fit: Fitted, null: Null | None = None) -> Row:
         deviance = fit.deviance + 2 * (fit._optimum.loglik - kernel)
     except MissingHookError:
         deviance = np.nan
-    aic = -2 * loglik + 2 * (fit.n_params - fewer)
+    aic = np.nan if fit._sampled else -2 * loglik + 2 * (fit.n_params - fewer)
     return {"df_resid": fit.df_resid + fewer, "deviance": deviance, "loglik": loglik, "aic": aic}
 
 

@@ -180,6 +180,8 @@ def marginal_contrasts(
     check_adjustment(request.adjust, pairs == "all")
     if comparison == "odds_ratio" and surface.bounds != (0, 1):
         raise ValueError('Odds ratios are for probabilities. Use comparison="ratio".')
+    if isinstance(request.at, Mapping) and variable in request.at:
+        raise ValueError(f"at cannot hold {variable!r}, which is compared. Give its values as values=[...].")
     averages = request.averages(surface, [variable])
     averages.data.check(variable)
     levels = averages.variable(variable).levels if values is None else [Level(v, str(v)) for v in values]

@@ -89,8 +89,8 @@ def column_texts(
         return pvalues(values, digits, missing)
     sizes = _sizes(values)
     is_moderate = sizes.max(initial=0.0) < _LARGEST_FIXED
-    if name in ("z", "t", "statistic") and is_moderate:
-        return figures(values, f".{digits if name == 'statistic' else 2}f", missing)
+    if name == "statistic" and is_moderate:
+        return figures(values, f".{digits}f", missing)
     if name in _IN_UNITS or name.startswith("[") or name.endswith("]"):
         return figures(values, common_format(values, digits, errors), missing)
     is_whole = is_moderate and not (sizes % 1).any()
@@ -103,14 +103,15 @@ def as_text(frame: Any, digits: int = 4, missing: str = "NaN") -> Any:
 
     errors = next((column for name, column in frame.items() if name in ("se", "std err")), None)
     errors = errors if errors is not None and errors.dtype.kind == "f" else None
-    columns = [
-        column_texts(name, column, digits, errors, missing)
-        if column.dtype.kind == "f"
-        else [
-            missing if value is None or value is pd.NA or value != value else str(value) for value in column
-        ]
-        for name, column in frame.items()
-    ]
+
+    def texts(name: Any, column: Any) -> list[str]:
+        if column.dtype.kind != "f":
+            return [missing if x is None or x is pd.NA or x != x else str(x) for x in column]
+        if f"P>|{name}|" in list(frame):  # the z or t of a summary, and not a variable of that name
+            return column_texts("statistic", column, 2, missing=missing)
+        return column_texts(name, column, digits, errors, missing)
+
+    columns = [texts(name, column) for name, column in frame.items()]
     return pd.DataFrame(dict(enumerate(columns)), frame.index, dtype=object).set_axis(frame.columns, axis=1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcat.engine.parameters import Role
 from jaxcat.errors import AliasedWarning, BoundaryWarning, ConvergenceError, InfiniteEstimateWarning, warn
 from jaxcat.fitting.fit import Fit
+from jaxcat.inference.results import result_table
 from jaxcat.links import Link, as_link
 from jaxcat.models.categorical.entry import ORDINAL_MODELS, ordinal
 from jaxcat.models.glm.entry import glm
@@ -99,6 +100,6 @@ def compare_links(
             warn(f"The {label} link has no fit. {error}")
             rows[label] = {"shape": "", "note": "did not converge"}
     columns = ["shape", "n_params", "llf", "deviance", "aic", "delta_aic", "bic", "note"]
-    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="link"), columns)
+    table = result_table(list(rows.values()), pd.Index(list(rows), name="link"), columns)
     table["delta_aic"] = table["aic"] - table["aic"].min()
     return table.sort_values(["aic", "deviance"], kind="stable")

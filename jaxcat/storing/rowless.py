@@ -285,6 +285,7 @@ def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
         "root": fit._root(),
         "bread": getattr(fit._sandwich, "information", None) or fit.information,
         "wald_df": fit._wald_df,
+        "robust_text": fit._robust_text,
         "selects": fit._selects,
         "ratios": fit._ratio_kinds,
         "figures": figures,
@@ -371,6 +372,10 @@ class FitWithoutRows(Fit):
         null = Null(self, *(self._predicting if is_table else self)._restriction(hypothesis))
         null.lost = Lost()  # only rows can show that a hypothesis leaves some parameter without effect
         return null
+
+    @property
+    def _robust_text(self) -> str:
+        return self._state.get("robust_text", "")
 
     def _facts(self) -> list[tuple[str, Any]]:
         return self._state["summary"]["facts"]

@@ -34,6 +34,7 @@ def same(fit, expected):
         ("y ~ poly(x,2) + I(g == 'a')", '. ~ . - poly(x, 2) - I(g=="a") + z.rank()', "y ~ z.rank()"),
         ("y ~ `a b` + x", "I(1 - .) ~ . * h - x:h", "I(1 - y) ~ `a b` + x + h + `a b`:h"),
         ("y ~ . - t", ". ~ . - g", "y ~ x + z + h + `a b`"),
+        ("y ~ x + x**2 + z", ". ~ (. - x^2) * h - (x + z):h", "y ~ x + z + h"),
         ("y ~ x", "z > 0.5 ~ g", "z > 0.5 ~ g"),
     ],
 )
@@ -84,6 +85,9 @@ def test_update_of_other_kinds_of_fit():
     assert round(smaller.g2, 2) == 1.88 and smaller.fittedvalues.index.equals(table.fittedvalues.index)
     for refused, message in [
         (lambda: fit.update(". ~ . - dose"), "no term 'dose' to remove"),
+        (lambda: fit.update(". ~ . - x:z"), "no term 'x:z' to remove"),
+        (lambda: fit.update(". ~ log(t)").update(". ~ . - t"), "no term 't' to remove"),
+        (lambda: fit.update(zero="~ ."), "Write the terms out"),
         (lambda: fit.update(wieghts="w"), "no option 'wieghts'"),
         (lambda: arrays.update(". ~ x"), "no formula"),
         (lambda: fit.robust(D.site.to_numpy()).update(data=D[::-1]), "before robust"),
@@ -104,6 +108,20 @@ def test_a_mixed_fit_is_updated_compared_and_constrained():
     close(found[["estimate", "se"]], [[fit.params["x"], fit.bse["x"]]], 1e-5)
 
 
+def test_a_search_does_not_compare_restricted_likelihoods():
+    with pytest.raises(ValueError, match="reml=False"):
+        jc.stepwise(jc.glm("z ~ x + (1 | site)", D.assign(z=D.z + D.site % 3), "gaussian", reml=True))
+
+
+def test_an_item_model_keeps_its_covariates_and_exports_its_tests():
+    data = D.assign(a=D.x > 0, b=D.y > 0, c=D["count"] > 1)
+    fit = jc.rasch(data, "mml", items=["a", "b", "c"], covariates="~ z", sigma=1.0)
+    with pytest.raises(ValueError, match="pass the frame as data="):
+        fit.update(covariates="~ . + t")
+    assert fit.update(covariates="~ . + t", data=data).names == [*fit.names, "t"]
+    assert "adjusted\\_pvalue" in fit.dif(data.h, "a").to_latex()
+
+
 def test_add1_against_r():
     fit, expected = jc.glm("y ~ x + g", D), R["add1"]
     table = fit.add1(".^2 + z + log(t)")
@@ -111,6 +129,7 @@ def test_add1_against_r():
     close(table.statistic[1:], expected["statistic"], 1e-6)
     close(table.aic, expected["aic"])
     close(fit.add1([".^2", "z", "log(t)"], "score").statistic[1:], expected["score"], 1e-5)
+    assert "aic" not in fit.update(sampling_weights="t").add1("z")  # a survey's fit has none
 
 
 def test_terms_with_missing_values_are_compared_on_the_same_rows():

@@ -121,6 +121,7 @@ def test_rows_keep_their_covariance_or_refuse(fit):
         (lambda: table[::-1].reset_index(drop=True).differences(), "covariance is lost"),
         (lambda: fit.marginal_contrasts("g", kind="ratio"), "comparison='ratio'"),
         (lambda: fit.marginal_contrasts("g", adjust="tukey"), "all pairs"),
+        (lambda: fit.marginal_contrasts("g", at={"g": "a"}), "values="),
         (lambda: fit.marginal_means(by="nope"), "no column 'nope'"),
         (lambda: fit.marginal_means(newdata=D[["x", "g", "h"]]), "no column 'z'"),
     ]:

@@ -299,3 +299,12 @@ def test_binned_residuals_take_the_name_of_a_column():
     ax = jc.plot.binned_residuals(jc.glm("y ~ 1", data), 2, x="z")
     assert ax.get_xlabel() == "z"
     close(ax.lines[1].get_xydata(), [[1.5, 1 / 2 - 5 / 8], [5.5, 3 / 4 - 5 / 8]])
+
+
+def test_the_probabilities_of_a_mixed_fit_are_given_its_effects():
+    wine = jc.datasets.wine()
+    fit = jc.glm("rating > 3 ~ temperature + (1 | judge)", wine, quadrature=1)
+    chance, is_high = fit.fittedvalues.round(10), wine.rating > 3
+    pairs = stats.mannwhitneyu(chance[is_high], chance[~is_high]).statistic
+    x, y = max((line.get_data() for line in jc.plot.roc(fit).lines), key=lambda data: len(data[0]))
+    close(np.trapezoid(y, x), pairs / is_high.sum() / (~is_high).sum(), 1e-2)

@@ -33,6 +33,20 @@ def test_fits_side_by_side():
     assert "aic" not in other.statistics.index
 
 
+def test_a_fit_without_its_rows_says_that_it_is_robust(tmp_path):
+    (fit := jc.glm("y ~ x + g", D)).robust("site").save(tmp_path / "fit", data=False)
+    assert "in (2) is cluster-robust" in str(jc.compare(fit, jc.load(tmp_path / "fit")))
+
+
+def test_small_and_huge_figures_can_be_read():
+    fit = jc.glm("y ~ x + t", D.assign(t=D.t / 1000))
+    rows = fit.marginal_means({"t": [0.001, 0.002]}).to_markdown().splitlines()[2:]
+    assert [float(row.split("|")[1]) for row in rows] == [0.001, 0.002]
+    assert f" {fit.tvalues['x']:.2f} " in str(fit.summary())
+    fit = jc.glm("y ~ x + t", D.assign(t=D.t / 100))
+    assert not re.search(r"\d{10}", str(jc.compare(fit, ratios=True, alpha=1e-6)))
+
+
 def test_text_stays_text(tmp_path):
     odd = "<b>5% & $x_1$|*a*"
     fit = jc.glm("y ~ g", D.assign(g=D.g.replace("b", odd).replace("a", "!")))

@@ -17,6 +17,7 @@ from jaxcat.inference import delta
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.multiplicity import adjusted, check_adjustment
 from jaxcat.inference.nulls import Null
+from jaxcat.inference.results import result_table
 from jaxcat.links import LINKS
 from jaxcat.models.items import groups as by_group
 from jaxcat.models.items import linkage as linking
@@ -471,7 +472,9 @@ class ItemFit(Fit):
         [1.0, 1.0]
         """
         persons, ability = self._responses, self.abilities(method)["ability"].to_numpy()
-        return table(self._calibration.mean_squares(persons.codes, ability, persons.frequencies), self.items)
+        return result_table(
+            self._calibration.mean_squares(persons.codes, ability, persons.frequencies), self.items
+        )
 
     def person_fit(self, method: str = "ml") -> "pd.DataFrame":
         """The statistics of `item_fit` for each person.
@@ -551,7 +554,7 @@ class ItemFit(Fit):
         statistic, df = by_group.item_ratios(choices, persons, design, list(masks.values()), at, progress)
         p = special.chdtrc(df, statistic)
         holding = adjusted(special.ndtri(p / 2), None, 0.05, adjust).pvalues
-        return table(
+        return result_table(
             {"statistic": statistic, "df": df.astype(int), "pvalue": p, "adjusted_pvalue": holding}, names
         )
 

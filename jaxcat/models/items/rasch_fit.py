@@ -7,7 +7,7 @@ import numpy as np
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.profiles import Profile
-from jaxcat.inference.results import TestResult
+from jaxcat.inference.results import TestResult, result_table
 from jaxcat.models.items import groups as by_group
 from jaxcat.models.items.fit import ItemFit, table
 from jaxcat.models.items.solve import Solved, identifying_rows, with_item_finite
@@ -135,7 +135,7 @@ class RaschFit(ItemFit):
         """
         choices = self._need_one_difficulty("The item-wise Wald test", "dif")
         self._need_likelihood("The comparison of items between groups")
-        return table(by_group.item_wald(choices, *by_group.split(self._responses, groups)), self.items)
+        return result_table(by_group.item_wald(choices, *by_group.split(self._responses, groups)), self.items)
 
     def _restriction(self, hypothesis: Any) -> tuple[Array, Array]:
         """The hypothesis without what the sums to zero imply already."""

@@ -71,7 +71,7 @@ def named_fits(fits: Any) -> dict[Any, Any]:
 
 def of_rows(fit: Any) -> Any:
     """The fit that knows single rows. With random effects, that is the one given their estimates."""
-    return fit._conditional if hasattr(type(fit), "random_effects") else fit
+    return getattr(fit, "_by_row", fit)
 
 
 def top_right(axes: Sequence[Axes]) -> Axes:

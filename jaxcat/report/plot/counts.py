@@ -37,7 +37,7 @@ def rootogram(fit: Any, largest: int | None = None, *, ax: Axes = None) -> Axes:
     >>> fit = jc.glm("count ~ tnf + ifn", jc.datasets.cell_differentiation(), "poisson")
     >>> ax = jc.plot.rootogram(fit, 60)
     """
-    canvas.require(fit := getattr(fit, "_by_row", fit), "leverage", "a regression of counts")
+    canvas.require(fit := canvas.of_rows(fit), "leverage", "a regression of counts")
     distribution, weights = fit._diagnostics.distribution, fit._weights
     law, y = distribution.need_discrete("A rootogram needs", "support="), distribution.data["y"]
     if largest is None:

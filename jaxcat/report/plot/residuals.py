@@ -48,7 +48,7 @@ def diagnostics(
     >>> jc.plot.diagnostics(fit).shape
     (2, 2)
     """
-    canvas.require(by_row := getattr(fit, "_by_row", fit), "leverage", "a GLM or a jc.Regression")
+    canvas.require(by_row := canvas.of_rows(fit), "leverage", "a GLM or a jc.Regression")
     known = [part for part in _PANELS if part != "leverage" or by_row is fit]
     canvas.choice("which", which, (None, *known))
     if kind == "quantile":
@@ -122,7 +122,7 @@ def binned_residuals(
     >>> fit = jc.glm("infarction == 'yes' ~ treatment", jc.datasets.aspirin(), weights="count")
     >>> ax = jc.plot.binned_residuals(fit)
     """
-    canvas.require(fit := getattr(fit, "_by_row", fit), "leverage", "a binomial GLM")
+    canvas.require(fit := canvas.of_rows(fit), "leverage", "a binomial GLM")
     if not fit._law.support.trials and fit._diagnostics.variance_function != "binomial":
         raise ValueError(
             f"Binned residuals are for binomial fits, not for {fit._title}. Use jc.plot.diagnostics."

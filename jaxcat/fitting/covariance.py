@@ -249,6 +249,7 @@ class Covariances(Updating):
         self._need_no_selection("The influence of a row")
         optimum, count = self._optimum, len(self._weights)
         if not optimum.objective.likelihood.independent:
+            optimum.objective.likelihood.reweighted(None)  # crossed factors raise, with their own reason
             raise ValueError(f"There is no influence of single rows in this fit. {NEEDS_ROWS}")
         influence = Influence(
             optimum.objective, optimum.w, optimum.working_root, optimum.expected, 1.0, np.nan

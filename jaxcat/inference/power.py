@@ -98,8 +98,11 @@ def study(fit: Fitted, matrix: Array, values: Array, params: Any = None) -> Stud
             )
         root = natural(model.basis, tangents @ HOST.lower_inverse(factor).T)
         shift = quadratic_form(matrix @ root, matrix @ theta - values) / fit._scale
-    trials = model.likelihood.regression and model.likelihood.regression.data.get("trials")
-    size = fit.nobs if trials is None or fit._dispersion_df is not None else float(fit._weights @ trials)
+    rows = fit._by_row._optimum.model.likelihood.regression
+    trials = rows and rows.data.get("trials")
+    size = (
+        fit.nobs if trials is None or fit._dispersion_df is not None else float(fit._by_row._weights @ trials)
+    )
     if fit._wald_df is not None and fit._wald_df != fit._dispersion_df:
         cluster = size / (fit._wald_df + 1)
         return Study(shift / size, len(matrix), size, cluster, cluster)

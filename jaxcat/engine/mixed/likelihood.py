@@ -123,21 +123,29 @@ class MarginalLikelihood(Opaque):
         unit = np.unique(self.unit[origin], return_inverse=True)[1]
         return replace(self, rows=rows, effects=self.effects.take(origin), unit=unit, workspace=Workspace())
 
+    def need_units(self) -> None:
+        """Refuse crossed factors, for work that takes the units apart."""
+        if not self.independent:
+            raise ValueError(
+                "With crossed factors all rows hang together, so there are no independent groups to weight, "
+                "resample or leave out. Use the model's own errors and AIC, or the bootstrap of "
+                'kind="parametric".'
+            )
+
     def take(self, rows: Any) -> Self:
+        """The share of some units in the likelihood. What REML adds belongs to none of them."""
+        self.need_units()
         chosen, number = np.arange(self.n_rows)[rows], np.full(self.n_rows, -1)
         if np.array_equal(chosen, np.arange(self.n_rows)):
             return self
         number[chosen] = np.arange(len(chosen))
         at = np.flatnonzero(number[self.unit] >= 0)
         weights = None if self.weights is None else self.weights[chosen]
-        return replace(self.with_rows(self.rows.take(at), at), unit=number[self.unit[at]], weights=weights)
+        taken = self.with_rows(self.rows.take(at), at)
+        return replace(taken, unit=number[self.unit[at]], weights=weights, restricted=False)
 
     def reweighted(self, weights: Array | None) -> Self:
-        if not self.independent:
-            raise ValueError(
-                "With crossed factors all rows hang together, so there are no independent groups to weight "
-                'or resample. Use the model\'s own errors, or the bootstrap of kind="parametric".'
-            )
+        self.need_units()
         return replace(self, weights=weights)
 
     def gram(self, basis: Basis | None = None) -> Array:

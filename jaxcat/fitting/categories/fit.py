@@ -131,7 +131,10 @@ class CategoricalFit(Predicting):
         """
         if kind == "class":
             return self._predict_class(self.predict(new, offset=offset), alpha if interval else None)
-        result = super().predict(new, kind, interval, alpha=alpha, offset=offset)
+        return self._explained(super().predict(new, kind, interval, alpha=alpha, offset=offset), new, offset)
+
+    def _explained(self, result: Any, new: Any, offset: Any) -> Any:
+        """The predictions `result` for `new`, after any warning about why some are NaN."""
         if (lost := np.isnan(np.column_stack([result.to_numpy()])[:, 0])).any():
             surface = self._surface()
             given = prediction.columns_for(surface, new, {"offset": offset})

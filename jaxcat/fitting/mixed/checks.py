@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from jaxcat.engine.conditioning import split_dependent
 from jaxcat.engine.mixed.effects import Effects
@@ -15,7 +16,8 @@ from jaxcat.runtime.backend import Array
 _MOST_BYTES = 8e9
 
 
-def _same_groups(codes: Array, other: Array) -> bool:
+def same_groups(codes: Array, other: Array) -> bool:
+    """Whether two numberings of the rows' groups differ only in the numbers."""
     mapped = np.empty(codes.max() + 1, other.dtype)
     mapped[codes] = other
     return bool(codes.max() == other.max() and (mapped[codes] == other).all())
@@ -25,7 +27,7 @@ def _check_columns(structure: Structure, effects: Effects) -> None:
     """Refuse effects that are combinations of others for the same groups, under whatever name."""
     twins = list(range(len(effects.codes)))
     for first, second in itertools.combinations(twins.copy(), 2):
-        if _same_groups(effects.codes[first], effects.codes[second]):
+        if same_groups(effects.codes[first], effects.codes[second]):
             twins[second] = twins[first]
     factors = np.array(twins)[effects.factors]
     gram = (effects.values @ effects.values.T) * (effects.loadings @ effects.loadings.T)
@@ -37,32 +39,56 @@ def _check_columns(structure: Structure, effects: Effects) -> None:
         )
 
 
-def _check_groups(
-    name: str, codes: Array, rows: RegressionLikelihood, is_binary: bool, is_linear: bool
+def _check_covariances(
+    structure: Structure, effects: Effects, factor: int, counts: Array, noisy: bool
 ) -> None:
-    """`is_binary` stands for any response that is a choice among categories."""
+    """Refuse a factor if different covariances of its effects give each group's rows the same covariance.
+
+    Each variance and covariance adds a pattern to that of the rows, and the patterns must be linearly
+    independent. If the rows are `noisy`, their own variance is one more pattern: the identity. The patterns'
+    inner products come from the groups' cross products. `counts` has the observations in each row.
+    """
+    own = np.flatnonzero(effects.factors == factor)
+    values, overlaps = effects.values[own], effects.loadings[own] @ effects.loadings[own].T
+    pairs, counts = list[tuple[int, int]](), np.maximum(counts, 1.0)
+    for block in structure.blocks:
+        if len(at := np.flatnonzero(np.isin(own, block))):
+            # Orthonormal columns give the same patterns, and lose no digits to a column such as the year.
+            root = np.linalg.cholesky(values[at] @ values[at].T * overlaps[np.ix_(at, at)])
+            values[at] = solve_triangular(root, values[at], lower=True)
+            pairs += itertools.combinations_with_replacement(at, 2)
+    codes, (c, d) = effects.codes[factor], np.transpose(pairs)
+    sums = np.array([[np.bincount(codes, counts * a * b) for b in values] for a in values])
+    sums *= overlaps[:, :, None]
+    products = np.tensordot(sums, sums, (2, 2))
+    gram = (products[c[:, None], c, d[:, None], d] + products[c[:, None], d, d[:, None], c]) / 2
+    least = 1e-12 * gram.trace()
+    if noisy and (effects.loadings[own] == effects.loadings[own[0]]).all() and effects.loadings[own[0], 0]:
+        traces = sums[c, d].sum(axis=1)
+        gram = gram - np.outer(traces, traces) / counts.sum()  # what the identity leaves unexplained
+    if np.linalg.eigvalsh(gram)[0] < least:
+        raise ValueError(
+            f"The data cannot identify all variances and correlations of {structure.factor_names[factor]!r}. "
+            "Its groups have no more observations than effects, or a slope's variable does not vary within "
+            "them. Remove a slope, or write || to leave the correlations out."
+        )
+
+
+def _check_groups(name: str, codes: Array, counts: Array, shares: Array | None, noisy: bool) -> None:
+    """`shares` are those of successes in the rows, or their categories, if the response is of such a kind."""
     if codes.max() == 0:
         raise ValueError(
             f"All rows are in one group of {name!r}, which shows no variance. Remove its random term."
         )
-    counts = np.broadcast_to(
-        (1.0 if rows.weights is None else rows.weights) * rows.data.get("trials", 1.0), len(codes)
-    )
-    if (is_binary or is_linear) and np.bincount(codes, counts).max() <= 1:
+    if noisy and np.bincount(codes, counts).max() <= 1:
         raise ValueError(
             f"Each group of {name!r} has one observation, so the data cannot tell its effect from that "
             "observation's own noise. Remove the random term, or group by a column whose labels repeat."
         )
-    if is_binary:
-        y = rows.data["y"] / rows.data.get("trials", 1.0)
-        first = np.empty(codes.max() + 1)
-        first[codes] = y
-        if (
-            (first[codes] == y).all()
-            and np.isin(y, [0, y.max()]).all()
-            and y.max() % 1 == 0
-            and np.ptp(y) > 0
-        ):
+    if shares is not None:
+        of_group = np.empty(codes.max() + 1)
+        of_group[codes] = shares
+        if (of_group[codes] == shares).all() and not (of_group % 1).any() and np.ptp(of_group) > 0:
             raise ValueError(
                 f"The response never varies within a group of {name!r}, so the variance of the groups has no "
                 "finite estimate. Fit a model of one row a group."
@@ -72,9 +98,17 @@ def _check_groups(
 def check_identified(
     structure: Structure, effects: Effects, rows: RegressionLikelihood, is_binary: bool, is_linear: bool
 ) -> None:
+    """`is_binary` stands for any response that is a choice among categories.
+
+    Such a response, like a normal one, has a noise of its own that an effect for each row would repeat.
+    """
+    trials, noisy = rows.data.get("trials", 1.0), is_binary or is_linear
+    counts = np.broadcast_to((1.0 if rows.weights is None else rows.weights) * trials, rows.n_rows)
     for name, codes in zip(structure.factor_names, effects.codes, strict=True):
-        _check_groups(name, codes, rows, is_binary, is_linear)
+        _check_groups(name, codes, counts, rows.data["y"] / trials if is_binary else None, noisy)
     _check_columns(structure, effects)
+    for factor in np.flatnonzero(np.bincount(effects.factors) > 1).tolist():
+        _check_covariances(structure, effects, factor, counts, noisy)
 
 
 def check_size(effects: Effects, unit: Array, rows: RegressionLikelihood) -> None:

@@ -243,13 +243,15 @@ class MixedFit(Predicting):
         return replace(test, name=name + " (chi-square mixture)" * bool(test.on_boundary))
 
     def _with_sandwich(self, sandwich: Sandwich) -> Self:
-        self._marginal.reweighted(None)  # refuses crossed factors
+        self._marginal.need_units()
+        if sandwich.kind == "HC1" and len(self._weights) <= self.edf - self._hidden:
+            raise ValueError('"HC1" needs more groups than parameters. Use kind="HC0", or fewer terms.')
         return super()._with_sandwich(
             replace(sandwich, clusters=sandwich.clusters or [np.arange(len(self._weights))])
         )
 
     def _resampler(self, cluster: Any) -> Draw:
-        self._marginal.reweighted(None)  # refuses crossed factors
+        self._marginal.need_units()
         return super()._resampler(cluster)
 
     def _draw(self, rng: np.random.Generator) -> MarginalLikelihood:
@@ -298,10 +300,12 @@ class MixedFit(Predicting):
         Series or DataFrame
             As for the model without random effects.
         """
-        if kind == "class" and self._layout.part.setup.model._is_categorical:
+        is_categorical = self._layout.part.setup.model._is_categorical
+        if kind == "class" and is_categorical:
             chances = self.predict(new, offset=offset, group=group)
             return self._typical._predict_class(chances, alpha if interval else None)
-        return prediction.predict(self._surface(kind, group), new, level(interval, alpha), offset=offset)
+        result = prediction.predict(self._surface(kind, group), new, level(interval, alpha), offset=offset)
+        return self._typical._explained(result, new, offset) if is_categorical else result
 
     @property
     def fittedvalues(self) -> Any:
@@ -455,4 +459,6 @@ class MixedFit(Predicting):
         return " The covariance of the random effects is singular: the data show fewer than the model has."
 
     def _data_warnings(self) -> list[tuple[str, type[Warning]]]:
-        return self._typical._data_warnings()
+        """With finite estimates they include curves that cross, which no effect can change."""
+        is_finite = self._optimum.limit is None
+        return self._typical._irregularities() if is_finite else self._typical._data_warnings()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxcat.engine.parameters import Role
+from jaxcat.fitting.mixed.checks import same_groups
 from jaxcat.inference.boundaries import implied_value
 from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.hypotheses import independent_rows
@@ -60,13 +61,11 @@ def _twins(large: "MixedFit", small: "MixedFit") -> list[int]:
     """For each of the smaller fit's effects, the larger one's with the same column and the same groups."""
     ours, theirs, found = large._marginal.effects, small._marginal.effects, list[int]()
     for c, component in enumerate(small._layout.structure.components):
-        codes = theirs.codes[component.factor]
         for d, other in enumerate(large._layout.structure.components):
-            own = ours.codes[other.factor]
             if (
                 (other.predictor, other.category) == (component.predictor, component.category)
                 and np.allclose(ours.values[d], theirs.values[c], 1e-12, 0)
-                and len(np.unique(own * (codes.max() + 1) + codes)) == own.max() + 1 == codes.max() + 1
+                and same_groups(ours.codes[other.factor], theirs.codes[component.factor])
             ):
                 found.append(d)
                 break

@@ -64,16 +64,15 @@ class Structure:
     ) -> Self:
         """`prefixes` has, for each predictor, what the names of its coefficients start with.
 
-        One a category.
+        There are several if the predictor has coefficients for each category.
         """
-        groupings = {
-            frozenset(name_of(each.term.grouping).split(":")): each.term.grouping for each in placed[::-1]
-        }
-        order = list(dict.fromkeys(frozenset(name_of(each.term.grouping).split(":")) for each in placed))
+        groupings = dict[frozenset[str], Grouping]()  # a:b and b:a are one factor
         components, blocks = list[Component](), list[tuple[int, ...]]()
         for key, predictor, term in placed:
             first, own = len(components), prefixes[predictor]
-            factor = order.index(frozenset(name_of(term.grouping).split(":")))
+            columns = frozenset(label.column for label in term.grouping)
+            groupings.setdefault(columns, term.grouping)
+            factor = list(groupings).index(columns)
             if not designs[key].names:
                 raise ValueError(
                     f"The term ({term.effects} | {name_of(term.grouping)}) has no effect. Remove it."
@@ -85,7 +84,7 @@ class Structure:
             ]
             added = range(first, len(components))
             blocks += [tuple(added)] if term.correlated else [(c,) for c in added]
-        found = cls(tuple(components), tuple(groupings[key] for key in order), tuple(blocks))
+        found = cls(tuple(components), tuple(groupings.values()), tuple(blocks))
         found._check()
         return found
 

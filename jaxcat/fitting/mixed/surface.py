@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 GROUPS = ("known", "typical", "average")
 _NODES, _MOST_NODES = (3, 5, 9, 15, 25, 41, 81, 161, 321, 641), 70_000
+_MOST_DIMENSIONS = 7
 _SETTLED, _USABLE = 1e-7, 1e-3  # relative changes from one rule to the next
 _Matrix = tuple[tuple[Any, ...], ...]
 
@@ -158,7 +159,11 @@ class MixedSurface(Surface):
         return {"node": nodes, "log weight": log_weights + law[0], "slopes": slopes}
 
     def _rules(self) -> Iterator[dict[str, np.ndarray]]:
-        dimensions = self.at_node.dimensions
+        if (dimensions := self.at_node.dimensions) > _MOST_DIMENSIONS:
+            raise ValueError(
+                f"An average over the groups would be an integral in {dimensions} dimensions, and the limit "
+                f'is {_MOST_DIMENSIONS}. Predict for known groups, or with group="typical".'
+            )
         for count in _NODES[2 * (dimensions < 3) :]:
             if count <= _NODES[1] or count**dimensions <= _MOST_NODES:
                 yield self._nodes(count)

@@ -43,8 +43,8 @@ def gaussian_loglik(d, columns, params):
 def test_a_singular_covariance_is_reached_exactly(columns):
     rng = np.random.default_rng(5)
     d = pd.DataFrame({"g": np.repeat(np.arange(12), 6), "one": 1.0, "x": np.tile(np.arange(6.0), 12)})
-    d["z"], (a, b) = d.x % 2, rng.normal(size=(2, 12))
-    d["y"] = a[d.g] * (1 - 0.5 * d.x) + (len(columns) > 2) * (b - a)[d.g] * d.z + rng.normal(size=72)
+    d["z"], a = d.x % 2, rng.normal(size=24)
+    d["y"] = a[d.g] * (1 - 0.5 * d.x + (len(columns) > 2) * d.z) + rng.normal(size=72)
     with pytest.warns(jc.BoundaryWarning, match=r"cor\(g\):Intercept,x = " + "-1" * (len(columns) == 2)):
         fit = jc.glm(f"y ~ ({' + '.join(columns[1:])} | g)", d, "gaussian")
     start = np.r_[0, 0, np.eye(len(columns))[np.tril_indices(len(columns))]]
@@ -121,6 +121,9 @@ def test_a_giant_group_among_groups_of_one_and_frequency_weights():
         ("odd ~ x + (1 | g)", {}, "never varies within a group"),
         ("y ~ (1 | g) + (x | g)", {}, "twice"),
         ("y ~ (1 | g/odd)", {}, r"cannot identify sd\(g:odd\):Intercept"),
+        ("y ~ (odd | g)", {}, "all variances and correlations of 'g'"),
+        ("x ~ (year | pair)", {"family": "gaussian"}, "no more observations than effects"),
+        ("y ~ (0 + C(year) || pair)", {}, "no more observations than effects"),
         ("y ~ x * (1 | g)", {}, "added on its own"),
         ("y ~ (1 | g // 2)", {}, "a column's name"),
         ("y ~ (1 | absent)", {}, "absent"),
@@ -137,11 +140,35 @@ def test_a_giant_group_among_groups_of_one_and_frequency_weights():
 )
 def test_refusals(formula, options, message):
     d = binary(0).assign(row=range(300), one=1, odd=lambda d: d.g % 2, spelt=["a", "A", "b"] * 100)
+    d = d.assign(pair=d.row // 2, year=2000 + d.row % 2)
     with pytest.raises(ValueError, match=message):
         jc.glm(formula, d, **options)
+
+
+def test_categories_that_never_vary_within_a_group_are_refused():
+    with pytest.raises(ValueError, match="never varies within a group"):
+        jc.ordinal("k ~ x + (1 | g)", binary(0).assign(k=lambda d: d.g % 3), quadrature=1)
+
+
+def test_two_observations_at_different_times_identify_a_slope():
+    d = read("sleep")
+    d = d[(d.Days == d.Subject % 3) | (d.Days == 9 - d.Subject % 4)].assign(year=lambda d: 2000 + d.Days)
+    days, years = (jc.glm(f"Reaction ~ {x} + ({x} | Subject)", d, "gaussian") for x in ("Days", "year"))
+    assert_allclose(days.llf, years.llf)
 
 
 def test_a_model_too_large_for_memory_is_refused_with_its_size():
     g, h = np.random.default_rng(0).integers(20_000, size=(2, 100_000))
     with pytest.raises(ValueError, match=r"would take 3\d GB"):
         jc.glm("y ~ (1 | g) + (1 | h)", {"y": (g + h) % 2, "g": g, "h": h})
+
+
+def test_cumulative_curves_that_cross_are_named():
+    rng = np.random.default_rng(0)
+    z, g = rng.uniform(-2, 2, 200), np.arange(200) // 10
+    latent = rng.logistic(size=200) + rng.normal(size=20)[g]
+    d = {"y": 1 * (latent > 0) + (latent > np.maximum(0, 1 + z)), "z": z, "g": g}
+    with pytest.warns(jc.FitWarning, match="curves of the categories cross"):
+        fit = jc.ordinal("y ~ (1 | g)", d, nominal="~ z")
+    with pytest.warns(jc.FitWarning, match="cross in 1 of the rows"):
+        assert fit.predict({"z": [1, -9], "g": [0, 0]})[0].isna().tolist() == [False, True]

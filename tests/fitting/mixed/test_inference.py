@@ -124,10 +124,26 @@ def test_the_average_of_a_log_link_with_crossed_slopes_is_the_lognormal_mean():
         intercept + 2 * slope + of_g / 2 + np.array([third**2 / 2, fit.random_effects("h").Intercept[5]])
     )
     assert_allclose(fit.predict({"x": [2, 2], "g": [99, 99], "h": [99, 5]}), np.exp(expected), 1e-7)
-    with pytest.raises(ValueError, match="crossed factors"):
-        fit.robust()
-    with pytest.raises(ValueError, match="crossed factors"):
-        jc.bootstrap(fit, 2)
+    for by_group in (fit.robust, fit.dfbetas, lambda: jc.bootstrap(fit, 2), lambda: jc.cross_validate(fit)):
+        with pytest.raises(ValueError, match="crossed factors"):
+            by_group()
+
+
+def test_the_influence_of_a_group_under_reml_is_near_that_of_leaving_it_out():
+    d = sleep()
+    fit = jc.glm("Reaction ~ Days + (1 | Subject)", d, "gaussian", reml=True)
+    changes = [fit.params - fit.update(data=d[d.Subject != subject]).params for subject in (308, 333, 350)]
+    found = fit.dfbetas(standardized=False).groupby(d.Subject).first().loc[[308, 333, 350]]
+    assert_allclose(found, changes, atol=0.25)
+    with pytest.raises(ValueError, match="more groups than parameters"):
+        fit.update(data=d[d.Subject < 320]).robust(kind="HC1")
+
+
+def test_power_counts_the_trials():
+    fit, hypothesis = herds(1), "C(period)[T.2] = 0"
+    z = LAPLACE["fixed"][1] / LAPLACE["se"][1]
+    expected = stats.ncx2.sf(stats.chi2.isf(0.05, 1), 1, z**2 / 2)
+    assert_allclose(fit.power(hypothesis, read("cbpp")["size"].sum() / 2), expected, 1e-3)
 
 
 def test_draws_have_new_effects_and_resamples_take_whole_groups():

@@ -50,7 +50,8 @@ def _check_covariances(
     """
     own = np.flatnonzero(effects.factors == factor)
     values, overlaps = effects.values[own], effects.loadings[own] @ effects.loadings[own].T
-    pairs, counts = list[tuple[int, int]](), np.maximum(counts, 1.0)
+    counts = counts.clip(1, 2)  # all that matters is whether a row repeats
+    pairs = list[tuple[int, int]]()
     for block in structure.blocks:
         if len(at := np.flatnonzero(np.isin(own, block))):
             # Orthonormal columns give the same patterns, and lose no digits to a column such as the year.

@@ -35,10 +35,8 @@ def covariances(
     out = out if rows.weights is None else out * rows.weights
     found, curvatures = [], square(out[1 + size :], size)[:slots, :slots]
     for components, positions in blocks:
-        codes, loadings, values = (
-            effects.codes[effects.factors[components[0]]],
-            *(x[components] for x in (effects.loadings, effects.values)),
-        )
+        codes = effects.codes[effects.factors[components[0]]]
+        loadings, values = effects.loadings[components], effects.values[components]
         scores = np.array([np.bincount(codes, row) for row in values * (loadings @ out[1 : 1 + slots])])
         products = np.einsum("cs,stn,dt->cdn", loadings, curvatures, loadings) * values * values[:, None]
         informations = np.array([[np.bincount(codes, entry) for entry in row] for row in products])

@@ -172,3 +172,5 @@ def test_cumulative_curves_that_cross_are_named():
         fit = jc.ordinal("y ~ (1 | g)", d, nominal="~ z")
     with pytest.warns(jc.FitWarning, match="cross in 1 of the rows"):
         assert fit.predict({"z": [1, -9], "g": [0, 0]})[0].isna().tolist() == [False, True]
+    with pytest.raises(ValueError, match="nobody in a middle level"):
+        jc.ordinal("y ~ (1 | g)", d | {"y": 1 * (latent > 0) + (latent > 1 * (z > 0))}, nominal="~ I(z > 0)")

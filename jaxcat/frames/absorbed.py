@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxcat.errors import listed
-from jaxcat.frames.columns import Column, whole
+from jaxcat.frames.columns import Column
 from jaxcat.frames.design import Design
 from jaxcat.frames.expressions import Expression
-from jaxcat.frames.levels import check_spelling
+from jaxcat.frames.labels import combined, distinct_labels, label_positions
 from jaxcat.frames.predictor import Predictor, defined
 from jaxcat.frames.source import Source, is_frame
 from jaxcat.frames.values import Columns, Marked, Value
@@ -54,47 +54,16 @@ def _column(label: str, value: Value) -> Column:
     return value.column if isinstance(value, Marked) else value
 
 
-def _numbered(values: Any) -> tuple[np.ndarray, Any]:
-    """Codes for `values` among the distinct ones, and those in order."""
-    import pandas as pd
-
-    if isinstance(values, np.ndarray) and values.dtype.kind == "i":
-        low, high = int(values.min()), int(values.max())
-        if high - low < 4 * len(values):  # a table is several times quicker than hashing
-            places = values.astype(np.intp, copy=False) - low
-            seen = np.bincount(places) > 0
-            return places if seen.all() else (np.cumsum(seen) - 1)[places], np.flatnonzero(seen) + low
-    return pd.factorize(values, sort=True)
-
-
 def _learn(label: str, value: Value) -> tuple[np.ndarray, Any]:
     """The codes of a factor in the rows of the fit, and its levels as a pandas index."""
-    import pandas as pd
-
-    column = _column(label, value)
-    if column.levels is not None:
-        levels: Any = column.observed()
-        if not isinstance(value, Marked) and not column.verbatim:
-            check_spelling(label, levels, f"write C({label})")
-        return column.codes_in(levels).astype(np.intp), pd.Index(list(levels), tupleize_cols=False)
-    codes, levels = _numbered(column.values)
-    if column.kind == "number" and levels.dtype.kind == "f":
-        if (levels % 1).any() and not isinstance(value, Marked):
-            raise ValueError(
-                f"{label!r} has fractions, but absorb= takes each of its values for a level. For a slope put "
-                f"it in the formula, and if the values are labels write C({label})."
-            )
-        levels = list(whole(levels.tolist()))
-    return codes, pd.Index(levels)
-
-
-def _positions(levels: Any, column: Column) -> np.ndarray:
-    """Each row's position in `levels`, or -1."""
-    import pandas as pd
-
-    if column.levels is None:
-        return levels.get_indexer(column.values)
-    return levels.get_indexer(pd.Index(list(column.levels), tupleize_cols=False)).take(column.values)
+    codes, levels = distinct_labels(label, _column(label, value), isinstance(value, Marked))
+    is_number = _column(label, value).kind == "number" and not isinstance(value, Marked)
+    if is_number and levels.dtype.kind == "f" and (levels % 1).any():
+        raise ValueError(
+            f"{label!r} has fractions, but absorb= takes each of its values for a level. For a slope put it "
+            f"in the formula, and if the values are labels write C({label})."
+        )
+    return codes, levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,15 +103,9 @@ class AbsorbedFactors(Predictor):
         for text, expression in self._labelling.items():
             codes[text], self._own_levels[text] = _learn(text, defined(expression, columns, n))
         for term in self.terms:
-            joint, levels = codes[term[0]], self._own_levels[term[0]]
-            for text in term[1:]:
-                joint = _numbered(joint * len(self._own_levels[text]) + codes[text])[0]
-            if len(term) > 1:
-                row = np.empty(joint.max() + 1, np.intp)
-                row[joint] = np.arange(n)
-                levels = pd.MultiIndex(
-                    [self._own_levels[text] for text in term], [codes[text][row] for text in term]
-                )
+            joint, combinations = combined([codes[text] for text in term])
+            own = [self._own_levels[text] for text in term]
+            levels = own[0] if len(term) == 1 else pd.MultiIndex(own, combinations)
             self.levels[":".join(term)] = levels.set_names(list(term))
             keys.append((joint, len(levels)))
         return AbsorbedDesign.of(keys, n)
@@ -152,7 +115,7 @@ class AbsorbedFactors(Predictor):
         import pandas as pd
 
         own = {
-            text: _positions(self._own_levels[text], _column(text, expression.evaluate(columns, n)))
+            text: label_positions(self._own_levels[text], _column(text, expression.evaluate(columns, n)))
             for text, expression in self._labelling.items()
         }
         return [

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from jaxcat.frames.columns import Column
-from jaxcat.frames.levels import check_spelling, folded
+from jaxcat.frames.labels import combined, distinct_labels, label_positions
+from jaxcat.frames.levels import folded
 from jaxcat.frames.predictor import like
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.random_terms import Grouping, Label, name_of
@@ -15,41 +16,19 @@ from jaxcat.frames.rows import Rows
 from jaxcat.frames.source import Source
 
 
-def _distinct(label: Label, column: Column) -> tuple[np.ndarray, Any]:
-    """Each row's code, and the labels as an index: in their declared order, or else sorted."""
-    import pandas as pd
-
-    column.check_finite(label.column)
-    if column.levels is None:
-        codes, levels = pd.factorize(column.values, sort=True)
-        is_whole = levels.dtype.kind == "f" and not (levels % 1).any() and np.abs(levels).max() < 2**53
-        return codes, pd.Index(levels.astype(np.int64) if is_whole else levels)
-    observed = column.observed()
-    if not label.verbatim:
-        check_spelling(label.column, observed, f"write C({label.column})")
-    return column.codes_in(observed), pd.Index(list(observed), tupleize_cols=False)
-
-
 def _positions(label: Label, column: Column, known: Any) -> np.ndarray:
     """Where each row's label is among the `known`, or -1. One that only looks new is refused."""
-    import pandas as pd
-
-    coded = column.coded()
-    given = pd.Index(list(coded.levels or ()), tupleize_cols=False)
-    found = known.get_indexer(given)
-    present = np.ones(len(column), bool) if column.missing is None else ~column.missing
-    if (
-        len(unseen := given[np.unique(coded.values[present])].difference(known, sort=False))
-        and not label.verbatim
-    ):
+    found = label_positions(known, column)
+    is_new = (found < 0) if column.missing is None else (found < 0) & ~column.missing
+    if is_new.any() and not label.verbatim:
         spelt = {_spelling(level): level for level in known}
-        for level in unseen:
+        for level in column.take(np.flatnonzero(is_new)).coded().observed():
             if (twin := spelt.get(_spelling(level))) is not None:
                 raise ValueError(
                     f"{label.column!r} has the group {level!r}, which the fit knows as {twin!r}. Give the "
                     "labels the type and the spelling that they had in the fit."
                 )
-    return np.where(present, np.append(found, -1).take(np.where(present, coded.values, -1)), -1)
+    return found
 
 
 def _spelling(level: Any) -> str:
@@ -70,13 +49,12 @@ class Groups:
     @classmethod
     def learnt(cls, grouping: Grouping, prepared: Prepared) -> tuple[Self, np.ndarray]:
         """The groups of a fit, and the number of each row's."""
-        found = [_distinct(label, prepared._used().columns[label.column]) for label in grouping]
-        group = found[0][0]
-        for codes, labels in found[1:]:
-            group = np.unique(group * len(labels) + codes, return_inverse=True)[1]
-        combinations = np.empty((len(found), group.max() + 1), np.intp)
-        combinations[:, group] = [codes for codes, _ in found]
-        return cls(grouping, tuple(labels for _, labels in found), combinations), group.astype(np.intp)
+        columns, found = prepared._used().columns, []
+        for name, verbatim in grouping:
+            columns[name].check_finite(name)
+            found.append(distinct_labels(name, columns[name], verbatim))
+        group, combinations = combined([codes for codes, _ in found])
+        return cls(grouping, tuple(labels for _, labels in found), combinations), group
 
     @property
     def name(self) -> str:

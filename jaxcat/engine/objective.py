@@ -30,6 +30,7 @@ class PenaltyKind(enum.Enum):
     SMOOTH = "smooth"
     PROXIMAL = "proximal"
     JEFFREYS = "Jeffreys"
+    SMOOTHING = "smoothing"  # that of smooth terms, which leaves the other coefficients alone
 
 
 class Penalty(Protocol):
@@ -114,6 +115,14 @@ class Objective:
     def shrinks(self) -> bool:
         """Whether a penalty trades bias for variance, and so has a part in the covariance and in the edf."""
         return self.penalty is not None and not self.has_jeffreys
+
+    @property
+    def bending(self) -> np.ndarray:
+        """The mask of the working coordinates that the penalty of smooth terms shrinks."""
+        penalty: Any = self.penalty
+        if penalty is None or penalty.kind is not PenaltyKind.SMOOTHING:
+            return np.zeros(self.constraints.size, bool)
+        return (penalty.precision > 0)[slice(None) if self.basis is None else self.basis.own]
 
     def working(self, z: Array) -> Array:
         u = self.bounds.constrain(z)

@@ -28,7 +28,8 @@ class Parameter(NamedTuple):
 
     A coefficient multiplies a `column` of the design of its `predictor`, and belongs to a `term`, which is
     the product of `factors`. The `column` of a shape is the keyword under which the model gets it.
-    One that is not `shown` is left out of `Fit.params`; those come last.
+    One that is not `shown` is left out of `Fit.params`; those come last. A coefficient of a smooth term
+    names its `curve`, and is `penalised` unless its column is straight.
     """
 
     name: str
@@ -40,6 +41,16 @@ class Parameter(NamedTuple):
     lower: float = -math.inf
     upper: float = math.inf
     shown: bool = True
+    curve: str | None = None
+    penalised: bool = False
+
+
+def _by_label(labels: Iterable[str | None]) -> dict[str, tuple[int, ...]]:
+    found: dict[str, list[int]] = {}
+    for position, label in enumerate(labels):
+        if label is not None:
+            found.setdefault(label, []).append(position)
+    return {label: tuple(positions) for label, positions in found.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +90,12 @@ class ParameterTable:
     @cached_property
     def terms(self) -> dict[str, tuple[int, ...]]:
         """The positions of each term's parameters."""
-        found: dict[str, list[int]] = {}
-        for position, row in enumerate(self.rows):
-            if row.term is not None:
-                found.setdefault(row.term, []).append(position)
-        return {term: tuple(positions) for term, positions in found.items()}
+        return _by_label(row.term for row in self.rows)
+
+    @cached_property
+    def curves(self) -> dict[str, tuple[int, ...]]:
+        """The same for each curve of the smooth terms. A term has one for each group and each category."""
+        return _by_label(row.curve for row in self.rows)
 
     def positions(self, *roles: Role) -> list[int]:
         """Those of the parameters that have one of `roles`."""

@@ -273,6 +273,7 @@ class Fit(Comparing, Estimating, Covariances, Storable):
             f"The intervals are from the profile likelihood, and {letter} is the signed root of the "
             "likelihood-ratio statistic."
         )
+        table = table.drop(index=[row.name for row in self._parameters.rows if row.curve is not None])
         table = table.loc[table["estimate"] != 0, ["estimate"]] if self._selects else table
         intervals = [profiled] if method == "profile" else []
         return Summary(self._title, self._facts(), table, [*self._overall(), *intervals, *self._notes()])

@@ -15,6 +15,7 @@ from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options
 from jaxcat.frames.arrays import read_response_matrix
 from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.smooths import refuse_smooths
 from jaxcat.frames.weights import Weighting
 from jaxcat.inference.refits import OK, Refits, Refitter, conditioned, groups, joined
 from jaxcat.inference.results import two_sided
@@ -158,6 +159,7 @@ def fit_each(
     kind = CategoryBatch if model._is_categorical else RegressionBatch
     batch = kind(model, each, predictors, data, weighting, columns, options)
     setup, members, problem = batch.setup, batch.members, batch.setup.problem()
+    refuse_smooths(problem.parameters.curves, "fit_many")
     objective, shown = conditioned(problem), problem.parameters.n_shown
     refitter = Refitter(problem, objective, len(members), np.arange(len(problem.names)) < shown, True)
 

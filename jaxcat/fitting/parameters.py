@@ -51,7 +51,10 @@ class Parameters:
         def coefficient(j: int, prefix: str) -> Parameter:
             role = Role.INTERCEPT if ones == [j] else Role.SLOPE
             column, term = design.names[j], term_of[j]
-            return Parameter(prefix + column, role, predictor, column, label(term), design.factors[term])
+            row = Parameter(prefix + column, role, predictor, column, label(term), design.factors[term])
+            if (smooth := design.smooths.get(column)) is None:
+                return row
+            return row._replace(curve=prefix + smooth.curve, penalised=smooth.penalised)
 
         columns = range(len(design.names))
         if by_column:

@@ -58,6 +58,11 @@ class PenaltyFamily:
                 "A path of penalties needs a fit straight from jc.glm, jc.multinomial, jc.ordinal, "
                 "jc.conditional_logit, jc.fit or the fit method of a jc.Regression."
             )
+        if fit._parameters.curves:
+            raise ValueError(
+                "The strength of a penalty cannot be varied in a model with smooth terms. Score each fit by "
+                "itself, with jc.cross_validate(fit, strengths=None) or its AIC."
+            )
         if fit._problem.solver is not None:
             raise ValueError(
                 "The strength of a penalty cannot be varied in a model with random or absorbed effects. "

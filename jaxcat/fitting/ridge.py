@@ -20,10 +20,12 @@ _NO_SLOPE = re.compile(r"(^|[:.])(intercepts?|thresholds?|cutpoints?)(\[[\d, ]+\
 
 
 def no_slopes(table: ParameterTable) -> Array:
-    """The mask of the intercepts, thresholds and shapes among the parameters that are shown."""
+    """The mask of the intercepts, thresholds, shapes and smooths among the parameters that are shown."""
     return np.array(
         [
-            _NO_SLOPE.search(row.name) is not None if row.role is Role.UNKNOWN else row.role is not Role.SLOPE
+            _NO_SLOPE.search(row.name) is not None
+            if row.role is Role.UNKNOWN
+            else row.role is not Role.SLOPE or row.curve is not None
             for row in table.rows[: table.n_shown]
         ],
         bool,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ def cheaper_dense(n: int, width: int, blocks: int) -> bool:
     return n * width <= 1 << 22 and n * width * (1 + 0.03 * width) < pairs * (4 * n + 2e5)
 
 
+class SmoothColumn(NamedTuple):
+    """A column of a smooth term: the name of its `curve`, and whether it bends, and so is `penalised`."""
+
+    curve: str
+    penalised: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """The columns `names`, held as `blocks`, each with the positions of its columns.
@@ -28,6 +35,7 @@ class Design:
     `terms` gives each term's positions, and `factors` its factor expressions. `constant` holds coefficients
     that give a column of ones, if some are known. `variables` gives the data columns used, with their levels
     if they are categorical. `keys` holds the factors' codes if the design has nothing but factors.
+    In the rows of a fit, `smooths` describes the columns of smooth terms, by name.
     """
 
     names: tuple[str, ...]
@@ -38,6 +46,7 @@ class Design:
     constant: np.ndarray | None = None
     variables: dict[str, tuple[Any, ...] | None] = field(default_factory=dict)
     keys: tuple[Key, ...] | None = None
+    smooths: dict[str, SmoothColumn] = field(default_factory=dict)
 
     @property
     def all_categorical(self) -> bool:

@@ -16,6 +16,7 @@ from jaxcat.frames.captured import Lost, snapshot
 from jaxcat.frames.columns import Column, library, read_column
 from jaxcat.frames.fitted_rows import FittedRows, mixing_error
 from jaxcat.frames.rowwise import is_rowwise
+from jaxcat.frames.smooths import s
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.splines import ns
 from jaxcat.frames.syntax import Role, compiled, count, quote_dotted
@@ -29,7 +30,7 @@ _FROM_R = {
     "relevel": 'For another reference level write C(g, Treatment("b")).',
     "ordered": "For polynomial contrasts write C(g, Poly).",
     "ifelse": "Write np.where(condition, a, b).",
-    "s": "For a smooth curve write ns(x, df=4).",
+    "te": "A smooth has one variable, as in s(x) + s(z) or s(x, by=z).",
     "c": "Write a list, as in [1, 2].",
 }
 _HANDLES_MISSING = re.compile(
@@ -50,7 +51,7 @@ def _transforms() -> dict[str, Any]:
     more = {name: getattr(np, name) for name in ("sqrt", "log1p", "expm1", "sin", "cos")}
     # `lag` would not survive the dropping of rows, and the others need formulaic's own encoder.
     usable = {name: f for name, f in TRANSFORMS.items() if name not in ("lag", "hashed", "Q")}
-    return {**usable, **more, "C": _mark, "factor": _mark, "ns": ns}
+    return {**usable, **more, "C": _mark, "factor": _mark, "ns": ns, "s": s}
 
 
 def _callers(name: str) -> Any:
@@ -138,7 +139,7 @@ class Expression:
 
     def _capture(self, alias: str, name: str, called: bool, source: Source) -> None:
         value = _ABSENT if name in _RESERVED else _callers(name)
-        if name in _transforms():
+        if name in _transforms() and (called or name != "s"):
             unfit = str(getattr(value, "__module__", "")).partition(".")[0] in ("math", "patsy", "formulaic")
             if value is _ABSENT or unfit or (called and not callable(value)):
                 return
@@ -154,6 +155,23 @@ class Expression:
     def variables(self) -> dict[str, Any]:
         """The caller's functions and variables that the code uses, by name."""
         return {compiled(self.code).names[alias][0]: value for alias, value in self.captured.items()}
+
+    @property
+    def smooth(self) -> dict[str, Any] | None:
+        """What the expression has learnt, if it is a smooth term. The caller's own `s` is none."""
+        if self.name is not None:
+            return None
+        code = compiled(self.code)
+        if not any(
+            key == ("s", "function") and alias not in self.captured for alias, key in code.names.items()
+        ):
+            return None
+        call = getattr(code.tree, "call", None)
+        if call is None or code.names.get(getattr(call.function, "id", "")) != ("s", "function"):
+            raise ValueError(
+                f"{self.text!r} has a smooth inside other code. Add s(...) as a term of its own."
+            )
+        return self.state.setdefault(call.place, {})
 
     def _stored(self, n: int) -> Any:
         """The state and the value that a stored fit has for this code in `n` rows, if it has any."""

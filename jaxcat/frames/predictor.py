@@ -14,6 +14,7 @@ from jaxcat.frames.expressions import Expression
 from jaxcat.frames.formula import parse
 from jaxcat.frames.layout import formula_columns
 from jaxcat.frames.response import checked_levels
+from jaxcat.frames.smooths import described
 from jaxcat.frames.source import Source
 from jaxcat.frames.values import Columns, Marked, Value, undefined
 from jaxcat.runtime.calls import REPLAY
@@ -66,9 +67,21 @@ class Predictor:
         self.columns = tuple(dict.fromkeys(name for e in self.expressions for name in e.columns.values()))
         for expression in self.factors.values():
             expression.require_column(source)
+        smooths = set(self.smooths)
+        for term in self.terms:
+            if len(term) > 1 and not smooths.isdisjoint(term):
+                raise ValueError(
+                    f"A smooth cannot be part of the interaction {':'.join(term)!r}. Write g + s(x, by=g) "
+                    "for a curve in each group, or s(x, by=z) for a slope of z that varies with x."
+                )
         for name in parsed.names if replay is None else ():  # a stored fit lacks the columns removed
             if name not in self.factors and source.find(name) is None:  # removed with "-"
                 raise source.absent(name)
+
+    @property
+    def smooths(self) -> dict[str, dict[str, Any]]:
+        """What each smooth term has learnt."""
+        return {text: state for text, e in self.factors.items() if (state := e.smooth) is not None}
 
     def fit(self, columns: dict[str, Column], n: int, weights: np.ndarray | None) -> Design:
         codings, values = {}, {}
@@ -89,7 +102,13 @@ class Predictor:
                 single = listed(repr(text) for text in term if len(codings[text].levels or ()) == 1)
                 message = f"The term {label!r} is left out, since {single} has one level in the rows used."
                 warn(message, AliasedWarning)
-        return self.design(values, n)
+        smooths = {
+            name: column
+            for text, state in self.smooths.items()
+            for name, column in zip(codings[text].full, described(text, state), strict=True)
+        }
+        design = self.design(values, n)
+        return replace(design, smooths=smooths) if smooths else design
 
     def apply(self, columns: dict[str, Column], n: int) -> Design:
         values = {text: self.codings[text].apply(defined(e, columns, n)) for text, e in self.factors.items()}

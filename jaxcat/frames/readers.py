@@ -18,6 +18,7 @@ from jaxcat.frames.levels import merged_order
 from jaxcat.frames.predictor import Predictor, defined, like
 from jaxcat.frames.prepare import Prepared
 from jaxcat.frames.selection import Selection, complete_rows, read_response, read_specs
+from jaxcat.frames.smooths import refuse_smooths
 from jaxcat.frames.source import Source, is_frame, is_scalar
 from jaxcat.frames.trees import DataTree
 from jaxcat.frames.weights import Weighting
@@ -167,6 +168,7 @@ class FrameReader:
         self.expressions = [
             e for text in formulas for e in Predictor(text, source, store, others).expressions
         ]
+        refuse_smooths((e.text for e in self.expressions if e.smooth is not None), "A stream")
         self.columns, self.counts = list(store), [label for label in counts if label in self.specs]
         if outside := [name for name in store if name not in source.keys]:
             raise source.absent(outside[0])

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxcat.frames.captured import LIBRARIES
+from jaxcat.frames.smooths import s
 from jaxcat.frames.source import is_scalar
 from jaxcat.frames.syntax import Call
 
@@ -104,6 +105,8 @@ class _Reading:
         chooses = function is np.where and len(arguments) == 3
         if chooses or _is_elementwise_ufunc(function) or _among(function, _OF_COLUMNS):
             return all(map(self.operand, arguments))
+        if function is s and "by" in call.keywords and self.operand(by := call.keywords["by"]):
+            arguments.remove(by)
         if not call.args or not self.operand(arguments[0]) or not all(map(self.fixed, arguments[1:])):
             return False
         if _among(function, (*self.transforms, *_OF_ONE_COLUMN)):

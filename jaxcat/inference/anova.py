@@ -14,6 +14,7 @@ from jaxcat.inference.fitted import Fitted, MissingHookError
 from jaxcat.inference.hypotheses import independent_rows
 from jaxcat.inference.nulls import IrregularError, Null, null_model, zero_null
 from jaxcat.inference.results import TestResult, chi_square_test, result_table
+from jaxcat.inference.smooths import smooth_test
 from jaxcat.runtime.backend import Array
 
 Row = dict[str, Any]
@@ -106,6 +107,8 @@ def _tested(null: Null, method: str, df_denom: float | None) -> Row:
     """The columns of a test. One that does not hold or cannot be had has a note in place of its p-value."""
     row: Row = {"df": null.df, "statistic": np.nan, "pvalue": np.nan, "law": ""}
     try:
+        if (own := smooth_test(null)) is not None:
+            return columns_of(own) | {"note": own.name}
         if method == "wald" and null.df:
             return columns_of(testing.wald_test(null))
         if method == "score" and null.df:

@@ -191,6 +191,12 @@ class Null:
 
     def require_identified(self) -> None:
         """Refuse a hypothesis under which no statistic has a chi-square law."""
+        if any(self.fit._parameters[j].penalised for j in np.flatnonzero(self.matrix.any(axis=0)).tolist()):
+            raise IrregularError(
+                "the hypothesis is about a smooth, whose smoothness was chosen by these rows, so the "
+                "statistic has no chi-square law",
+                "Use the fit's smooths or drop1, which test whole curves.",
+            )
         if self.lost.idle:
             cause = f"{self._names(self.lost.idle)} has no effect of its own"
         elif self.lost.singular:

@@ -7,6 +7,7 @@ from jaxcat.inference.fitted import Fitted
 from jaxcat.inference.nulls import IrregularError, Null
 from jaxcat.inference.results import TestResult, chi_square_test, mixture_test
 from jaxcat.inference.sandwich import outer_products
+from jaxcat.inference.smooths import smooth_test
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import check_information
 
@@ -61,6 +62,8 @@ def wald_statistic(fit: Fitted, matrix: Array, values: Array, root: Array) -> fl
 
 
 def wald_test(null: Null, information: str | None = None) -> TestResult:
+    if (found := smooth_test(null)) is not None:
+        return found
     null.require_regular("the Wald test")
     statistic = wald_statistic(null.fit, null.matrix, null.values, null.fit._root(information))
     return chi_square_test("Wald test", statistic, null.df, null.fit._wald_df)

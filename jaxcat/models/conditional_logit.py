@@ -14,6 +14,7 @@ from jaxcat.fitting.fit import Fit
 from jaxcat.fitting.parameters import Parameters
 from jaxcat.fitting.regression.pipeline import read_rows
 from jaxcat.fitting.setup import frozen_penalty, split_call, user_start
+from jaxcat.fitting.smooths import with_smooths
 from jaxcat.frames.design import Design
 from jaxcat.frames.patterns import first_rows, row_patterns
 from jaxcat.frames.response import Response
@@ -27,6 +28,7 @@ from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem
 from jaxcat.solve.separated_sets import estimate_in_sets
+from jaxcat.solve.smoothness import smoothed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -324,8 +326,9 @@ def conditional_logit(
     theta = theta if start is None else user_start(start, theta, table.names)
     objective = Objective(likelihood, constraints, frozen_penalty(penalty, theta, lambda b: b, table))
     problem = Problem(objective, theta, table, max_iter=max_iter, link=LINKS["logit"])
+    problem = smoothed(problem, estimate_in_sets)
     title = f"Conditional logit model of {prepared.response.name}"
-    fit = ConditionalLogitFit(
+    fit = with_smooths(ConditionalLogitFit, problem)(
         problem,
         estimate_in_sets(problem),
         title,

@@ -18,6 +18,7 @@ from jaxcat.engine.likelihood import natural
 from jaxcat.engine.objective import Objective
 from jaxcat.engine.regression import RegressionLikelihood
 from jaxcat.engine.rows import Derivatives
+from jaxcat.engine.smoothing import Smoothing
 from jaxcat.runtime.backend import Array, ArrayLike
 from jaxcat.solve.cones import exact_product, inner_direction, raisable, unit_rows, witnesses
 from jaxcat.solve.margins import Margins, flat_margins, null_space, open_margins, rising_margins
@@ -152,7 +153,9 @@ def find_limit(objective: Objective, w: Array, earlier: Limit | None, simpler: b
     The result is None if there is no such limit, or if the likelihood there is less than at `w`.
     """
     likelihood, theta = objective.likelihood.regression, natural(objective.basis, w)
-    if likelihood is None or objective.penalty is not None:
+    penalty = objective.penalty
+    only_smooths = isinstance(penalty, Smoothing) and penalty.other is None  # the rest may still run away
+    if likelihood is None or not (penalty is None or only_smooths):
         return None
     weights = np.ones(likelihood.n_rows) if likelihood.weights is None else np.asarray(likelihood.weights)
     forms = (flat_margins if simpler else rising_margins)(likelihood, theta) * (weights != 0)[:, None, None]
@@ -188,9 +191,9 @@ def find_limit(objective: Objective, w: Array, earlier: Limit | None, simpler: b
     out = limiting.map_rows(Derivatives(likelihood.model, 2), theta)
     by_shape = out[1 + likelihood.model.slots :][: likelihood.n_shapes]
     perfect &= ~(np.abs(by_shape) > 1e-12).any(axis=0)
-    if not simpler and not out[0][weights != 0] @ weights[weights != 0] >= reached - 1e-7 * (
-        1 + abs(reached)
-    ):
+    value = out[0][weights != 0] @ weights[weights != 0]
+    value += 0.0 if penalty is None else penalty.sweep(likelihood, w, objective.basis).value
+    if not simpler and not value >= reached - 1e-7 * (1 + abs(reached)):
         return None
 
     margins, directions = Margins.chosen(forms, raised), _in_parameters(objective, null)

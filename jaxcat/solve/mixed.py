@@ -171,7 +171,7 @@ def _approach(problem: Problem, objective: Objective, x: Array) -> tuple[Objecti
         end = secant(rough, point, lambda z, step: np.array(_DONE / 1e3), True)
         is_near = bool(end.contracting or abs(end.decrement) < _DONE)
         z = end.z + end.step if end.contracting else end.z if abs(end.decrement) < _NEAR else z
-    return _changed(rough, rough=False), objective.working(z), is_near
+    return _changed(rough, rough=likelihood.rough), objective.working(z), is_near
 
 
 class _Stage(NamedTuple):

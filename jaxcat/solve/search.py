@@ -25,8 +25,10 @@ def with_basis(objective: Objective, sample: Objective | None, theta: Array) -> 
     keep: Array = np.zeros(len(theta), bool)
     if objective.penalty is not None and objective.shrinks:  # a penalty identifies what it curves
         keep = objective.penalty.sweep(objective.likelihood, theta, None).information.diagonal() > 0
+    # The vast precision of a smooth that is straight would swamp any column that it is mixed into.
+    fixed = objective.constraints.involved | objective.bending
     for source in filter(None, (sample, objective)):
-        basis = source.likelihood.conditioned(theta, objective.constraints.involved, keep)
+        basis = source.likelihood.conditioned(theta, fixed, keep)
         if basis is None or basis.null is None:  # only all rows can show that a column is aliased
             break
     return objective.rebased(basis)

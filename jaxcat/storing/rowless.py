@@ -67,7 +67,7 @@ FIGURES = [
     ),
     *("g2", "x2", "margins", "meaning", "nominal_df", "sampling", "steps"),
     *("booklets", "difficulties", "items", "method", "passes", "start"),
-    *("n_groups", "quadrature"),
+    *("n_groups", "quadrature", "smooths"),
 ]
 """The public attributes that say nothing about single rows, and are stored if a fit has them."""
 _FROM_ESTIMATES = [
@@ -267,6 +267,10 @@ def state_of(fit: Any, call: Call | None, summary: bool = True) -> State:
     for name in FIGURES + ["llnull", "null_deviance"] * (summary and not is_stream):
         with suppress(AttributeError, ValueError, ConvergenceError):
             figures[name] = getattr(fit, name)
+    if "smooths" in figures:  # only plain frames are stored
+        import pandas as pd
+
+        figures["smooths"] = pd.DataFrame(figures["smooths"])
     (model, row), problem, kind = _model_state(fit, call), fit._problem, type(fit)
     own = [
         name for name in ("ratios", "odds_ratios", "rate_ratios") if getattr(kind, name) is getattr(Fit, name)

@@ -88,7 +88,7 @@ def with_estimates(call: State, fit: Any) -> State:
         del arguments["optimizer"]
     if isinstance(arguments.get("init"), Solution):
         arguments["init"] = arguments["init"].as_init()
-    if fit._reported[1].all():
+    if fit._reported[1].all() and not fit._parameters.curves:  # their search is repeated exactly as it was
         if call["entry"] in ("fit", "least_squares"):
             structure = jax.tree.structure(arguments["init"])
             with suppress(ValueError):  # a list of numbers has become one array

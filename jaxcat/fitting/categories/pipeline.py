@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from jaxcat.fitting.eliminated import fit_class
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options
 from jaxcat.fitting.setup import user_start
+from jaxcat.fitting.smooths import with_smooths
 from jaxcat.frames.columns import Column
 from jaxcat.frames.outcomes import Outcomes, prepare_categories
 from jaxcat.frames.prepare import Prepared
@@ -25,6 +26,7 @@ from jaxcat.frames.weights import Weighting
 from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import Optimum, Problem
 from jaxcat.solve.firth import with_firth
+from jaxcat.solve.smoothness import smoothed
 
 ONLY_FOR_CATEGORIES = 'levels= and reference= are for support="categories" or "ordered".'
 
@@ -138,7 +140,7 @@ class CategorySetup:
     ) -> Any:
         """The fit of a solved problem."""
         kind = kind or (OrdinalFit if self.layout.law.ordered else CategoricalFit)
-        return fit_class(kind, optimum)(
+        return with_smooths(fit_class(kind, optimum), problem)(
             problem,
             optimum,
             self.title,
@@ -149,7 +151,8 @@ class CategorySetup:
         )
 
     def solved(self) -> CategoricalFit:
-        problem, optimum, origin = solve(self.layout, self.prepared, self.outcomes, self.problem())
+        solving = partial(solve, self.layout, self.prepared, self.outcomes)
+        problem, optimum, origin = solving(smoothed(self.problem(), lambda problem: solving(problem)[1]))
         fit = self.fit_of(problem, optimum, origin=origin)
         if not self.model.pure:
             check_total(fit)

@@ -45,7 +45,8 @@ class FixedPart:
     @cached_property
     def fit(self) -> Any:
         """The fit of the model that has no random effects."""
-        return self.setup.fit_of(self.problem, estimate_with_link(self.problem))
+        problem = self.setup.smoothed(self.problem)
+        return self.setup.fit_of(problem, estimate_with_link(problem))
 
     def prefixes(self, predictor: Hashable) -> list[str]:
         return [layout.prefix_of(self.setup.model, predictor)]

@@ -26,8 +26,10 @@ from jaxcat.fitting.parameters import Parameters
 from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.pipeline import Options
 from jaxcat.fitting.setup import frozen_penalty, user_start
+from jaxcat.fitting.smooths import with_smooths
 from jaxcat.frames.patterns import first_rows
 from jaxcat.frames.prepare import Prepared
+from jaxcat.frames.smooths import refuse_smooths
 from jaxcat.frames.weights import Weighting
 from jaxcat.inference.law import Data
 from jaxcat.links import LINKS, Link
@@ -36,6 +38,7 @@ from jaxcat.runtime.calls import REPLAY
 from jaxcat.runtime.row_functions import RowFunction
 from jaxcat.solve.estimation import Optimum, Problem, estimate
 from jaxcat.solve.mixed import MOST_NODES, NODES, solve_mixed
+from jaxcat.solve.smoothness import smoothed
 
 _MOST_DIMENSIONS = 3
 
@@ -188,13 +191,30 @@ def _either_side(problem: Problem, layout: MixedLayout) -> Optimum:
     return max(found, key=lambda optimum: optimum.value) if found else estimate(problem)
 
 
-def _solved(problem: Problem, layout: MixedLayout, workspace: Workspace) -> Optimum:
+def _smoothed(problem: Problem, layout: MixedLayout) -> Problem:
+    """`problem` under the best penalty for its smooth terms. A rough information serves to find that."""
+    likelihood: Any = problem.objective.likelihood
+    likelihood = replace(likelihood, rough=True)
+
+    def roughly(trial: Problem) -> Optimum:
+        nonlocal likelihood
+        optimum = _either_side(
+            replace(trial, objective=replace(trial.objective, likelihood=likelihood)), layout
+        )
+        likelihood = optimum.model.likelihood  # which keeps the nodes that were added
+        return optimum
+
+    return smoothed(problem, roughly)
+
+
+def _solved(problem: Problem, layout: MixedLayout, workspace: Workspace) -> tuple[Problem, Optimum]:
     from tqdm import tqdm
 
     with tqdm(desc="Fitting", unit=" passes", leave=False, delay=5) as bar:
         workspace.on_pass = bar.update
         try:
-            return _either_side(problem, layout)
+            problem = _smoothed(problem, layout)
+            return problem, _either_side(problem, layout)
         finally:
             workspace.on_pass = None
 
@@ -207,6 +227,12 @@ def fit_mixed(
     is_linear = model.dispersion and model.canonical and model.link == LINKS["identity"]
     if asked.reml and (not is_linear or latent is not None):
         raise ValueError("reml=True is for the Gaussian family with the identity link and normal effects.")
+    if asked.reml and part.problem.parameters.curves:
+        raise ValueError(
+            "reml=True does not go with smooth terms. Leave it out; their smoothness is chosen by REML."
+        )
+    for each in placed:
+        refuse_smooths(prepared._predictors[each.key].smooths, "A random term")
     prefixes = {each.predictor: part.prefixes(each.predictor) for each in placed}
     structure = Structure.of(placed, prepared.designs, prefixes)
     nodes, settles = _rule(structure, replace(asked, latent=latent), is_linear)
@@ -253,11 +279,11 @@ def fit_mixed(
         raise ValueError("A lasso does not go with random effects. Use penalty=jc.ridge(...).")
     first = start if options.start is None else user_start(options.start, start, table.names)
     problem = Problem(objective, first, table, max_iter=options.max_iter, link=model.link, solver=solve_mixed)
-    optimum = _solved(problem, layout, likelihood.workspace)
-    problem = replace(problem, objective=replace(objective, likelihood=optimum.model.likelihood))
+    problem, optimum = _solved(problem, layout, likelihood.workspace)
+    problem = replace(problem, objective=replace(problem.objective, likelihood=optimum.model.likelihood))
     unit = unit if part.origin is None else unit[first_rows(part.origin)]
     own: dict[str, Any] = {"_layout": layout, "_groups": groups, "_group_codes": codes, "_unit_of_row": unit}
-    fit = MixedFit(problem, optimum, title, prepared, **own)
+    fit = with_smooths(MixedFit, problem)(problem, optimum, title, prepared, **own)
     part.check(fit._typical)
     fit._announce()
     return fit

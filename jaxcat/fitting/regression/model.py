@@ -236,8 +236,8 @@ class Regression(Declarations, StructuredLoglik):
             raise ValueError(ONLY_FOR_CATEGORIES)
         if absorb is not None and has_random_terms(sides[1]):
             raise ValueError(
-                "absorb= does not go with random effects or smooth terms. Put the absorbed factors in the "
-                "formula, or make them random."
+                "absorb= does not go with random effects. Put the absorbed factors in the formula, or make "
+                "them random."
             )
         if has_random_terms(sides[1]):
             return fit_with_effects(self, sides, weighting, columns, options, asked, levels, reference)

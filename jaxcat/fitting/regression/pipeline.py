@@ -16,6 +16,7 @@ from jaxcat.fitting.regression.declarations import Declarations
 from jaxcat.fitting.regression.fit import RegressionFit
 from jaxcat.fitting.regression.hooks import response_law
 from jaxcat.fitting.setup import frozen_penalty, split_call, user_start
+from jaxcat.fitting.smooths import at_best_dispersion, with_smooths
 from jaxcat.frames import support
 from jaxcat.frames.prepare import Prepared, prepare, split_formula
 from jaxcat.frames.response import Response
@@ -27,6 +28,7 @@ from jaxcat.runtime.backend import Array
 from jaxcat.solve.estimation import Optimum, Problem
 from jaxcat.solve.firth import with_firth
 from jaxcat.solve.large_factor import estimate_regression
+from jaxcat.solve.smoothness import Scaled, smoothed
 
 ZERO_DROPS = ("trials", "var_weights")
 """A row with a zero in one of these columns holds no observation."""
@@ -222,7 +224,7 @@ class Setup:
 
     def fit_of(self, problem: Problem, optimum: Optimum, kind: type[RegressionFit] = RegressionFit) -> Any:
         """The fit of a solved problem."""
-        return fit_class(kind, optimum)(
+        return with_smooths(fit_class(kind, optimum), problem)(
             problem,
             optimum,
             self.title,
@@ -232,10 +234,19 @@ class Setup:
             _modelled=self.modelled,
         )
 
+    def smoothed(self, problem: Problem) -> Problem:
+        """`problem` under the best penalty for its smooth terms, if it has any."""
+
+        def scaled(optimum: Optimum, unpenalised: int) -> Scaled:
+            return at_best_dispersion(self.fit_of(problem, optimum), unpenalised)
+
+        return smoothed(problem, estimate_regression, scaled if self.law.dispersion else None)
+
     def fit(self) -> RegressionFit:
         """Solve, and say what is not ordinary about the maximum."""
         problem, offset = self.problem(), self.prepared.columns.get("offset")
         try:
+            problem = self.smoothed(problem)
             fit = self.fit_of(problem, estimate_regression(problem))
         except ConvergenceError as error:
             if self.model.link == LINKS["log"] and offset is not None and np.ptp(offset) > 50:

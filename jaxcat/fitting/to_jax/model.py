@@ -11,6 +11,7 @@ import numpy as np
 from jaxcat.engine.constraints import Constrained
 from jaxcat.engine.objective import ParameterPenalty
 from jaxcat.engine.parameters import ParameterTable
+from jaxcat.engine.smoothing import Smoothing
 from jaxcat.engine.sparsity import SparsePenalty
 from jaxcat.errors import BoundaryWarning, InfiniteEstimateWarning, warn
 from jaxcat.fitting.lasso import Lasso
@@ -168,7 +169,7 @@ def with_penalty(
 
     @callers_precision()
     def of_parameters(params: PyTree) -> Array:
-        if not isinstance(penalty, ParameterPenalty):
+        if not isinstance(penalty, ParameterPenalty | Smoothing):
             refuse(fit, "its penalty is no function of the parameters alone")
         return penalty.function(flat(params)) / dispersion
 

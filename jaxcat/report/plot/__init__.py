@@ -10,6 +10,7 @@ from jaxcat.report.plot.paths import cross_validation, penalty_path
 from jaxcat.report.plot.probabilities import calibration, roc
 from jaxcat.report.plot.profiles import profile
 from jaxcat.report.plot.residuals import binned_residuals, diagnostics
+from jaxcat.report.plot.smooths import smooths
 from jaxcat.report.plot.tiles import mosaic
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "profile",
     "roc",
     "rootogram",
+    "smooths",
 ]

@@ -277,6 +277,9 @@ class AbsorbedFit(Eliminated):
     def _draw(self, rng: np.random.Generator) -> NoReturn:
         _refused("The parametric bootstrap", "Resample clusters, as in jc.bootstrap(fit, cluster=...).")
 
+    def _to_jax(self) -> NoReturn:
+        _refused("to_jax")
+
     def gof(self, *args: Any, **named: Any) -> NoReturn:
         """Refused, since these tests need few parameters beside the number of covariate patterns."""
         _refused(

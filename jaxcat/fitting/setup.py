@@ -1,6 +1,6 @@
 """What the named models share: reading their arguments, starting values and penalties."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,16 +55,22 @@ def frozen_penalty(
     return ParameterPenalty(frozen)
 
 
-def user_start(start: Any, default: Array, names: Sequence[str]) -> Array:
-    """`default`, overwritten by the user's values: by name from a mapping or Series, or else by position."""
+def user_start(start: Any, default: Array, table: ParameterTable) -> Array:
+    """`default`, overwritten by the user's values: by name from a mapping or Series, or else by position.
+
+    A value that is not finite or is on a bound, as an earlier fit's estimate may be, leaves the default.
+    """
+    names = table.names
     if hasattr(start, "keys"):
         if unknown := [name for name in start.keys() if name not in names]:  # noqa: SIM118
             raise ValueError(f"start names {unknown}, which are not among the parameters {list(names)}.")
-        return np.array([start.get(name, value) for name, value in zip(names, default, strict=True)], float)
+        start = [start.get(name, np.nan) for name in names]
     start = np.asarray(start, float)
     if start.ndim != 1 or len(start) > len(default):
         raise ValueError(f"start has shape {start.shape}, but there are {len(default)} parameters.")
-    return np.concatenate([start, default[len(start) :]])
+    start = np.concatenate([start, default[len(start) :]])
+    bounds = np.reshape([(row.lower, row.upper) for row in table.rows], (-1, 2)).T
+    return np.where(np.isfinite(start) & (start != bounds).all(axis=0), start, default)
 
 
 def with_parts(formula: Any, data: Any, parts: dict[str, Any]) -> tuple[Any, Any]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcat.engine.objective import Objective
@@ -15,23 +17,28 @@ from jaxcat.fitting.parameters import Parameters
 from jaxcat.fitting.regression.pipeline import read_rows
 from jaxcat.fitting.setup import frozen_penalty, split_call, user_start
 from jaxcat.fitting.smooths import with_smooths
+from jaxcat.fitting.to_jax.model import JaxModel, estimates_of, refuse, verified, with_penalty
 from jaxcat.frames.design import Design
 from jaxcat.frames.patterns import first_rows, row_patterns
 from jaxcat.frames.response import Response
+from jaxcat.frames.rows import Rows
 from jaxcat.frames.weights import Weighting
 from jaxcat.inference import delta
 from jaxcat.inference.prediction import new_columns, wald_interval, warn_undetermined
 from jaxcat.inference.results import critical_value
 from jaxcat.links import LINKS
-from jaxcat.runtime.backend import Array
+from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.calls import recorded
-from jaxcat.runtime.precision import float64
+from jaxcat.runtime.precision import callers_precision, float64
 from jaxcat.solve.estimation import Problem
 from jaxcat.solve.separated_sets import estimate_in_sets
 from jaxcat.solve.smoothness import smoothed
+from jaxcat.special.symmetric import log_esf
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_PLACES = 10**7  # in the table of sets of `to_jax`, unless the rows fill a tenth of them
 
 
 def _numbered(labels: Array) -> np.ndarray:
@@ -47,6 +54,30 @@ def _ranks(sets: Array, values: Array) -> tuple[Array, Array]:
     order, sizes = np.lexsort((-values, sets)), np.bincount(sets)
     starts = np.cumsum(sizes) - sizes
     return np.argsort(order) - starts[sets], order[starts][sets]
+
+
+def _predictors_by_set(params: Array, data: PyTree) -> tuple[Array, Array]:
+    """Sets by places: the linear predictors, and which places have a row."""
+    sets = jnp.asarray(data["sets"])
+    eta = jnp.asarray(data["X"], float) @ jnp.asarray(params, float)
+    eta += jnp.asarray(data.get("offset", 0.0), float)
+    return jnp.where(sets >= 0, eta[sets], 0.0), sets >= 0
+
+
+@callers_precision()
+def _set_logliks(params: Array, data: PyTree) -> Array:
+    """The conditional log-likelihood of each set."""
+    eta, filled = _predictors_by_set(params, data)
+    cases = (jnp.asarray(data["y"])[data["sets"]] == 1) & filled
+    return jnp.where(cases, eta, 0.0).sum(axis=1) - jax.vmap(log_esf)(eta, filled, cases.sum(axis=1))
+
+
+@callers_precision()
+def _choice_probabilities(params: Array, data: PyTree) -> Array:
+    """Each row's chance of being the one case of its set, and NaN for a row that is in no set."""
+    (eta, filled), n = _predictors_by_set(params, data), len(data["X"])
+    rows = jnp.where(filled, data["sets"], n)
+    return jnp.full(n, jnp.nan, eta.dtype).at[rows].set(jax.nn.softmax(eta, where=filled), mode="drop")
 
 
 @dataclass(eq=False, repr=False)
@@ -114,6 +145,12 @@ class ConditionalLogitFit(Fit):
         gap = gap if kind == "response" else np.where(np.abs(gap) > 1e-14, gap / np.sqrt(variance), 0.0)
         return self._prepared.rows.align(gap, name=kind)
 
+    def _new_rows(self, new: Any, groups: Any, offset: Any) -> tuple[Array, np.ndarray, Any, Rows]:
+        """The design, the set and any offset of each complete row of `new`, and which rows those are."""
+        given = new_columns(self._prepared, new, {"groups": groups, "offset": offset}, ["groups"])
+        designs, columns, rows = self._prepared.encode(new, given)
+        return _matrix(designs["mean"]), _numbered(columns["groups"]), columns.get("offset"), rows
+
     def _limiting_rows(self, x: Array, sets: Array, cases: int) -> tuple[Array, Array]:
         """With infinite or aliased estimates: the rows that have no chance, and those with no limit."""
         limit = self._optimum.limit
@@ -169,9 +206,7 @@ class ConditionalLogitFit(Fit):
             raise ValueError(f"interval must be True or False, not {interval!r}. Set the level with alpha=.")
         if not isinstance(cases, int | np.integer) or cases < 1:
             raise ValueError(f"cases is the number of rows chosen in each set, from 1 up, not {cases!r}.")
-        given = new_columns(self._prepared, new, {"groups": groups, "offset": offset}, ["groups"])
-        designs, columns, rows = self._prepared.encode(new, given)
-        x, sets, offset = _matrix(designs["mean"]), _numbered(columns["groups"]), columns.get("offset")
+        x, sets, offset, rows = self._new_rows(new, groups, offset)
         ruled_out: Array = np.zeros(len(x), bool)
         unknown = ruled_out
         if len(x) and (self._optimum.limit is not None or self._optimum.aliased.any()):
@@ -185,6 +220,46 @@ class ConditionalLogitFit(Fit):
             return rows.align(values)
         ends = wald_interval(values, critical_value(alpha, self._wald_df) * errors, (0, 1))
         return rows.align(np.column_stack([values, errors, *ends]), ["estimate", "se", "lower", "upper"])
+
+    def _members(self, sets: np.ndarray, numbers: Array) -> np.ndarray:
+        """Sets by places: the `numbers` of each set's rows, and then -1."""
+        sizes = np.bincount(sets)
+        shape = len(sizes), int(sizes.max(initial=1))
+        if shape[0] * shape[1] > max(_MOST_PLACES, 10 * len(sets)):
+            refuse(self, f"all {shape[0]:,} sets would be padded to the {shape[1]:,} rows of the largest")
+        members = np.full(shape, -1)
+        members[sets, _ranks(sets, np.zeros(len(sets)))[0]] = numbers
+        return members
+
+    def _to_jax(self) -> JaxModel:
+        kept = np.flatnonzero(~self._optimum.aliased)
+
+        @float64()
+        def encode(new: Any, groups: Any = None, offset: Any = None) -> PyTree:
+            x, sets, offset, rows = self._new_rows(new, groups, offset)
+            if len(x) and self._optimum.aliased.any():
+                x = np.where(self._limiting_rows(x, sets, 1)[1][:, None], np.nan, x)
+            data = {"X": rows.align(x[:, kept]).to_numpy(), "sets": self._members(sets, rows.numbers)}
+            return data if offset is None else data | {"offset": rows.align(offset).to_numpy()}
+
+        found, offset = estimates_of(self), self._prepared.columns.get("offset")
+        data = {
+            "X": _matrix(self._prepared.designs["mean"])[:, kept],
+            "y": self._cases.astype(float),
+            "sets": self._members(self._sets, np.arange(len(self._sets))),
+        }
+        model = JaxModel(
+            _set_logliks,
+            found.params[kept],
+            found.init[kept],
+            data if offset is None else data | {"offset": offset},
+            self._weights,
+            _choice_probabilities,
+            encode,
+            [self._problem.names[j] for j in kept],
+        )
+        model = verified(model, self, found.point[kept], found.value)
+        return with_penalty(model, self, lambda params: jnp.zeros(len(found.point)).at[kept].set(params))
 
     def _draw(self, rng: np.random.Generator) -> StratifiedLikelihood:
         """The likelihood of cases that are drawn from the fit, as many in each set as it had."""
@@ -323,7 +398,7 @@ def conditional_logit(
     parameters = Parameters()
     parameters.add_coefficients(replace(design, constant=None), "mean")
     (theta, constraints), table = parameters.start(), parameters.table()
-    theta = theta if start is None else user_start(start, theta, table.names)
+    theta = theta if start is None else user_start(start, theta, table)
     objective = Objective(likelihood, constraints, frozen_penalty(penalty, theta, lambda b: b, table))
     problem = Problem(objective, theta, table, max_iter=max_iter, link=LINKS["logit"])
     problem = smoothed(problem, estimate_in_sets)

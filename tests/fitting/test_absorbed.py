@@ -220,6 +220,8 @@ def test_what_does_not_go_with_it_says_so(tmp_path):
         (lambda: fit.save(tmp_path / "fit", data=False), "without the rows"),
         (lambda: poisson("y ~ x + C(f) + C(t)").lr_test(fit), "larger needs it too"),
         (fit.gof, "test of fit"),
+        (fit.to_jax, "not available with absorb="),
+        (lambda: jc.penalty_path(fit), "standardised.*absorb="),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

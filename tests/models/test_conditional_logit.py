@@ -3,6 +3,7 @@
 import pickle
 from itertools import combinations
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -49,6 +50,22 @@ def test_a_matched_study(fit):
 def test_offsets_and_sets_of_many_cases():
     same_fit(jc.conditional_logit("case ~ induced", INFERT, "stratum", offset="spontaneous / 2"), R["offset"])
     same_fit(jc.conditional_logit(FORMULA + " + age", INFERT, "education"), R["large"])
+
+
+@pytest.mark.filterwarnings("ignore::jaxcat.AliasedWarning")
+def test_as_jax_functions():
+    rows = BACTERIA.sample(frac=1, random_state=0)
+    fit = jc.conditional_logit("y ~ week + I(week * (trt != 'placebo')) + trt", rows, "ID", offset="week")
+    model = fit.to_jax()
+    close(model.params, np.subtract(R["panel"]["coef"], [1, 0]))
+    values = jax.jit(model.loglik)(model.params, model.data)
+    assert values.shape == (50,)
+    close(values.sum(), R["panel"]["loglik"], 1e-5)
+    # The second set compares treatments, of which the fit knows nothing.
+    new = {"ID": [1, 2, 1, 2, 1], "week": [0, 0, 2, 0, None], "trt": ["placebo", "drug", *["placebo"] * 3]}
+    later = 1 / (1 + np.exp(-2 * R["panel"]["coef"][0]))
+    found = jax.jit(model.predict)(model.params, model.encode(new))
+    close(found, [1 - later, np.nan, later, np.nan, np.nan], 1e-5)
 
 
 def test_a_panel_names_what_has_no_information():

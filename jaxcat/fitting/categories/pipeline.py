@@ -107,7 +107,7 @@ class CategorySetup:
             max_iter=options.max_iter,
         )
         if options.start is not None:
-            problem = replace(problem, start=user_start(options.start, problem.start, problem.names))
+            problem = replace(problem, start=user_start(options.start, problem.start, problem.parameters))
         return with_firth(problem) if options.firth else problem
 
     def start_for(self, likelihood: RegressionLikelihood) -> Array:

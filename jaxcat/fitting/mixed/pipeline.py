@@ -277,7 +277,7 @@ def fit_mixed(
     )
     if objective.selects:
         raise ValueError("A lasso does not go with random effects. Use penalty=jc.ridge(...).")
-    first = start if options.start is None else user_start(options.start, start, table.names)
+    first = start if options.start is None else user_start(options.start, start, table)
     problem = Problem(objective, first, table, max_iter=options.max_iter, link=model.link, solver=solve_mixed)
     problem, optimum = _solved(problem, layout, likelihood.workspace)
     problem = replace(problem, objective=replace(problem.objective, likelihood=optimum.model.likelihood))

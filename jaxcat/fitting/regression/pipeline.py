@@ -191,7 +191,7 @@ class Setup:
         theta = (
             self.start_for(self.likelihood)
             if options.start is None
-            else user_start(options.start, theta, table.names)
+            else user_start(options.start, theta, table)
         )
         if options.firth and model.dispersion:
             raise ValueError(

@@ -187,7 +187,8 @@ def irt(
     weights, sampling_weights : str or array, optional
         The persons' frequencies, or a survey's weights.
     penalty : callable, optional
-        A function of the vector of `params`, which is subtracted from the log-likelihood.
+        A function of the vector of `params`, which is subtracted from the log-likelihood. `jc.ridge`
+        shrinks the items' slopes and the coefficients of any covariates.
     start, max_iter : optional
         Starting values, in order or by name; and the most steps, by default 300.
 

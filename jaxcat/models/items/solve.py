@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcat.engine.objective import Objective
+from jaxcat.engine.objective import Objective, Penalty
+from jaxcat.engine.parameters import ParameterTable, Role
 from jaxcat.errors import ConvergenceError
+from jaxcat.fitting.lasso import Lasso
 from jaxcat.fitting.setup import frozen_penalty, user_start
 from jaxcat.frames.items import Responses
 from jaxcat.models.items import linkage as linking
@@ -118,6 +120,17 @@ def identifying_rows(model: ItemModel, linkage: linking.Linkage, estimated: np.n
     return np.vstack([*rows, eye[~estimated[owner] & (owner >= 0)]])
 
 
+def _frozen(penalty: Any, model: ItemModel, theta: Any) -> Penalty | None:
+    """The user's penalty. To a ridge the items' slopes are slopes, though a null model keeps them."""
+    if isinstance(penalty, Lasso):
+        raise ValueError("An item model takes no lasso. Use jc.ridge, or a smooth function of the params.")
+    rows = list(model.parameters.rows)
+    for j in range(len(model.items)):
+        for at in model.positions(j, "slope"):
+            rows[at] = rows[at]._replace(role=Role.SLOPE)
+    return frozen_penalty(penalty, theta, lambda theta: theta, ParameterTable(tuple(rows)))
+
+
 def solve(
     choices: Choices,
     persons: Responses,
@@ -151,10 +164,10 @@ def solve(
     theta: Any
     theta, is_reversed = default_start(model, codes, weights)
     theta = np.array([near.get(name, value) for name, value in zip(table.names, theta, strict=True)])
-    theta = theta if start is None else user_start(start, theta, table.names)
+    theta = theta if start is None else user_start(start, theta, table)
     fixed = identifying_rows(model, linkage, linkage.estimated)
     theta = theta - fixed.T @ (fixed @ (theta - template) / fixed.sum(axis=1))
-    penalty = frozen_penalty(penalty, theta, lambda theta: theta, table)
+    penalty = _frozen(penalty, model, theta)
 
     def problem_for(model: ItemModel, start: Any) -> Problem:
         likelihood = PersonLikelihood(model, rows, weights)

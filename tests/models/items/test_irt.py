@@ -251,6 +251,28 @@ def test_nothing_is_given_across_booklets(fitter):
         fit.test_information()
 
 
+def test_a_ridge_shrinks_the_slopes_alone():
+    fit, by_hand = (jc.irt(EXAM, penalty=p) for p in (jc.ridge(50.0), lambda b: 25 * (b[::2] ** 2).sum()))
+    close(fit.params, by_hand.params)
+
+
+@pytest.mark.filterwarnings("ignore::jaxcat.FitWarning")
+def test_estimates_at_their_limits_serve_as_a_start():
+    responses, models = EXAM.iloc[:, :5].assign(easy=1), ["3pl"] + ["2pl"] * 5
+    fit = jc.irt(responses, models)
+    close(fit.params[["quad:guessing", "easy:slope", "easy:intercept"]], [0, np.nan, np.inf])
+    close(jc.irt(responses, models, start=fit.params).params, fit.params, 1e-5)
+
+
+def test_an_ability_law_may_have_an_array_of_shapes():
+    def tilted(x, s):
+        return jnp.sum(s) * jnp.tanh(x) ** 3 - x**2 / 2
+
+    fits = [jc.rasch(EXAM.iloc[:, :5], "mml", ability=tilted, ability_shape={"s": s}) for s in ([0.0], 0.0)]
+    assert fits[0].names[-1] == "ability:s[0]"
+    close(fits[0].params, fits[1].params)
+
+
 def test_many_persons_reach_the_same_maximum():
     rng = np.random.default_rng(0)
     y = rng.logistic(size=(12_000, 24)) < np.outer(rng.normal(size=12_000), np.linspace(0.7, 2, 24))
@@ -271,6 +293,7 @@ def test_many_persons_reach_the_same_maximum():
         (EXAM, {"model": lambda ability, b=0.0: jnp.stack([ability, b])}, "add up to one"),
         (RATINGS, {"model": with_floor_and_ceiling}, "'q1' has 5 categories"),
         (EXAM, {"covariates": "~ quad + I(2 * quad)"}, "combinations of earlier"),
+        (EXAM, {"penalty": jc.lasso(1.0)}, "takes no lasso"),
         (np.eye(1001), {}, "at most 2,000"),
     ],
 )

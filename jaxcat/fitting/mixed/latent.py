@@ -26,6 +26,14 @@ def read_latent(given: Any) -> Link | None:
     return None if link == LINKS["probit"] else link
 
 
+def check_nodes(count: Any, law: Link | None) -> None:
+    """Refuse a `quadrature=` that is no number of nodes, or too few for the `law`."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"quadrature is the number of nodes a dimension, with 1 for Laplace, not {count!r}.")
+    if law is not None and count < 11:
+        raise ValueError("A latent law other than the normal needs 11 nodes or more. Leave quadrature= out.")
+
+
 def _log_density(link: Link, x: Array, shape: Array, data: Any) -> Array:
     return link.logpdf(x[0], **link.layout.unravel(shape))
 

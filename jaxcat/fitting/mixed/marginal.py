@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcat.engine.mixed.traced import integrated
 from jaxcat.engine.quadrature import gauss_hermite, sinh_trapezoid
-from jaxcat.fitting.mixed.latent import ONE_SIGMA, read_latent
+from jaxcat.fitting.mixed.latent import ONE_SIGMA, check_nodes, read_latent
 from jaxcat.frames.clusters import cluster_codes
 from jaxcat.links import Link
 from jaxcat.runtime.backend import Array, PyTree
@@ -137,12 +137,7 @@ def marginal(
     if dimensions is not None and dimensions not in _NODES:
         raise ValueError(f"dimensions must be 1, 2 or 3, not {dimensions!r}.")
     nodes = _NODES[dimensions or 1] if quadrature is None else quadrature
-    if isinstance(nodes, bool) or not isinstance(nodes, int | np.integer) or nodes < 1:
-        raise ValueError(f"quadrature is the number of nodes a dimension, with 1 for Laplace, not {nodes!r}.")
-    if (law := read_latent(latent)) is not None and nodes < 11:
-        raise ValueError(
-            "A latent variable that is not normal needs 11 nodes or more. Leave quadrature= out."
-        )
+    check_nodes(nodes, law := read_latent(latent))
     if isinstance(groups, str | int):
         if n_groups is None:
             raise ValueError(

@@ -19,7 +19,7 @@ from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.mixed import checks, starts
 from jaxcat.fitting.mixed.fit import MixedFit
 from jaxcat.fitting.mixed.fixed_part import FixedPart
-from jaxcat.fitting.mixed.latent import latent_of, read_latent
+from jaxcat.fitting.mixed.latent import check_nodes, latent_of, read_latent
 from jaxcat.fitting.mixed.layout import MixedLayout
 from jaxcat.fitting.mixed.structure import Placed, Structure
 from jaxcat.fitting.parameters import Parameters
@@ -95,10 +95,8 @@ class _Dispersed:
 def _rule(structure: Structure, asked: MixedOptions, is_linear: bool) -> tuple[int, bool]:
     """The number of nodes a dimension, and whether more are added until the results have settled."""
     count, dimensions = asked.quadrature, len(structure.components)
-    if count is not None and (
-        isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1
-    ):
-        raise ValueError(f"quadrature is the number of nodes a dimension, with 1 for Laplace, not {count!r}.")
+    if count is not None:
+        check_nodes(count, asked.latent)
     if len(structure.groupings) > 1 or dimensions > _MOST_DIMENSIONS:
         if asked.latent is not None or (count or 1) > 1:
             raise ValueError(
@@ -107,8 +105,6 @@ def _rule(structure: Structure, asked: MixedOptions, is_linear: bool) -> tuple[i
                 "normal effects."
             )
         return 1, False
-    if asked.latent is not None and count is not None and count < NODES[2]:
-        raise ValueError(f"Effects that are not normal need {NODES[2]} nodes or more. Leave quadrature= out.")
     if count is not None and (count > 500 or count**dimensions > 5 * MOST_NODES):
         raise ValueError(
             f"That rule has {count**dimensions:,} nodes a group. Use fewer, or leave quadrature= out."

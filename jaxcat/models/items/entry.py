@@ -117,6 +117,8 @@ def irt_choices(
 def _covariates(responses: Responses) -> Covariates | None:
     if responses.covariates is None:
         return None
+    if responses.covariates.designs["ability"].smooths:
+        raise ValueError("An item model cannot choose the smoothness of s(). Write ns(x, df=4) instead.")
     parameters, columns = Parameters(), responses.covariates.designs["ability"].without_intercept()
     parameters.add_coefficients(replace(columns, constant=None), "ability")
     gaps = (x := columns.dense()) - x[0]

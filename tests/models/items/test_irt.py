@@ -294,6 +294,7 @@ def test_many_persons_reach_the_same_maximum():
         (RATINGS, {"model": with_floor_and_ceiling}, "'q1' has 5 categories"),
         (EXAM, {"covariates": "~ quad + I(2 * quad)"}, "combinations of earlier"),
         (EXAM, {"penalty": jc.lasso(1.0)}, "takes no lasso"),
+        (EXAM, {"covariates": "~ s(x)", "data": pd.DataFrame({"x": range(729)})}, "smoothness of s"),
         (np.eye(1001), {}, "at most 2,000"),
     ],
 )

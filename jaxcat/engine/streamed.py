@@ -14,7 +14,7 @@ from jaxcat.engine.point import Sweep
 from jaxcat.runtime.backend import Array, PyTree
 
 NEEDS_MEMORY = (
-    "This needs all rows in one place, but a streamed fit keeps none, and a sharded one leaves them on their "
+    "This needs the rows in one place, but a streamed fit keeps none, and a sharded one leaves them on their "
     "devices. Both have estimates, standard errors, tests and intervals. For more, fit a sample in memory, "
     "or use gather() on a fit that is sharded within one process."
 )

@@ -30,7 +30,7 @@ from jaxcat.frames.weights import Weighting, frequencies
 from jaxcat.runtime.backend import Array, PyTree
 from jaxcat.runtime.calls import recorded
 from jaxcat.runtime.closures import detached
-from jaxcat.runtime.freeze import evaluate, freeze
+from jaxcat.runtime.freeze import evaluate, evaluate_often, freeze
 from jaxcat.runtime.precision import float64
 from jaxcat.solve.estimation import Problem, estimate
 from jaxcat.solve.first_order import on_pytree
@@ -196,7 +196,7 @@ class PlainFit(Fit):
         if hooks.simulate is not None:
             data = self._tree.join([jnp.asarray(leaf) for leaf in rows])
             return with_response(
-                evaluate(hooks.simulate, jax.random.key(rng.integers(2**32)), self.estimate, data)
+                evaluate_often(hooks.simulate, jax.random.key(rng.integers(2**32)), self.estimate, data)
             )
         logs = np.array([with_response(y).row_values(self._optimum.theta) for y in hooks.support])
         return with_response(np.asarray(hooks.support)[np.argmax(logs + rng.gumbel(size=logs.shape), axis=0)])

@@ -32,7 +32,7 @@ def _quietly() -> Iterator[None]:
 class _Neighbours:
     """The models that differ from `fit` only in the terms of its main formula, and use no further rows."""
 
-    def __init__(self, fit: Updating, rows: Array | None = None) -> None:
+    def __init__(self, fit: Any, rows: Array | None = None) -> None:
         fit._check_data()
         if fit.formula is None or fit._rows_given is None:
             raise ValueError("Terms can be added and dropped only in a fit that has a formula.")

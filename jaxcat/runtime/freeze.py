@@ -126,6 +126,14 @@ def evaluate(function: Callable[..., PyTree], *args: Any) -> PyTree:
     return freeze(lambda: function(*args))()
 
 
+_run_frozen = jax.jit(Frozen.__call__)
+
+
+def evaluate_often(function: Callable[..., PyTree], *args: Any) -> PyTree:
+    """`evaluate`, for calls that differ only in their arrays. They share one compilation."""
+    return _run_frozen(freeze(lambda: function(*args)))
+
+
 @dataclass(frozen=True)
 class Pinned:
     """A frozen function of one row, called like the original: `f(*args, **shape)`."""

@@ -105,7 +105,7 @@ def across_processes():
         jc.glm(sharded(np.where(np.arange(N) == N - 9, 2.0, Y)), sharded(X))
     with pytest.raises(ValueError, match="firth=True needs all rows in one process"):
         jc.glm(sharded(Y), sharded(X), firth=True)
-    with pytest.raises(ValueError, match="needs all rows in one place"):
+    with pytest.raises(ValueError, match="needs the rows in one place"):
         fit.marginal_effects()
     return found | {"largest message": max(sent), "alone": alone}
 

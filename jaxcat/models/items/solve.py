@@ -1,6 +1,7 @@
 """From coded responses to the maximum of an item model: limits, an origin, and checked quadrature."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxcat.engine.objective import Objective, Penalty
 from jaxcat.engine.parameters import ParameterTable, Role
+from jaxcat.engine.shapes import ShapeLayout
 from jaxcat.errors import ConvergenceError
 from jaxcat.fitting.lasso import Lasso
 from jaxcat.fitting.setup import frozen_penalty, user_start
@@ -175,6 +177,12 @@ def solve(
         sample = _SAMPLE if likelihood.kinds[0].n_rows > 4 * _SAMPLE else 2 * likelihood.n_rows
         return Problem(objective, start, table, link=choices.link, least_sample=sample, **options)
 
+    if marginal and choices.shapes and start is None:
+        # A shape also moves the law's mean and spread, so it is held until the items have made up for that.
+        first, count = problem_for(model, theta), len(ShapeLayout.of(choices.shapes))
+        with suppress(ConvergenceError):
+            objective = holding(first.objective, np.eye(len(theta))[-count:], theta)
+            theta = solve_from(first, objective, theta, False).theta
     if marginal:
         return Solved(*integrated(problem_for, model, theta, rows), linkage, is_reversed)
     return Solved(problem := problem_for(model, theta), estimate(problem), linkage, is_reversed)

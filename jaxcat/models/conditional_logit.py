@@ -256,7 +256,7 @@ class ConditionalLogitFit(Fit):
             self._weights,
             _choice_probabilities,
             encode,
-            [self._problem.names[j] for j in kept],
+            [self._problem.names[int(j)] for j in kept],
         )
         model = verified(model, self, found.point[kept], found.value)
         return with_penalty(model, self, lambda params: jnp.zeros(len(found.point)).at[kept].set(params))

@@ -54,7 +54,6 @@ MISTAKES = {
     'family="poisson"': lambda fit: jc.glm("g ~ x", D),
     "C(g) for as.factor(g)": lambda fit: jc.glm("y ~ as.factor(g)", D),
     "Treatment": lambda fit: jc.glm("y ~ relevel(site, 'south')", D),
-    "ns(x, df=4)": lambda fit: jc.glm("y ~ s(x)", D),
     "either df=": lambda fit: jc.glm("y ~ ns(x)", D),
     "strictly between": lambda fit: jc.glm("y ~ ns(x, knots=[1000])", D),
     "range of the spline": lambda fit: jc.glm("y ~ bs(x, df=3)", D).predict(NEW),

@@ -59,7 +59,10 @@ def attained(problem, fit, at, theta):
         return problem.loglik(beta, theta)
     way = (limit.null @ limit.inner)[at]
     way = way / np.abs(problem.design @ way).max()
-    return max(problem.loglik(beta + reach * way, theta) for reach in 2.0 ** np.arange(31))
+    # Far along the way, a column of timestamps rounds the predictors of the rows that should stay put.
+    rounding = np.finfo(float).eps * (np.abs(problem.design) @ np.abs(way)).max()
+    reaches = [reach for reach in 2.0 ** np.arange(31) if reach * rounding < 1e-5]
+    return max(problem.loglik(beta + reach * way, theta) for reach in reaches)
 
 
 def verdict(problem, fit, r):

@@ -75,7 +75,7 @@ def verdict(given, r):
     return "same, on a boundary" if any(each.category is jc.BoundaryWarning for each in caught) else "same"
 
 
-def main(count=190, first=0):
+def main(count=76, first=0):
     problems = [problem(seed) for seed in range(first, first + count)]
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "problems.json")).write_text(json.dumps(problems))

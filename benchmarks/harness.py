@@ -106,7 +106,7 @@ def compare(work, ours, peers, target=None, note="", tolerance=1e-6, budget=0.5)
     warm, first, estimate = seconds(ours, budget)
     row = Row(work, warm, first, target=target, note=note)
     for name, peer in peers.items():
-        compiles = "glmax" in name or "jit" in name
+        compiles = any(word in name for word in ("glmax", "jit", "built-in"))
         row.peers[name], theirs = (
             peer_seconds(peer, compiles=compiles) if isinstance(peer, Callable) else peer
         )

@@ -26,3 +26,4 @@ for name, model in [("main effects", fit), ("interaction", wider)]:
         f"With the {name}, antibiotics multiply the risk by {ratio.estimate:.2f} "
         f"(95% interval {ratio.lower:.2f} to {ratio.upper:.2f})."
     )
+    assert ratio.upper < 1

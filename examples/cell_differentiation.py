@@ -26,3 +26,8 @@ print(logged.lr_test(additive))
 print("\nHow a TNF dose of 100 multiplies the count, without and with interferon")
 ratios = logged.marginal_contrasts("tnf", [0, 100], at={"ifn": [0, 100]}, comparison="ratio")
 print(ratios[["ifn", "estimate", "lower", "upper"]].round(1).to_string(index=False))
+
+# TNF raises the count at either dose of interferon. With log doses, an interaction is not established.
+assert quasi.dispersion > 5 and logged.deviance < quasi.deviance / 2
+assert (ratios["lower"] > 1).all()
+assert logged.lr_test(additive).pvalue > 0.05

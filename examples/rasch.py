@@ -39,3 +39,4 @@ print(
     f"{information.idxmax():.1f}, with a standard error of {information.max() ** -0.5:.2f} and a reliability "
     f"of {fair.reliability('eap'):.2f}: enough to compare classes, and too little to place one pupil."
 )
+assert unfair == "q7" and abs(gap - 1) < 0.4 and before.pvalue < 0.05 < after.pvalue

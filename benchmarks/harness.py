@@ -135,8 +135,8 @@ def machine():
 def record(name, rows):
     """Print the rows as they come, and store them for the table in the docs."""
     kept = []
-    RESULTS.mkdir(exist_ok=True)
     for row in rows:
         print(row, flush=True)
         kept.append(asdict(row))
-        (RESULTS / f"{name}.json").write_text(json.dumps({"rows": kept, "machine": machine()}, indent=1))
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps({"rows": kept, "machine": machine()}, indent=1))
